@@ -1,0 +1,183 @@
+"""The contract between generated code and whatever loads it.
+
+A compiled function is `int32_t f(tensmith_value *args, int32_t count)`. It returns 0, or a status
+that indexes its module's table of failures.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensmith.dtypes import STORABLE
+
+TAG_BUFFER = 3
+
+STATUS_BAD_ARGUMENT = 1
+STATUS_OUT_OF_MEMORY = 2
+FIRST_FAILURE_STATUS = 3
+
+MAX_THREADS = 256
+
+# Symbols of the support library, which every module in a process shares.
+PARALLEL_FOR = "tensmith_parallel_for"
+RESET_POOL = "tensmith_reset_pool"
+ACQUIRE_ARENA = "tensmith_acquire_arena"
+RELEASE_ARENA = "tensmith_release_arena"
+REPLACE_ARENA = "tensmith_replace_arena"
+CHECK_ARGUMENTS = "tensmith_check_arguments"
+CALL_FROM_PYTHON = "tensmith_call_from_python"
+MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, CHECK_ARGUMENTS)
+
+
+class BufferDescriptor(ctypes.Structure):
+    """A dense row-major array, aligned to its element size. `dtype` is a `dtype_code`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("rank", ctypes.c_int32),
+        ("dtype", ctypes.c_int32),
+    )
+
+
+class TaggedValue(ctypes.Structure):
+    """`tensmith_value`. With `TAG_BUFFER`, the payload is the address of a descriptor."""
+
+    _fields_ = (("tag", ctypes.c_int64), ("payload", ctypes.c_void_p))
+
+
+class Frame(ctypes.Structure):
+    """One call's state. It starts with the error record: a status and two numbers about it."""
+
+    _fields_ = (
+        ("status", ctypes.c_int64),
+        ("value", ctypes.c_int64),
+        ("limit", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("arena", ctypes.c_void_p),
+        ("scratch", ctypes.c_void_p),
+        ("scratch_stride", ctypes.c_int64),
+    )
+
+
+class FunctionState(ctypes.Structure):
+    """What the loader gives each function. `arena` keeps the last call's memory for the next."""
+
+    _fields_ = (
+        ("constants", ctypes.c_void_p),
+        ("threads", ctypes.c_int64),
+        ("arena", ctypes.c_void_p),
+    )
+
+
+def dtype_code(dtype: np.dtype[Any]) -> int:
+    return [storable.numpy for storable in STORABLE].index(dtype)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A size that is computed from named sizes."""
+
+    operation: str
+    operands: tuple[Size, ...]
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+Size = int | str | Formula
+
+_OPERATIONS: dict[str, Callable[..., int]] = {
+    "add": lambda *terms: sum(terms),
+    "mul": lambda *factors: math.prod(factors),
+    "floordiv": lambda a, b: a // max(b, 1),
+    "mod": lambda a, b: a % max(b, 1),
+    "min": min,
+    "max": max,
+    "lt": operator.lt,
+    "eq": operator.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.not_,
+    "select": lambda condition, a, b: a if condition else b,
+}
+
+
+def evaluate_size(size: Size, sizes: Mapping[str, int]) -> int:
+    if isinstance(size, Formula):
+        return _OPERATIONS[size.operation](*(evaluate_size(s, sizes) for s in size.operands))
+    return sizes[size] if isinstance(size, str) else size
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. A size is a number, a name, or a formula over names."""
+
+    name: str
+    shape: tuple[Size, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class SizeSource:
+    """Parameter number `param` has `scale * size + offset` elements along `axis`."""
+
+    name: str
+    param: int
+    axis: int
+    scale: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    params: tuple[TensorSpec, ...]
+    is_output: tuple[bool, ...]
+    sizes: tuple[SizeSource, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a status means. For a bad index, `message` names what was indexed."""
+
+    error: type[Exception]
+    message: str
+    is_bad_index: bool = False
+
+
+def bad_index_message(subject: str, index: int, extent: int) -> str:
+    return f"index {index} is outside {subject}, which has size {extent}"
+
+
+def with_sizes(message: str, sizes: Mapping[str, int]) -> str:
+    """`message`, followed by the value of each size that it mentions."""
+    values = ", ".join(f"{name} = {size}" for name, size in sizes.items() if name in message)
+    return f"{message} ({values})" if values else message
+
+
+@dataclass(frozen=True)
+class Symbols:
+    """Where to find a function. `with_frame` is `packed` with a third parameter, the frame."""
+
+    packed: str
+    with_frame: str
+    state: str
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    """A compiled module. `failures` starts at `FIRST_FAILURE_STATUS`."""
+
+    object_code: bytes
+    source: str
+    symbols: Mapping[str, Symbols]
+    failures: tuple[Failure, ...]

@@ -1,0 +1,1 @@
+"""Rewrites of tensor expressions that change the arithmetic, within what a model allows."""

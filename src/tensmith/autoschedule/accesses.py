@@ -1,0 +1,106 @@
+"""What a stage reads and writes, as strides along each of its axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+
+from tensmith.dtypes import INDEX
+from tensmith.loops.bounds import estimate
+from tensmith.loops.expr import ONE, ZERO, Expr, Load, Var
+from tensmith.loops.index import ravel
+from tensmith.loops.polynomial import stride_of
+from tensmith.loops.walk import find, post_order
+from tensmith.schedule import Axis, Stage
+from tensmith.target import Target
+from tensmith.te.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Access:
+    """`strides` count elements in memory, and are None where steps are uneven."""
+
+    load: Load | None
+    strides: dict[Axis, Expr | None]
+    in_reduction: bool = False
+    is_constant: bool = False
+
+    def varies_with(self, axis: Axis) -> bool:
+        return self.strides[axis] is not ZERO
+
+    def is_scattered_along(self, axis: Axis) -> bool:
+        return self.strides[axis] not in (ZERO, ONE)
+
+    def distance(self, axis: Axis) -> float:
+        stride = self.strides[axis]
+        return math.inf if stride is None else abs(estimate(stride))
+
+
+class Accesses:
+    def __init__(
+        self, stage: Stage, target: Target, constants: Set[Tensor], *, free_layout: bool
+    ) -> None:
+        self.stage = stage
+        self.target = target
+        self.spatial = [axis for axis in stage.axes if axis.extent is not ONE]
+        self.reducing = [axis for axis in stage.reduce_axes if axis.extent is not ONE]
+        inside = find(stage.reduction, Load) if stage.reduction else []
+        self.reads = [
+            Access(
+                load, self._strides(self._position(load)), load in inside, load.buffers <= constants
+            )
+            for load in find(stage.body, Load)
+        ]
+        # None if the layout is still to be chosen, and so will suit any plan.
+        self.write: Access | None = None
+        if not free_layout:
+            self.write = Access(None, self._strides(ravel(stage.tensor.axes, stage.tensor.dims)))
+
+    @property
+    def all(self) -> list[Access]:
+        return [*self.reads, self.write] if self.write else self.reads
+
+    def lanes(self, axis: Axis) -> int:
+        """How many of the widest values that vary along `axis` fill a register."""
+        var = self.stage.variables[axis]
+        nodes = [
+            n for n in post_order(self.stage.body) if var in n.variables and n.dtype is not INDEX
+        ]
+        dtypes = [self.stage.tensor.dtype, *(node.dtype for node in nodes)]
+        return min(map(self.target.lanes, dtypes))
+
+    def used_as_values(self) -> set[Var]:
+        """The variables that matter other than through where loads read."""
+        found = set()
+        for node in post_order(self.stage.body):
+            if node.dtype is not INDEX:
+                operands = node.args[-1:] if isinstance(node, Load) else node.args
+                found |= {
+                    v
+                    for x in operands
+                    if x.dtype is INDEX
+                    for v in x.variables
+                    if isinstance(v, Var)
+                }
+        return found
+
+    def by_distance(self, axes: Iterable[Axis], accesses: Iterable[Access]) -> list[Axis]:
+        """The order of loops that walks these accesses most nearly in sequence."""
+        moving = [access for access in accesses if not access.is_constant]
+        return sorted(axes, key=lambda axis: -sum(access.distance(axis) for access in moving))
+
+    def _position(self, load: Load) -> Expr:
+        stages = self.stage.schedule.stages
+        layout = next(
+            (s.layout for t, s in stages.items() if t is load.buffer), range(len(load.indices))
+        )
+        return ravel([load.indices[i] for i in layout], [load.buffer.dims[i] for i in layout])
+
+    def _strides(self, position: Expr) -> dict[Axis, Expr | None]:
+        return {axis: stride_of(position, var) for axis, var in self.stage.variables.items()}
+
+
+def steps(axes: Iterable[Axis]) -> int:
+    """A typical number of steps through these loops together."""
+    return math.prod(max(estimate(axis.extent), 1) for axis in axes)

@@ -1,0 +1,82 @@
+"""What the ways of scheduling one stage have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from tensmith.autoschedule.accesses import Accesses
+from tensmith.loops.expr import Const
+from tensmith.schedule import Axis, Stage
+from tensmith.te.reduction import SUM
+
+# The cycles that one element costs when a vector has to be loaded or stored lane by lane.
+SCATTERED_CYCLES = 1.0
+# A loop of unknown length gets this many levels of accumulators.
+_MOST_LEVELS = 3
+
+
+class Plan:
+    """One way to run a stage, with an estimate of its `cycles`.
+
+    `vector` are the axes that run along the lanes, outermost first. `rows` are the axes at which
+    the stage's producers may be computed, a row or a block of rows at a time.
+    """
+
+    takes_blocks_of_rows = False
+
+    def __init__(
+        self, accesses: Accesses, vector: list[Axis], rows: list[Axis], cycles: float
+    ) -> None:
+        self.accesses = accesses
+        self.stage = accesses.stage
+        self.vector = vector
+        self.rows = rows
+        self.cycles = cycles
+
+    def choose_layout(self) -> None:
+        """Stores the vector axes innermost."""
+        axes = self.stage.axes
+        last = [axes.index(axis) for axis in self.vector if not axis.reduces]
+        order = [*(number for number in range(len(axes)) if number not in last), *last]
+        self.stage.transform_layout(lambda *indices: [indices[number] for number in order])
+
+    def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
+        """Schedules the stage. If it is host to producers, returns the loop to compute them at."""
+        raise NotImplementedError
+
+
+def arrange(stage: Stage, loops: Sequence[Axis]) -> None:
+    """Orders these loops, inside those that are left out, which run only once."""
+    stage.reorder(*(axis for axis in stage.loops if axis not in loops), *loops)
+
+
+def fuse_all(stage: Stage, axes: Sequence[Axis]) -> Axis:
+    arrange(stage, axes)
+    return reduce(stage.fuse, axes)
+
+
+def sum_in_blocks(
+    stage: Stage, loops: Sequence[Axis], longest: int, levels: int = _MOST_LEVELS
+) -> list[Axis]:
+    """Keeps a long float sum accurate, by adding only about `longest` terms into any accumulator.
+
+    Returns the reduction loops that stand for `loops` afterwards.
+    """
+    reduction = stage.reduction
+    if not (reduction and reduction.reducer is SUM and reduction.dtype.is_float):
+        return list(loops)
+    outer, inner, run = list(loops), list[Axis](), 1
+    while outer and levels:
+        axis = outer.pop()
+        if isinstance(axis.extent, Const) and run * axis.extent.high <= 2 * longest:
+            inner.insert(0, axis)
+            run *= max(axis.extent.high, 1)
+            continue
+        if longest // run > 1:
+            axis, part = stage.split(axis, longest // run, tail="shorten")
+            inner.insert(0, part)
+        stage.accumulate(inner[0])
+        outer.append(axis)
+        run, levels = 1, levels - 1
+    return outer + inner

@@ -1,0 +1,50 @@
+"""Picks the shape of a register tile from the register file and the problem's sizes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensmith.loops.bounds import estimate
+from tensmith.loops.expr import Expr
+from tensmith.target import Target
+
+# What current cores have in common.
+_MULTIPLY_ADDS_PER_CYCLE = 2
+_MULTIPLY_ADD_LATENCY = 4
+_LOADS_PER_CYCLE = 2
+_PANEL_BYTES_PER_CYCLE = 24
+# Rows that are unevenly spaced need an address register each.
+_MOST_ROW_POINTERS = 8
+_MOST_VECTORS = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`cycles` is the time for all the tiles of the result to take one step of the reduction."""
+
+    rows: int
+    vectors: int
+    cycles: float
+
+
+def choose_tile(rows: Expr, columns: Expr, evenly_spaced: int, lanes: int, target: Target) -> Tile:
+    """Each run of `evenly_spaced` rows has one constant stride."""
+    height, width = max(estimate(rows), 1), max(estimate(columns), 1)
+    tiles = []
+    for vectors in range(1, _MOST_VECTORS + 1):
+        # Beside the accumulators: a row of the panel, and one broadcast value.
+        for count in range(1, (target.vector_registers - vectors - 1) // vectors + 1):
+            if count <= _MOST_ROW_POINTERS or evenly_spaced % count == 0:
+                covering = -(-height // count) * -(-width // (vectors * lanes))
+                tiles.append(Tile(count, vectors, covering * _step_cycles(count, vectors, target)))
+    return min(tiles, key=lambda tile: tile.cycles)
+
+
+def _step_cycles(rows: int, vectors: int, target: Target) -> float:
+    loading = (rows + vectors + 1) / _LOADS_PER_CYCLE
+    streaming = vectors * target.vector_bytes / _PANEL_BYTES_PER_CYCLE
+    bound = max(
+        rows * vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY, loading, streaming
+    )
+    # Loads never overlap the arithmetic perfectly.
+    return bound + (loading + streaming) / 20

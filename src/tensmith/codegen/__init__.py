@@ -1,0 +1,1 @@
+"""Back ends: from `loops` to code that a machine can run."""

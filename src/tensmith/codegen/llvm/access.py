@@ -1,0 +1,135 @@
+"""Emits addresses, loads and stores."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from tensmith.codegen.llvm.scopes import Scope, Scopes
+from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
+from tensmith.dtypes import BOOL
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Lane, Load, Monomial
+from tensmith.loops.index import ravel
+from tensmith.loops.polynomial import add, factor_out, from_terms, mul, terms_of
+from tensmith.loops.stmt import Store
+
+# A load that is switched off reads these zeros instead, which needs no branch and no mask.
+BLANK = "@tensmith_blank"
+BLANK_BYTES = 2048
+
+
+class Operand(Protocol):
+    def __call__(self, node: Expr, lanes: int = 1) -> str: ...
+
+
+class Access:
+    def __init__(self, scopes: Scopes, operand: Operand) -> None:
+        self.scopes = scopes
+        self.operand = operand
+        # Each buffer's start, and the scope from which that is known.
+        self.bases: dict[Buffer, tuple[str, Scope]] = {}
+
+    def bind(self, buffer: Buffer, pointer: str) -> None:
+        self.bases[buffer] = (pointer, self.scopes.current)
+
+    def split_innermost(self, index: Expr) -> tuple[Expr, Expr]:
+        """`(others, term)`. A constant comes last of all, to end up in the addressing mode."""
+
+        def lateness(atoms: Monomial) -> tuple[bool, bool, int]:
+            lanes = max((atom.lanes for atom in atoms), default=1)
+            depth = max((self.scopes.home(atom).depth for atom in atoms), default=0)
+            return lanes > 1, not atoms, depth
+
+        terms = terms_of(index)
+        last = max(terms, key=lateness)
+        term = from_terms({last: terms.pop(last)})
+        return from_terms(terms), term
+
+    def address(self, buffer: Buffer, position: Expr) -> str:
+        """Steps from the base one term at a time, so that each loop adds only its own."""
+        base, defined = self.bases[buffer]
+        if position is ZERO:
+            return base
+        scope = max(defined, self.scopes.home(position), key=lambda scope: scope.depth)
+        key = (base, position)
+        if key not in scope.known:
+            others, term = self.split_innermost(position)
+            start, step = self.address(buffer, others), self.operand(term)
+            pointer = scope.let(
+                f"getelementptr {memory_type(buffer.dtype)}, ptr {start}, i64 {step}"
+            )
+            scope.remember(key, pointer, position.buffers)
+        return scope.known[key]
+
+    def load(self, node: Load, scope: Scope) -> str:
+        buffer, lanes, predicate = node.buffer, node.lanes, node.predicate
+        position = ravel(node.indices, buffer.dims)
+        kind, align = memory_type(node.dtype, lanes), f"align {node.dtype.bytes}"
+        stride, start = _as_ramp(position, lanes)
+        if stride is ONE and predicate.lanes == 1:
+            pointer = self.address(buffer, start)
+            if predicate is not TRUE:
+                pointer = scope.let(
+                    f"select i1 {self.operand(predicate)}, ptr {pointer}, ptr {BLANK}"
+                )
+            value = scope.let(f"load {kind}, ptr {pointer}, {align}")
+        elif stride and predicate is TRUE:
+            # Separate loads beat a gather instruction on most processors.
+            value, element = "poison", memory_type(node.dtype)
+            for lane in range(lanes):
+                pointer = self.address(buffer, add(start, mul(stride, lane)))
+                one = scope.let(f"load {element}, ptr {pointer}, {align}")
+                value = scope.let(f"insertelement {kind} {value}, {element} {one}, i32 {lane}")
+        else:
+            dense, where = self._masked(buffer, position, predicate, lanes, scope)
+            intrinsic = "load" if dense else "gather"
+            value = scope.let(
+                f"call {kind} @llvm.masked.{intrinsic}({where}, {kind} zeroinitializer)"
+            )
+        return (
+            scope.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype is BOOL else value
+        )
+
+    def store(self, statement: Store) -> None:
+        scope, buffer, predicate = self.scopes.current, statement.buffer, statement.predicate
+        position = ravel(statement.indices, buffer.dims)
+        lanes = max(position.lanes, predicate.lanes, statement.value.lanes)
+        kind, align = memory_type(buffer.dtype, lanes), f"align {buffer.dtype.bytes}"
+        value = self.operand(statement.value, lanes)
+        if buffer.dtype is BOOL:
+            value = scope.let(f"zext {register_type(BOOL, lanes)} {value} to {kind}")
+        stride, start = _as_ramp(position, lanes)
+        if stride is ONE and predicate is TRUE:
+            scope.do(f"store {kind} {value}, ptr {self.address(buffer, start)}, {align}")
+        elif stride and predicate is TRUE:
+            for lane in range(lanes):
+                pointer = self.address(buffer, add(start, mul(stride, lane)))
+                one = scope.let(f"extractelement {kind} {value}, i32 {lane}")
+                scope.do(f"store {memory_type(buffer.dtype)} {one}, ptr {pointer}, {align}")
+        else:
+            assert lanes > 1, "only vectorising gives a store a predicate"
+            dense, where = self._masked(buffer, position, predicate, lanes, scope)
+            intrinsic = "store" if dense else "scatter"
+            scope.do(f"call void @llvm.masked.{intrinsic}({kind} {value}, {where})")
+        scope.forget((buffer,))
+
+    def _masked(
+        self, buffer: Buffer, position: Expr, predicate: Expr, lanes: int, scope: Scope
+    ) -> tuple[bool, str]:
+        """Whether the lanes are adjacent, and the pointer and mask arguments of the intrinsic."""
+        mask = f"{register_type(BOOL, lanes)} {self.operand(predicate, lanes)}"
+        align = f"align {buffer.dtype.bytes}"
+        stride, start = _as_ramp(position, lanes)
+        if stride is ONE:
+            return True, f"ptr {align} {self.address(buffer, start)}, {mask}"
+        offsets = f"{vector_of('i64', lanes)} {self.operand(position, lanes)}"
+        base = self.address(buffer, ZERO)
+        pointers = scope.let(f"getelementptr {memory_type(buffer.dtype)}, ptr {base}, {offsets}")
+        return False, f"{vector_of('ptr', lanes)} {align} {pointers}, {mask}"
+
+
+def _as_ramp(position: Expr, lanes: int) -> tuple[Expr | None, Expr]:
+    """`(stride, start)`, with no stride if the lanes are not evenly spaced."""
+    if lanes == 1:
+        return ONE, position
+    stride, start = factor_out(position, Lane(lanes))
+    return stride if max(stride.lanes, start.lanes) == 1 else None, start

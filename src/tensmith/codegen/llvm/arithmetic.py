@@ -1,0 +1,138 @@
+"""The instructions for each operator and conversion. None of them can trap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensmith.codegen.llvm.scopes import Scope
+from tensmith.codegen.llvm.text import constant, register_type
+from tensmith.dtypes import BOOL, INDEX, DType
+from tensmith.loops import operators as ops
+from tensmith.loops.expr import Apply, Const
+from tensmith.loops.operators import Operator
+
+_FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv"}
+_FLOAT_INTRINSICS = {ops.ABS: "fabs", ops.SQRT: "sqrt", ops.MULADD: "fmuladd"}
+_FLOAT_TESTS = {ops.LT: "olt", ops.LE: "ole", ops.EQ: "oeq", ops.NE: "une"}
+_INTEGER = (ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR)
+
+
+class Arithmetic:
+    """Emits into one scope, on operands of one type and width."""
+
+    def __init__(self, scope: Scope, dtype: DType, lanes: int) -> None:
+        self.let = scope.let
+        self.dtype = dtype
+        self.lanes = lanes
+        self.type = register_type(dtype, lanes)
+        self.mask = register_type(BOOL, lanes)
+        self.sign = "s" if dtype.kind in ("int", "index") else "u"
+
+    def apply(self, node: Apply, args: Sequence[str]) -> str:
+        if self.dtype.is_float:
+            return self._on_floats(node, args)
+        if self.dtype is INDEX and node.op in (ops.FLOORDIV, ops.MOD) and node.args[0].low >= 0:
+            # Hoisting can carry a division to where its divisor, a loop's extent, is zero.
+            divisor = args[1] if node.args[1].low > 0 else self._call("smax", args[1], self._of(1))
+            return self._binary("urem" if node.op is ops.MOD else "udiv", args[0], divisor)
+        return self._on_integers(node.op, args)
+
+    def select(self, condition: str, chosen: str, otherwise: str) -> str:
+        return self.let(
+            f"select {self.mask} {condition}, {self.type} {chosen}, {self.type} {otherwise}"
+        )
+
+    def compare(self, test: str, a: str, b: str) -> str:
+        return self._binary(f"{'fcmp' if self.dtype.is_float else 'icmp'} {test}", a, b)
+
+    def convert(self, value: str, dtype: DType) -> str:
+        source, to = self.dtype, register_type(dtype, self.lanes)
+        if dtype is BOOL:
+            return self.compare("une" if source.is_float else "ne", value, self._of(0))
+        if to == self.type:
+            return value
+        if source.is_float and not dtype.is_float:
+            name = "fptosi" if dtype.kind == "int" else "fptoui"
+            return self.let(f"call {to} @llvm.{name}.sat({self.type} {value})")
+        widens = source is BOOL or dtype.bits > source.bits
+        if source.is_float:
+            instruction = "fpext" if widens else "fptrunc"
+        elif dtype.is_float:
+            instruction = f"{self.sign}itofp"
+        else:
+            instruction = ("sext" if self.sign == "s" else "zext") if widens else "trunc"
+        return self.let(f"{instruction} {self.type} {value} to {to}")
+
+    def _on_floats(self, node: Apply, args: Sequence[str]) -> str:
+        op = node.op
+        if op in _FLOAT:
+            return self._binary(_FLOAT[op], *args)
+        if op in _FLOAT_INTRINSICS:
+            return self._call(_FLOAT_INTRINSICS[op], *args)
+        if op in _FLOAT_TESTS:
+            return self.compare(_FLOAT_TESTS[op], *args)
+        if op is ops.NEG:
+            return self.let(f"fneg {self.type} {args[0]}")
+        # This is x86's own min and max, which passes on a NaN in b but not one in a.
+        a, b = args
+        picked = self.select(self.compare({ops.MAX: "ogt", ops.MIN: "olt"}[op], a, b), a, b)
+        first = node.args[0]
+        if isinstance(first, Const) and first.value == first.value:
+            return picked
+        return self.select(self.compare("uno", a, a), a, picked)
+
+    def _on_integers(self, op: Operator, args: Sequence[str]) -> str:
+        if op in _INTEGER:
+            return self._binary(op.name, *args)
+        if op.compares:
+            return self.compare(op.name if op in (ops.EQ, ops.NE) else self.sign + op.name, *args)
+        if op in (ops.MIN, ops.MAX):
+            return self._call(self.sign + op.name, *args)
+        if op in (ops.SHL, ops.SHR):
+            return self._shift(op, *args)
+        if op is ops.NOT:
+            return self._binary("xor", args[0], self._of(-1))
+        if op is ops.NEG:
+            return self._binary("sub", self._of(0), args[0])
+        if op is ops.ABS:
+            negated = self._on_integers(ops.NEG, args)
+            return self._call("smax", args[0], negated) if self.sign == "s" else args[0]
+        return self._divide(op, *args)
+
+    def _shift(self, op: Operator, value: str, count: str) -> str:
+        last = self._of(self.dtype.bits - 1)
+        if op is ops.SHR and self.sign == "s":
+            return self._binary("ashr", value, self._call("umin", count, last))
+        shifted = self._binary("shl" if op is ops.SHL else "lshr", value, count)
+        return self.select(self.compare("ule", count, last), shifted, self._of(0))
+
+    def _divide(self, op: Operator, a: str, b: str) -> str:
+        assert op in (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV), op
+        zero = self._of(0)
+        by_zero = self.compare("eq", b, zero)
+        divisor = self.select(by_zero, self._of(1), b)
+        if self.sign == "u":
+            quotient, remainder = (self._binary(name, a, divisor) for name in ("udiv", "urem"))
+        else:
+            # The most negative value over -1 traps, so -a is divided by 1 instead.
+            negates = self.compare("eq", b, self._of(-1))
+            a = self.select(negates, self._binary("sub", zero, a), a)
+            divisor = self.select(negates, self._of(1), divisor)
+            quotient, remainder = (self._binary(name, a, divisor) for name in ("sdiv", "srem"))
+            if op is not ops.TRUNCDIV:
+                inexact = self.compare("ne", remainder, zero)
+                opposed = self.compare("slt", self._binary("xor", remainder, divisor), zero)
+                floors = self.let(f"and {self.mask} {inexact}, {opposed}")
+                quotient = self.select(floors, self._binary("sub", quotient, self._of(1)), quotient)
+                remainder = self.select(floors, self._binary("add", remainder, divisor), remainder)
+        return remainder if op is ops.MOD else self.select(by_zero, zero, quotient)
+
+    def _of(self, value: int) -> str:
+        return constant(value, self.dtype, self.lanes)
+
+    def _binary(self, instruction: str, a: str, b: str) -> str:
+        return self.let(f"{instruction} {self.type} {a}, {b}")
+
+    def _call(self, intrinsic: str, *args: str) -> str:
+        operands = ", ".join(f"{self.type} {arg}" for arg in args)
+        return self.let(f"call {self.type} @llvm.{intrinsic}({operands})")

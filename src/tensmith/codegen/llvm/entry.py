@@ -1,0 +1,96 @@
+"""Emits a function's public face: it checks the arguments, finds memory, and runs the body."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+from tensmith import abi
+from tensmith.codegen.llvm.statements import FunctionEmitter, Module
+from tensmith.errors import ArgumentError
+from tensmith.loops.expr import Buffer, Const, Dim, Expr
+from tensmith.loops.passes.memory import place_in_sequence, place_temporaries
+from tensmith.loops.sizes import signature_of
+from tensmith.loops.stmt import Function
+
+
+def emit_entry(
+    module: Module, function: Function, resident: Sequence[Buffer], scratch_bytes: Expr
+) -> abi.Symbols:
+    """`function` is ready for emission. The loader will supply the `resident` buffers."""
+    emitter = FunctionEmitter(module, function.name)
+    symbols = abi.Symbols(f"{emitter.symbol}_packed", emitter.symbol, f"{emitter.symbol}_state")
+    state = f"@{symbols.state}"
+    module.add(
+        f"{state} = global [{ctypes.sizeof(abi.FunctionState)} x i8] zeroinitializer, align 8"
+    )
+    _take_arguments(emitter, function)
+
+    constants = emitter.field(state, abi.FunctionState.constants.offset, "ptr")
+    for buffer, offset in place_in_sequence(resident).offsets.items():
+        emitter.bind_at(buffer, constants, offset)
+
+    temporaries = place_temporaries(function)
+    sizes = f"i64 {emitter.values.of(temporaries.size)}, i64 {emitter.values.of(scratch_bytes)}"
+    emitter.scopes.top.do(f"call void @{abi.ACQUIRE_ARENA}(ptr {state}, ptr %frame, {sizes})")
+    emitter.stop_if_failed()
+    arena = emitter.field("%frame", abi.Frame.arena.offset, "ptr")
+    for buffer, offset in temporaries.offsets.items():
+        emitter.bind_at(buffer, arena, offset)
+
+    emitter.emit(function.body)
+    release = f"call void @{abi.RELEASE_ARENA}(ptr {state}, ptr %frame)"
+    emitter.finish("ptr %args, i32 %count, ptr %frame", exported=True, at_exit=[release])
+    frame = f"[{ctypes.sizeof(abi.Frame) // 8} x i64]"
+    module.add(f"""define i32 @{symbols.packed}(ptr %args, i32 %count) #0 {{
+  %frame = alloca {frame}
+  store {frame} zeroinitializer, ptr %frame
+  call void @{symbols.with_frame}(ptr %args, i32 %count, ptr %frame)
+  %status = load i64, ptr %frame
+  %code = trunc i64 %status to i32
+  ret i32 %code
+}}""")
+    return symbols
+
+
+def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
+    scope = emitter.scopes.top
+    table = [len(function.params)]
+    for param in function.params:
+        table += [abi.dtype_code(param.dtype.numpy), len(param.dims)]
+        table += [dim.high if isinstance(dim, Const) else -1 for dim in param.dims]
+    expected = f"@{emitter.symbol}_expected"
+    entries = ", ".join(f"i64 {entry}" for entry in table)
+    emitter.module.add(f"{expected} = private constant [{len(table)} x i64] [{entries}]")
+    scope.do(f"call void @{abi.CHECK_ARGUMENTS}(ptr %args, i32 %count, ptr {expected}, ptr %frame)")
+    emitter.stop_if_failed()
+
+    given: dict[tuple[int, int], str] = {}
+    for position, param in enumerate(function.params):
+        slot = position * ctypes.sizeof(abi.TaggedValue) + abi.TaggedValue.payload.offset
+        descriptor = emitter.field("%args", slot, "ptr")
+        emitter.access.bind(
+            param, emitter.field(descriptor, abi.BufferDescriptor.data.offset, "ptr")
+        )
+        for axis, dim in enumerate(param.dims):
+            if not isinstance(dim, Const):
+                shape = emitter.field(descriptor, abi.BufferDescriptor.shape.offset, "ptr")
+                given[position, axis] = emitter.field(shape, 8 * axis, "i64")
+
+    for source in signature_of(function).sizes:
+        scaled = scope.let(f"sub i64 {given[source.param, source.axis]}, {source.offset}")
+        size = scope.let(f"sdiv i64 {scaled}, {source.scale}")
+        # A size that would be negative becomes 0, and then fails the comparison below.
+        emitter.scopes.define(
+            Dim(source.name), scope.let(f"call i64 @llvm.smax(i64 {size}, i64 0)")
+        )
+    for requirement in function.requirements:
+        broken = scope.let(f"xor i1 {emitter.values.of(requirement.condition)}, 1")
+        emitter.fail_if(
+            scope, broken, abi.Failure(requirement.error, requirement.message), "0", "0"
+        )
+    for (position, axis), size in given.items():
+        param = function.params[position]
+        differs = scope.let(f"icmp ne i64 {size}, {emitter.values.of(param.dims[axis])}")
+        message = f"axis {axis} of {param.name} must have size {param.dims[axis]}"
+        emitter.fail_if(scope, differs, abi.Failure(ArgumentError, message), "0", "0")

@@ -1,0 +1,43 @@
+"""Runs LLVM: from IR text to an object file."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from tensmith.target import Target
+
+
+def compile_to_object(source: str, target: Target) -> bytes:
+    machine = _target_machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple = target.llvm_triple
+        module.data_layout = str(machine.target_data)
+        # Bad IR that is not verified first ends the process.
+        module.verify()
+        _lean_pipeline().run(
+            module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions())
+        )
+        return bytes(machine.emit_object(module))
+
+
+def _target_machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.llvm_triple).create_target_machine(
+        target.llvm_cpu, target.llvm_features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _lean_pipeline() -> llvm.ModulePassManager:
+    """The loops arrive tiled, vectorised and hoisted, so LLVM has only to put tiles in registers.
+
+    There is one to a process, because llvmlite never frees a pass manager.
+    """
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

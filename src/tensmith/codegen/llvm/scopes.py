@@ -1,0 +1,93 @@
+"""Decides where each value is computed, and remembers it for as long as it holds.
+
+This does the work of LLVM's value numbering and loop-invariant motion, at a fraction of the cost,
+because here it is known which buffers a loop writes and that buffers never overlap.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+
+from tensmith.loops.expr import Buffer, Expr, Symbol, Var
+
+
+class Scope:
+    """A run of instructions. Those added while an inner scope is open come before that scope."""
+
+    def __init__(self, names: Iterator[int], depth: int) -> None:
+        self.names = names
+        self.depth = depth
+        self.lines: list[str] = []
+        self.known: dict[Hashable, str] = {}
+        self.read_from: dict[Buffer, list[Hashable]] = defaultdict(list)
+        # For a loop's body: its variable, what it writes, and the scope that runs once before it.
+        self.loop: tuple[Var, set[Buffer], Scope] | None = None
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self.names)}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self.names)}"
+        self.lines.append(f"  {name} = {instruction}")
+        return name
+
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+
+    def remember(self, key: Hashable, value: str, reads: Iterable[Buffer] = ()) -> str:
+        self.known[key] = value
+        for buffer in reads:
+            self.read_from[buffer].append(key)
+        return value
+
+    def forget(self, written: Iterable[Buffer]) -> None:
+        for buffer in written:
+            for key in self.read_from.pop(buffer, ()):
+                self.known.pop(key, None)
+
+
+class Scopes:
+    """The scopes that are open in one function, outermost first."""
+
+    def __init__(self) -> None:
+        self.names = itertools.count()
+        self.stack = [Scope(self.names, 0)]
+        self.homes: dict[Symbol, Scope] = {}
+
+    @property
+    def top(self) -> Scope:
+        return self.stack[0]
+
+    @property
+    def current(self) -> Scope:
+        return self.stack[-1]
+
+    @contextmanager
+    def nested(self) -> Iterator[Scope]:
+        self.stack.append(Scope(self.names, len(self.stack)))
+        yield self.current
+        self.stack.pop()
+
+    def define(self, symbol: Symbol, value: str) -> None:
+        self.homes[symbol] = self.current
+        self.current.remember(symbol, value)
+
+    def home(self, node: Expr) -> Scope:
+        """The outermost scope in which `node` can safely be evaluated."""
+        if node.is_pure:
+            home = self.top
+            for symbol in node.variables:
+                scope = self.homes.get(symbol, home)
+                home = scope if scope.depth > home.depth else home
+            return home
+        if self.current.loop:
+            var, written, before = self.current.loop
+            if var not in node.variables and written.isdisjoint(node.buffers):
+                return before
+        return self.current

@@ -1,0 +1,12 @@
+"""The support library: native code that all the modules in a process share."""
+
+from __future__ import annotations
+
+from tensmith.codegen.llvm.machine import compile_to_object
+from tensmith.codegen.llvm.support import arena, arguments, pool, python_call, system
+from tensmith.target import Target
+
+
+def compile_support_library() -> bytes:
+    parts = (system, pool, arena, arguments, python_call)
+    return compile_to_object("\n".join(part.SOURCE for part in parts), Target())

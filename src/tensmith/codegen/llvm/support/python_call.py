@@ -1,0 +1,115 @@
+"""Calls a compiled function from Python without the cost of ctypes.
+
+It is a METH_FASTCALL function over arrays. Its `self` is a bytes object of 64-bit words: the
+address to call, then a dtype code for each array. It returns None, or the error record as a tuple.
+"""
+
+import ctypes
+
+from tensmith import abi
+
+# Py_buffer is part of CPython's stable ABI from 3.11 on.
+_VIEW = "{ ptr, ptr, i64, i64, i32, i32, ptr, ptr, ptr, ptr, ptr }"
+_VIEW_RANK, _VIEW_SHAPE = 5, 7
+# PyBUF_ND: give the shape, and refuse an array that is not C-contiguous.
+_CONTIGUOUS_WITH_SHAPE = 8
+
+_DESCRIPTOR = f"[{ctypes.sizeof(abi.BufferDescriptor) // 8} x i64]"
+_TAGGED = f"[{ctypes.sizeof(abi.TaggedValue) // 8} x i64]"
+_FRAME = f"[{ctypes.sizeof(abi.Frame) // 8} x i64]"
+
+SOURCE = f"""
+declare ptr @PyBytes_AsString(ptr)
+declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
+declare void @PyBuffer_Release(ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @Py_BuildValue(ptr, ...)
+
+@python.none = private constant [1 x i8] zeroinitializer
+@python.record = private constant [4 x i8] c"LLL\\00"
+
+define internal void @python.describe(ptr %view, i64 %code, ptr %descriptor, ptr %tagged) {{
+  %data = load ptr, ptr %view
+  store ptr %data, ptr %descriptor
+  %shape.from = getelementptr {_VIEW}, ptr %view, i32 0, i32 {_VIEW_SHAPE}
+  %shape = load ptr, ptr %shape.from
+  %shape.to = getelementptr i8, ptr %descriptor, i64 {abi.BufferDescriptor.shape.offset}
+  store ptr %shape, ptr %shape.to
+  %rank.from = getelementptr {_VIEW}, ptr %view, i32 0, i32 {_VIEW_RANK}
+  %rank = load i32, ptr %rank.from
+  %rank.to = getelementptr i8, ptr %descriptor, i64 {abi.BufferDescriptor.rank.offset}
+  store i32 %rank, ptr %rank.to
+  %dtype = trunc i64 %code to i32
+  %dtype.to = getelementptr i8, ptr %descriptor, i64 {abi.BufferDescriptor.dtype.offset}
+  store i32 %dtype, ptr %dtype.to
+  store i64 {abi.TAG_BUFFER}, ptr %tagged
+  %payload.to = getelementptr i8, ptr %tagged, i64 {abi.TaggedValue.payload.offset}
+  store ptr %descriptor, ptr %payload.to
+  ret void
+}}
+
+define internal ptr @python.run(ptr %function, ptr %args, i64 %count) {{
+  %frame = alloca {_FRAME}
+  store {_FRAME} zeroinitializer, ptr %frame
+  %count.narrow = trunc i64 %count to i32
+  %thread = call ptr @PyEval_SaveThread()
+  call void %function(ptr %args, i32 %count.narrow, ptr %frame)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %status = load i64, ptr %frame
+  %value.from = getelementptr i8, ptr %frame, i64 {abi.Frame.value.offset}
+  %value = load i64, ptr %value.from
+  %limit.from = getelementptr i8, ptr %frame, i64 {abi.Frame.limit.offset}
+  %limit = load i64, ptr %limit.from
+  %succeeded = icmp eq i64 %status, 0
+  %format = select i1 %succeeded, ptr @python.none, ptr @python.record
+  %result = call ptr (ptr, ...) @Py_BuildValue(ptr %format, i64 %status, i64 %value, i64 %limit)
+  ret ptr %result
+}}
+
+define ptr @{abi.CALL_FROM_PYTHON}(ptr %self, ptr %objects, i64 %count) {{
+entry:
+  %views = alloca {_VIEW}, i64 %count
+  %descriptors = alloca {_DESCRIPTOR}, i64 %count
+  %args = alloca {_TAGGED}, i64 %count
+  %words = call ptr @PyBytes_AsString(ptr %self)
+  br label %each
+each:
+  %held = phi i64 [0, %entry], [%held.next, %describe]
+  %more = icmp slt i64 %held, %count
+  br i1 %more, label %hold, label %run
+hold:
+  %object.from = getelementptr ptr, ptr %objects, i64 %held
+  %object = load ptr, ptr %object.from
+  %view = getelementptr {_VIEW}, ptr %views, i64 %held
+  %error = call i32 @PyObject_GetBuffer(ptr %object, ptr %view, i32 {_CONTIGUOUS_WITH_SHAPE})
+  %refused = icmp ne i32 %error, 0
+  br i1 %refused, label %finish, label %describe
+describe:
+  %held.next = add i64 %held, 1
+  %code.from = getelementptr i64, ptr %words, i64 %held.next
+  %code = load i64, ptr %code.from, align 1
+  %descriptor = getelementptr {_DESCRIPTOR}, ptr %descriptors, i64 %held
+  %tagged = getelementptr {_TAGGED}, ptr %args, i64 %held
+  call void @python.describe(ptr %view, i64 %code, ptr %descriptor, ptr %tagged)
+  br label %each
+run:
+  %function = load ptr, ptr %words, align 1
+  %outcome = call ptr @python.run(ptr %function, ptr %args, i64 %count)
+  br label %finish
+finish:
+  %result = phi ptr [null, %hold], [%outcome, %run]
+  br label %unwind
+unwind:
+  %left = phi i64 [%held, %finish], [%left.next, %release]
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %release, label %done
+release:
+  %left.next = sub i64 %left, 1
+  %last = getelementptr {_VIEW}, ptr %views, i64 %left.next
+  call void @PyBuffer_Release(ptr %last)
+  br label %unwind
+done:
+  ret ptr %result
+}}
+"""

@@ -1,0 +1,36 @@
+"""How types, constants and names are spelt in LLVM IR."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from tensmith.loops.operators import Scalar
+
+
+def vector_of(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def register_type(dtype: DType, lanes: int = 1) -> str:
+    return vector_of("i1", lanes) if dtype is BOOL else memory_type(dtype, lanes)
+
+
+def memory_type(dtype: DType, lanes: int = 1) -> str:
+    return vector_of({FLOAT32: "float", FLOAT64: "double"}.get(dtype, f"i{dtype.bits}"), lanes)
+
+
+def constant(value: Scalar, dtype: DType, lanes: int = 1) -> str:
+    # LLVM spells every float as the bits of a double.
+    text = f"0x{struct.pack('>d', value).hex()}" if dtype.is_float else str(int(value))
+    return text if lanes == 1 else f"splat ({register_type(dtype)} {text})"
+
+
+def counting(element: str, lanes: int, step: int = 1) -> str:
+    return f"<{', '.join(f'{element} {lane * step}' for lane in range(lanes))}>"
+
+
+def symbol(name: str, number: int) -> str:
+    """Readable, unique by `number`, and safe whatever text a user gave as the name."""
+    return f"ts_{re.sub('[^0-9A-Za-z]+', '_', name)[:48]}_{number}"

@@ -1,0 +1,148 @@
+"""Emits expressions, each in the outermost scope that can hold it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensmith.abi import Failure
+from tensmith.codegen.llvm.access import Access
+from tensmith.codegen.llvm.arithmetic import Arithmetic
+from tensmith.codegen.llvm.scopes import Scope, Scopes
+from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
+from tensmith.dtypes import BOOL, INDEX, INT64
+from tensmith.errors import BoundsError
+from tensmith.loops import operators as ops
+from tensmith.loops.build import cast, slack_of
+from tensmith.loops.expr import (
+    Apply,
+    Bitcast,
+    Cast,
+    CheckedIndex,
+    Const,
+    Expr,
+    Lane,
+    Load,
+    Poly,
+    Select,
+)
+from tensmith.loops.index import clamp
+from tensmith.loops.polynomial import as_index, constant_of, factor_out, from_terms
+from tensmith.loops.walk import post_order
+
+# Ends the call if the condition holds. Takes the scope, condition, failure, and its two numbers.
+FailIf = Callable[[Scope, str, Failure, str, str], None]
+
+_NARROW_LIMIT = 1 << 30
+
+
+class Values:
+    def __init__(self, scopes: Scopes, fail_if: FailIf) -> None:
+        self.scopes = scopes
+        self.fail_if = fail_if
+        self.access = Access(scopes, self.of)
+
+    def of(self, node: Expr, lanes: int = 1) -> str:
+        """The operand for `node`, broadcast to `lanes` if it is a scalar."""
+        if isinstance(node, Const):
+            return constant(node.value, node.dtype, lanes)
+        if isinstance(node, Lane):
+            return counting("i64", node.lanes)
+        scope = self.scopes.home(node)
+        if node not in scope.known:
+            # Chains of data can be too deep to recurse on. Indices, which are shallow and often
+            # not needed whole, are left until they are asked for.
+            for part in post_order(node, lambda part: part is node or self._is_pending(part)):
+                home = self.scopes.home(part)
+                home.remember(part, self._emit(part, home), part.buffers)
+        if lanes <= node.lanes:
+            return scope.known[node]
+        if (node, lanes) not in scope.known:
+            wide = _broadcast(scope, scope.known[node], register_type(node.dtype), lanes)
+            scope.remember((node, lanes), wide, node.buffers)
+        return scope.known[node, lanes]
+
+    def _is_pending(self, node: Expr) -> bool:
+        is_data = bool(node.args or node.buffers) and node.dtype is not INDEX
+        return is_data and node not in self.scopes.home(node).known
+
+    def _emit(self, node: Expr, scope: Scope) -> str:
+        match node:
+            case Poly():
+                return self._polynomial(node, scope)
+            case Load():
+                return self.access.load(node, scope)
+            case CheckedIndex():
+                return self._checked(node, scope)
+            case Apply(ops.LT) if node.lanes > 1 and (mask := self._tail_mask(node, scope)):
+                return mask
+        args = [self.of(arg, node.lanes) for arg in node.args]
+        assert args, f"{node} is not defined here"
+        on_operands = Arithmetic(scope, node.args[-1].dtype, node.lanes)
+        match node:
+            case Apply():
+                return on_operands.apply(node, args)
+            case Select():
+                return on_operands.select(*args)
+            case Cast():
+                return on_operands.convert(args[0], node.dtype)
+        assert isinstance(node, Bitcast), node
+        to = register_type(node.dtype, node.lanes)
+        return scope.let(f"bitcast {on_operands.type} {args[0]} to {to}")
+
+    def _polynomial(self, node: Poly, scope: Scope) -> str:
+        """Adds the innermost term last, so that the sum of the others is hoisted."""
+        kind = register_type(INDEX, node.lanes)
+        if len(node.terms) > 1:
+            first, last = self.access.split_innermost(node)
+            return scope.let(
+                f"add {kind} {self.of(first, node.lanes)}, {self.of(last, node.lanes)}"
+            )
+        atoms, coefficient = node.terms[0]
+        *others, last = sorted(atoms, key=lambda atom: self.scopes.home(atom).depth)
+        first = from_terms({tuple(sorted(others, key=lambda atom: atom.order)): coefficient})
+        return scope.let(f"mul {kind} {self.of(first, node.lanes)}, {self.of(last, node.lanes)}")
+
+    def _tail_mask(self, node: Expr, scope: Scope) -> str | None:
+        """Compares a ramp in 32 bits, where a whole mask takes one instruction."""
+        slack = slack_of(node)
+        if slack is None:
+            return None
+        stride, base = factor_out(slack, Lane(node.lanes))
+        step = constant_of(stride)
+        if step is None or base.lanes > 1 or abs(step) * node.lanes > _NARROW_LIMIT:
+            return None
+        limited = self.of(clamp(base, -_NARROW_LIMIT, _NARROW_LIMIT))
+        wide = _broadcast(scope, scope.let(f"trunc i64 {limited} to i32"), "i32", node.lanes)
+        ramp = counting("i32", node.lanes, -step)
+        return scope.let(f"icmp sge {vector_of('i32', node.lanes)} {wide}, {ramp}")
+
+    def _checked(self, node: CheckedIndex, scope: Scope) -> str:
+        lanes = node.lanes
+        value, extent, predicate = node.args
+        on_indices = Arithmetic(scope, INDEX, lanes)
+        zero, size = self.of(as_index(0), lanes), self.of(extent, lanes)
+        given = on_indices.select(
+            self.of(predicate, lanes), self.of(cast(value, INT64), lanes), zero
+        )
+        index = given
+        if node.wraps and value.dtype.kind != "uint":
+            from_end = scope.let(f"add {on_indices.type} {given}, {size}")
+            index = on_indices.select(on_indices.compare("slt", given, zero), from_end, given)
+        outside = on_indices.compare("uge", index, size)
+        bad = scope.let(f"and {register_type(BOOL, lanes)} {outside}, {self.of(predicate, lanes)}")
+        if lanes > 1:
+            bits = scope.let(f"bitcast {on_indices.mask} {bad} to i{lanes}")
+            bad = scope.let(f"icmp ne i{lanes} {bits}, 0")
+            first = scope.let(f"call i{lanes} @llvm.cttz(i{lanes} {bits}, i1 false)")
+            given = scope.let(f"extractelement {on_indices.type} {given}, i{lanes} {first}")
+        failure = Failure(BoundsError, node.subject, is_bad_index=True)
+        self.fail_if(scope, bad, failure, given, self.of(extent))
+        return index
+
+
+def _broadcast(scope: Scope, value: str, element: str, lanes: int) -> str:
+    kind = vector_of(element, lanes)
+    first = scope.let(f"insertelement {kind} poison, {element} {value}, i32 0")
+    return scope.let(
+        f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer"
+    )

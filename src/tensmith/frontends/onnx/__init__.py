@@ -1,0 +1,7 @@
+"""The ONNX front end. Importing the files of operators registers their translators."""
+
+from tensmith.frontends.onnx import arithmetic, layers, shapes
+from tensmith.frontends.onnx.importer import import_model
+from tensmith.frontends.onnx.reading import read_model
+
+__all__ = ["arithmetic", "import_model", "layers", "read_model", "shapes"]

@@ -1,0 +1,89 @@
+"""What a translator sees of a node, and the table of translators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.folding import as_size, known_elements
+from tensmith.ir import Value
+from tensmith.loops.expr import Const, Expr
+from tensmith.loops.operators import Scalar
+
+
+@dataclass(frozen=True)
+class Node:
+    """An optional input that is left out is None."""
+
+    opset: int
+    inputs: Sequence[Value | None]
+    input_names: Sequence[str]
+    attributes: dict[str, Any]
+    output_count: int
+
+    def __getitem__(self, number: int) -> Value:
+        value = self.optional(number)
+        if value is None:
+            raise VerifyError(f"input {number} is missing")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self[number] for number in range(len(self.inputs))]
+
+    def optional(self, number: int) -> Value | None:
+        return self.inputs[number] if number < len(self.inputs) else None
+
+    def sizes(self, number: int) -> list[Expr]:
+        """An input that decides a shape. It may depend on other shapes, but not on data."""
+        sizes = [as_size(element) for element in self._known(number)]
+        if None in sizes:
+            raise UnsupportedError(f"input {number} is a size that is not whole-number arithmetic")
+        return [size for size in sizes if size]
+
+    def numbers(self, number: int) -> list[Scalar]:
+        elements = self._known(number)
+        values = [element.value for element in elements if isinstance(element, Const)]
+        if len(values) < len(elements):
+            raise UnsupportedError(f"input {number} depends on a symbolic size")
+        return values
+
+    def integers(self, attribute: str, number: int) -> list[int] | None:
+        """A list that was an attribute in older opsets, and is an input in newer ones."""
+        if self.optional(number) is None:
+            return self.attributes.get(attribute)
+        return [int(value) for value in self.numbers(number)]
+
+    def _known(self, number: int) -> Sequence[Expr]:
+        elements = known_elements(self[number])
+        if elements is None:
+            raise UnsupportedError(f"input {number} must be known when compiling")
+        return elements
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise VerifyError(f"axis {axis} is outside a tensor of rank {rank}")
+    return axis % rank
+
+
+def axes_in(axes: Sequence[int], rank: int) -> list[int]:
+    result = [axis_in(axis, rank) for axis in axes]
+    if len(set(result)) < len(result):
+        raise VerifyError(f"the axes {list(axes)} repeat")
+    return result
+
+
+Translator = Callable[[GraphBuilder, Node], Value | Sequence[Value]]
+TRANSLATORS: dict[str, Translator] = {}
+
+
+def translates(name: str) -> Callable[[Translator], Translator]:
+    def register(translator: Translator) -> Translator:
+        TRANSLATORS[name] = translator
+        return translator
+
+    return register

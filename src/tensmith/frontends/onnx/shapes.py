@@ -1,0 +1,191 @@
+"""Operators that make constants, work on shapes, or move elements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
+from tensmith.frontends.onnx.reading import read_tensor
+from tensmith.graph import decompose, ops
+from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.dialect import dtype_of, shape_of
+from tensmith.ir import Value
+from tensmith.loops.build import apply, equal, less, select
+from tensmith.loops.expr import ONE, ZERO, Const, Expr
+from tensmith.loops.index import ceildiv, clamp, floordiv, maximum
+from tensmith.loops.operators import ADD, MUL, OR
+from tensmith.loops.polynomial import add, as_index, mul, product, sub
+
+_CONSTANT_TYPES = {
+    "value_float": np.float32, "value_floats": np.float32,
+    "value_int": np.int64, "value_ints": np.int64,
+}  # fmt: skip
+# Exporters write huge numbers for "to the end". No tensor reaches this one.
+_FAR = 1 << 56
+
+
+@translates("Constant")
+def _constant(b: GraphBuilder, node: Node) -> Value:
+    if len(node.attributes) != 1:
+        raise VerifyError("a constant needs exactly one value")
+    ((name, value),) = node.attributes.items()
+    if name == "value":
+        return b.constant(read_tensor(value))
+    if name not in _CONSTANT_TYPES:
+        raise UnsupportedError(f"Constant with {name}")
+    return b.constant(np.array(value, _CONSTANT_TYPES[name]))
+
+
+@translates("ConstantOfShape")
+def _constant_of_shape(b: GraphBuilder, node: Node) -> Value:
+    given = node.attributes.get("value")
+    value = b.constant(np.zeros((), np.float32) if given is None else read_tensor(given))
+    return b.broadcast(b.reshape(value, ()), _checked_shape(b, node.sizes(0)))
+
+
+@translates("Range")
+def _range(b: GraphBuilder, node: Node) -> Value:
+    (start,), (limit,), (step,) = node.sizes(0), node.sizes(1), node.numbers(2)
+    steps = b.emit(ops.Iota, length=_count(start, limit, int(step)))
+    return b.apply(ADD, b.apply(MUL, b.cast(steps, dtype_of(node[0])), node[2]), node[0])
+
+
+@translates("Identity")
+def _identity(b: GraphBuilder, node: Node) -> Value:
+    return node[0]
+
+
+@translates("Shape")
+def _shape(b: GraphBuilder, node: Node) -> Value:
+    return b.sizes(shape_of(node[0])[node.attributes.get("start") : node.attributes.get("end")])
+
+
+@translates("Reshape")
+def _reshape(b: GraphBuilder, node: Node) -> Value:
+    old, shape = shape_of(node[0]), node.sizes(1)
+    if not node.attributes.get("allowzero"):
+        if ZERO in shape[len(old) :]:
+            raise VerifyError(f"the shape {shape} copies a size that {list(old)} does not have")
+        shape = [old[axis] if size is ZERO else size for axis, size in enumerate(shape)]
+    if (unknown := as_index(-1)) in shape:
+        axis = shape.index(unknown)
+        others = _checked_shape(b, shape[:axis] + shape[axis + 1 :])
+        shape[axis] = floordiv(product(old), product(others))
+    return b.reshape(node[0], _checked_shape(b, shape))
+
+
+@translates("Flatten")
+def _flatten(b: GraphBuilder, node: Node) -> Value:
+    shape, axis = shape_of(node[0]), node.attributes.get("axis", 1)
+    cut = axis if axis == len(shape) else axis_in(axis, len(shape))
+    return b.reshape(node[0], (product(shape[:cut]), product(shape[cut:])))
+
+
+@translates("Squeeze")
+def _squeeze(b: GraphBuilder, node: Node) -> Value:
+    shape, axes = shape_of(node[0]), node.integers("axes", 1)
+    if axes is None:
+        for size in shape:
+            if not isinstance(size, Const):
+                is_not_one = apply(OR, less(size, 1), less(1, size))
+                b.require(is_not_one, f"{size} must not be 1, or the rank would change")
+        axes = [axis for axis, size in enumerate(shape) if size is ONE]
+    return decompose.drop_axes(b, node[0], axes_in(axes, len(shape)))
+
+
+@translates("Unsqueeze")
+def _unsqueeze(b: GraphBuilder, node: Node) -> Value:
+    shape, axes = list(shape_of(node[0])), node.integers("axes", 1) or []
+    for axis in sorted(axes_in(axes, len(shape) + len(axes))):
+        shape.insert(axis, ONE)
+    return b.reshape(node[0], shape)
+
+
+@translates("Transpose")
+def _transpose(b: GraphBuilder, node: Node) -> Value:
+    return b.transpose(node[0], node.attributes.get("perm", range(len(shape_of(node[0])))[::-1]))
+
+
+@translates("Expand")
+def _expand(b: GraphBuilder, node: Node) -> Value:
+    return b.broadcast(
+        node[0], b.broadcast_shape(shape_of(node[0]), _checked_shape(b, node.sizes(1)))
+    )
+
+
+@translates("Concat")
+def _concat(b: GraphBuilder, node: Node) -> Value:
+    return b.concat(node.operands, axis_in(node.attributes["axis"], len(shape_of(node[0]))))
+
+
+@translates("Gather")
+def _gather(b: GraphBuilder, node: Node) -> Value:
+    axis = axis_in(node.attributes.get("axis", 0), len(shape_of(node[0])))
+    subject = f"axis {axis} of {node.input_names[0]!r}"
+    return b.emit(ops.Gather, node[0], node[1], axis=axis, subject=subject)
+
+
+@translates("Slice")
+def _slice(b: GraphBuilder, node: Node) -> Value:
+    shape = list(shape_of(node[0]))
+    if node.opset < 10:
+        firsts, lasts = (list(map(as_index, node.attributes[name])) for name in ("starts", "ends"))
+    else:
+        firsts, lasts = node.sizes(1), node.sizes(2)
+    axes = axes_in(node.integers("axes", 3) or range(len(firsts)), len(shape))
+    strides = node.integers("steps", 4) or [1] * len(axes)
+    if not len(firsts) == len(lasts) == len(axes) == len(strides):
+        raise VerifyError("starts, ends, axes and steps must have one length")
+    starts: list[Expr] = [ZERO] * len(shape)
+    steps = [1] * len(shape)
+    for axis, first, last, step in zip(axes, firsts, lasts, strides, strict=True):
+        size = shape[axis]
+        low, high = (0, size) if step > 0 else (-1, sub(size, 1))
+        start = clamp(_position(first, size), 0, high)
+        shape[axis] = _count(start, clamp(_position(last, size), low, high), step)
+        starts[axis], steps[axis] = start, max(-_FAR, min(step, _FAR))
+    return b.slice(node[0], starts, steps, tuple(shape))
+
+
+@translates("Split")
+def _split(b: GraphBuilder, node: Node) -> list[Value]:
+    shape = list(shape_of(node[0]))
+    axis = axis_in(node.attributes.get("axis", 0), len(shape))
+    total, count = shape[axis], node.attributes.get("num_outputs", node.output_count)
+    if node.optional(1):
+        sizes = node.sizes(1)
+    elif "split" in node.attributes:
+        sizes = list(map(as_index, node.attributes["split"]))
+    else:
+        each = ceildiv(total, max(count, 1))
+        sizes = [each] * (count - 1) + [sub(total, mul(each, count - 1))]
+    b.require(equal(add(*sizes), total), f"the parts {sizes} must add up to {total}")
+    starts: list[Expr] = [ZERO] * len(shape)
+    parts = []
+    for shape[axis] in _checked_shape(b, sizes):
+        parts.append(b.slice(node[0], starts, [1] * len(shape), tuple(shape)))
+        starts[axis] = add(starts[axis], shape[axis])
+    return parts
+
+
+def _checked_shape(b: GraphBuilder, sizes: list[Expr]) -> tuple[Expr, ...]:
+    for size in sizes:
+        b.require(less(-1, size), f"the size {size} must not be negative")
+    return tuple(sizes)
+
+
+def _position(index: Expr, size: Expr) -> Expr:
+    """A negative index counts from the end."""
+    if index.low >= _FAR:
+        return size
+    if index.high <= -_FAR:
+        return as_index(-1)
+    return select(less(index, 0), add(index, size), index)
+
+
+def _count(start: Expr, stop: Expr, step: int) -> Expr:
+    if step == 0:
+        raise VerifyError("a step must not be 0")
+    distance = sub(stop, start) if step > 0 else sub(start, stop)
+    return maximum(ceildiv(distance, min(abs(step), _FAR)), 0)

@@ -1,0 +1,1 @@
+"""The tensor dialect: a few primitive operators, what decomposes into them, and their fusion."""

@@ -1,0 +1,95 @@
+"""Evaluates small tensors while the graph is built, so that shape arithmetic becomes sizes.
+
+It runs each operator's own tensor expression on known elements. Larger constant work needs no
+evaluator: it is compiled like any other, and runs once when the module is loaded.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from tensmith import ir
+from tensmith.dtypes import INDEX, INT64
+from tensmith.graph.dialect import TensorOp, dtype_of, shape_of
+from tensmith.graph.ops import Elements, Stored
+from tensmith.loops import operators as ops
+from tensmith.loops.build import apply, cast, const, select, works_on_indices
+from tensmith.loops.expr import Apply, Buffer, Cast, Const, Expr, Load, Select
+from tensmith.loops.index import ravel
+from tensmith.loops.polynomial import as_index, product
+from tensmith.loops.walk import rewriter, substitute
+from tensmith.te.reduction import Reduce
+
+MOST_ELEMENTS = 32
+
+
+def is_small(shape: Sequence[Expr]) -> bool:
+    return all(isinstance(size, Const) for size in shape) and product(shape).high <= MOST_ELEMENTS
+
+
+def known_elements(value: ir.Value) -> Sequence[Expr] | None:
+    """In row-major order, if the tensor is small and depends on nothing but sizes."""
+    if isinstance(value.owner, Elements):
+        return value.owner.values
+    if isinstance(value.owner, Stored) and is_small(shape_of(value)):
+        return [const(x, dtype_of(value)) for x in value.owner.data.array.ravel().tolist()]
+    return None
+
+
+def as_size(element: Expr) -> Expr | None:
+    """An integer element as an index."""
+    if isinstance(element, Const) and element.dtype.is_integer:
+        return as_index(int(element.value))
+    is_size = isinstance(element, Cast) and element.dtype is INT64 and element.value.dtype is INDEX
+    return element.args[0] if is_size else None
+
+
+def evaluate(operation: TensorOp) -> list[Expr] | None:
+    """The result's elements, if it is small and its operands are known."""
+    shape = shape_of(operation.result)
+    known: dict[Buffer, Sequence[Expr]] = {}
+    for operand in operation.operands:
+        if (elements := known_elements(operand)) is None:
+            return None
+        known[Buffer("operand", shape_of(operand), dtype_of(operand))] = elements
+    if not is_small(shape):
+        return None
+
+    def look_up(node: Expr) -> Expr:
+        if isinstance(node, Reduce):
+            total = node.initial
+            for index in _every_index(axis.extent for axis in node.axes):
+                values = dict(zip(node.axes, index, strict=True))
+                total = node.step(total, tuple(substitute(arg, values) for arg in node.args))
+            return rewriter(look_up)(total)
+        if isinstance(node, Load):
+            position = ravel(node.indices, node.buffer.dims)
+            return known[node.buffer][position.high] if isinstance(position, Const) else node
+        return _in_index_arithmetic(node)
+
+    result = [rewriter(look_up)(operation.element(i, *known)) for i in _every_index(shape)]
+    return result if all(element.is_pure for element in result) else None
+
+
+def _every_index(shape: Iterable[Expr]) -> Iterable[tuple[Expr, ...]]:
+    return itertools.product(*([as_index(i) for i in range(size.high)] for size in shape))
+
+
+def _in_index_arithmetic(node: Expr) -> Expr:
+    """Redoes an int64 operation on sizes as one on indices, where it simplifies."""
+    operands = node.args[1:] if isinstance(node, Select) else node.args
+    sizes = [size for arg in operands if arg.dtype is INT64 and (size := as_size(arg))]
+    if not sizes or len(sizes) < len(operands):
+        return node
+    match node:
+        case Select((condition, _, _)):
+            return cast(select(condition, *sizes), INT64)
+        case Apply(ops.TRUNCDIV | ops.FLOORDIV | ops.MOD as op):
+            dividend, divisor = sizes
+            if divisor.low < 0 or (op is ops.TRUNCDIV and dividend.low < 0):
+                return node
+            return cast(apply(ops.MOD if op is ops.MOD else ops.FLOORDIV, *sizes), INT64)
+        case Apply(op) if works_on_indices(op):
+            return cast(apply(op, *sizes), node.dtype)
+    return node

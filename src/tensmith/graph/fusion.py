@@ -1,0 +1,116 @@
+"""Cuts a graph into groups that each become one kernel with one result.
+
+An operator joins the group that holds all its users, and a view joins every group that reads it.
+The cuts fall before contractions, so a group is a contraction or two with all the work that follows:
+bias, activation, residual, norm. How a group's loops then share work is the scheduler's choice.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tensmith import ir
+from tensmith.graph.dialect import Fusion, Graph, TensorOp, shape_of
+from tensmith.graph.ops import Reshape, Stored, Transpose
+
+# Keeps the cost of scheduling linear in the size of the graph.
+_MOST_OPERATORS = 64
+
+
+@dataclass(eq=False)
+class Group:
+    """`operations` are in order, and the last one's result is the group's."""
+
+    operations: list[TensorOp] = field(default_factory=list)
+
+    @property
+    def result(self) -> ir.Value:
+        return self.operations[-1].result
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        inside = set(self.operations)
+        operands = (operand for operation in self.operations for operand in operation.operands)
+        return list(dict.fromkeys(value for value in operands if value.owner not in inside))
+
+
+def constant_values(graph: Graph) -> set[ir.Value]:
+    """The values that depend on no input and no symbolic size."""
+    known: set[ir.Value] = set()
+    for operation in graph.body:
+        if isinstance(operation, Stored | TensorOp) and known.issuperset(operation.operands):
+            (result,) = operation.results
+            if not any(size.variables for size in shape_of(result)):
+                known.add(result)
+    return known
+
+
+def fuse(graph: Graph) -> list[Group]:
+    """The groups, each after those that it reads."""
+    operations = [operation for operation in graph.body if isinstance(operation, TensorOp)]
+    outputs, constants = set(graph.outputs), constant_values(graph)
+    groups: list[Group] = []
+    readers: dict[ir.Value, dict[Group, None]] = {}
+    # Values that a contraction reads many times, directly or through views, and needs whole.
+    reused: set[ir.Value] = set()
+    for operation in reversed(operations):
+        result = operation.result
+        homes = list(readers.get(result, ()))
+        is_view = operation.fusion is Fusion.VIEW
+        if is_view:
+            alone = _reorders_its_producer(operation)
+        else:
+            alone = (
+                len(homes) != 1 or result in reused or len(homes[0].operations) >= _MOST_OPERATORS
+            )
+        if alone or result in outputs:
+            homes = [Group()]
+            groups += homes
+        elif is_view and result in reused:
+            reused.update(operation.operands)
+        if operation.fusion is Fusion.CONTRACTION:
+            rows, columns = operation.operands
+            # With no weights to keep in cache, a block of rows can be made just before it is used.
+            streams_rows = not _views_of(columns) & constants and not _is_view(rows)
+            reused.update([columns] if streams_rows else [rows, columns])
+        for home in homes:
+            home.operations.append(operation)
+            for operand in operation.operands:
+                readers.setdefault(operand, {})[home] = None
+    for group in groups:
+        group.operations.reverse()
+    return groups[::-1]
+
+
+def must_be_row_major(value: ir.Value) -> bool:
+    """Whether a reshape merges its axes, directly or through other views."""
+    pending = [value]
+    while pending:
+        for user in pending.pop().users:
+            if isinstance(user, Reshape) and user.merges_axes:
+                return True
+            if isinstance(user, TensorOp) and user.fusion is Fusion.VIEW:
+                pending.append(user.result)
+    return False
+
+
+def _reorders_its_producer(operation: TensorOp) -> bool:
+    """A transpose before a merging reshape is free if the producer writes in the new order."""
+    if not isinstance(operation, Transpose):
+        return False
+    (source,) = operation.operands
+    is_computed = isinstance(source.owner, TensorOp) and not _is_view(source)
+    return is_computed and len(source.uses) == 1 and must_be_row_major(operation.result)
+
+
+def _is_view(value: ir.Value) -> bool:
+    return isinstance(value.owner, TensorOp) and value.owner.fusion is Fusion.VIEW
+
+
+def _views_of(value: ir.Value) -> set[ir.Value]:
+    """`value`, and all that it is a view of."""
+    chain = {value}
+    while isinstance(value.owner, TensorOp) and _is_view(value) and value.owner.operands:
+        value = value.owner.operands[0]
+        chain.add(value)
+    return chain

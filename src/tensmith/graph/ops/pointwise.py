@@ -1,0 +1,56 @@
+"""Operators on the elements at one index. Their operands have equal shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tensmith import ir
+from tensmith.dtypes import BOOL, DType
+from tensmith.graph.dialect import Fusion, TensorOp, TensorType
+from tensmith.loops import math
+from tensmith.loops.build import apply, cast, load, select
+from tensmith.loops.expr import Buffer, Expr
+from tensmith.loops.operators import Operator
+
+
+class Elementwise(TensorOp):
+    name = "tensor.elementwise"
+    fusion = Fusion.POINTWISE
+    operator = ir.Attribute[Operator]()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        self.expect(len(set(operands)) == 1, "the operands must have one type")
+        dtype = operands[0].dtype
+        self.expect(dtype.kind in self.operator.kinds, f"{self.operator} does not take {dtype}")
+        math.check_supported(self.operator, dtype)
+        return replace(operands[0], dtype=BOOL) if self.operator.compares else operands[0]
+
+    def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:
+        return apply(self.operator, *(load(operand, index) for operand in operands))
+
+
+class Cast(TensorOp):
+    name = "tensor.cast"
+    fusion = Fusion.POINTWISE
+    dtype = ir.Attribute[DType]()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return replace(operands[0], dtype=self.dtype)
+
+    def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:
+        return cast(load(operands[0], index), self.dtype)
+
+
+class Select(TensorOp):
+    name = "tensor.select"
+    fusion = Fusion.POINTWISE
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        condition, chosen, otherwise = operands
+        self.expect(chosen == otherwise, "the two sides must have one type")
+        self.expect(condition == replace(chosen, dtype=BOOL), "the condition must be bool")
+        return chosen
+
+    def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:
+        return select(*(load(operand, index) for operand in operands))

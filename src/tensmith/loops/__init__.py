@@ -1,0 +1,1 @@
+"""The loop IR: expressions, statements, their analyses and their passes."""

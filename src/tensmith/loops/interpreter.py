@@ -1,0 +1,125 @@
+"""Runs a function one scalar at a time. It is the oracle for the back ends, so it trusts nothing:
+an access out of bounds is an AssertionError, and unspecified values are NaN or garbage.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.abi import bad_index_message
+from tensmith.dtypes import DType
+from tensmith.errors import BoundsError
+from tensmith.loops import operators as ops
+from tensmith.loops.expr import (
+    Apply,
+    Bitcast,
+    Buffer,
+    Cast,
+    CheckedIndex,
+    Const,
+    Dim,
+    Expr,
+    Load,
+    Poly,
+    Select,
+    Symbol,
+)
+from tensmith.loops.operators import Scalar
+from tensmith.loops.stmt import Allocate, Block, Call, For, Function, If, Stmt, Store
+from tensmith.loops.walk import post_order
+
+
+def interpret(function: Function, arrays: Sequence[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+    """Runs `function` on one array for each parameter."""
+    _Machine({Dim(name): size for name, size in sizes.items()}).call(function, arrays)
+
+
+def _unspecified(dtype: DType) -> Scalar:
+    return math.nan if dtype.is_float else ops.convert(0x5A5A5A5A, dtype)
+
+
+class _Machine:
+    def __init__(self, symbols: dict[Symbol, int]) -> None:
+        self.symbols = symbols
+        self.arrays: dict[Buffer, NDArray[Any]] = {}
+        self.orders: dict[Expr, list[Expr]] = {}
+
+    def call(self, function: Function, arrays: Sequence[NDArray[Any]]) -> None:
+        for requirement in function.requirements:
+            if not self.value(requirement.condition):
+                raise requirement.error(requirement.message)
+        self.arrays.update(zip(function.params, arrays, strict=True))
+        self.arrays.update(function.constants)
+        for buffer in function.temporaries:
+            self.allocate(buffer)
+        self.run(function.body)
+
+    def allocate(self, buffer: Buffer) -> None:
+        shape = [max(int(self.value(dim)), 0) for dim in buffer.dims]
+        self.arrays[buffer] = np.full(shape, _unspecified(buffer.dtype), buffer.dtype.numpy)
+
+    def run(self, statement: Stmt) -> None:
+        match statement:
+            case Block(statements):
+                for part in statements:
+                    self.run(part)
+            case For(var, body):
+                for step in range(int(self.value(var.extent))):
+                    self.symbols[var] = step
+                    self.run(body)
+            case If(condition, body) if self.value(condition):
+                self.run(body)
+            case Allocate(buffer, body):
+                self.allocate(buffer)
+                self.run(body)
+            case Store(buffer, indices, value, predicate) if self.value(predicate):
+                position = self.position(buffer, [self.value(index) for index in indices])
+                self.arrays[buffer][position] = self.value(value)
+            case Call(callee, arguments):
+                self.call(callee, [self.arrays[argument] for argument in arguments])
+
+    def position(self, buffer: Buffer, indices: Sequence[Any]) -> tuple[int, ...]:
+        pairs = zip(indices, self.arrays[buffer].shape, strict=True)
+        assert all(0 <= index < size for index, size in pairs), f"{indices} is outside {buffer}"
+        return tuple(indices)
+
+    def value(self, root: Expr) -> Scalar:
+        if root not in self.orders:
+            self.orders[root] = list(post_order(root))
+        values: dict[Expr, Any] = {}
+        for node in self.orders[root]:
+            values[node] = self.evaluate(node, [values[arg] for arg in node.args], values)
+        result: Scalar = values[root]
+        return result
+
+    def evaluate(self, node: Expr, args: list[Any], values: dict[Expr, Any]) -> Any:
+        match node:
+            case Const(value):
+                return value
+            case Symbol():
+                return self.symbols[node]
+            case Poly():
+                return sum(c * math.prod(values[a] for a in atoms) for atoms, c in node.terms)
+            case Apply(op):
+                return op.evaluate(node.args[0].dtype, *args)
+            case Load(buffer) if args[-1]:
+                return self.arrays[buffer][self.position(buffer, args[:-1])].item()
+            case Load():
+                return _unspecified(node.dtype)
+            case Select():
+                return args[1] if args[0] else args[2]
+            case Cast():
+                return ops.convert(args[0], node.dtype)
+            case Bitcast():
+                return ops.reinterpret(args[0], node.args[0].dtype, node.dtype)
+            case CheckedIndex():
+                index, extent, active = args
+                if active and not (-extent if node.wraps else 0) <= index < extent:
+                    raise BoundsError(bad_index_message(node.subject, index, extent))
+                return index % extent if active else 0
+        raise TypeError(f"cannot interpret {node}")

@@ -1,0 +1,24 @@
+"""Estimates how long a statement takes, so that small work is not handed to other threads."""
+
+from __future__ import annotations
+
+from tensmith.loops.bounds import upper_bound
+from tensmith.loops.expr import ZERO, Expr
+from tensmith.loops.index import maximum
+from tensmith.loops.polynomial import add, as_index, mul
+from tensmith.loops.stmt import Allocate, Block, For, If, Stmt, Store
+from tensmith.loops.walk import post_order
+
+
+def instruction_count(statement: Stmt) -> Expr:
+    """Roughly how many instructions run, in terms of sizes alone."""
+    match statement:
+        case Block(statements):
+            return add(*map(instruction_count, statements))
+        case For(var, body):
+            return mul(maximum(upper_bound(var.extent), 0), instruction_count(body))
+        case If(_, body) | Allocate(_, body):
+            return instruction_count(body)
+        case Store(_, _, value):
+            return as_index(1 + sum(1 for _ in post_order(value, lambda node: not node.is_pure)))
+    return ZERO

@@ -1,0 +1,215 @@
+"""Statements and functions, and the walks over them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from tensmith.errors import Error
+from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Buffer, Dim, Expr, Symbol, Var
+from tensmith.loops.walk import Rewriter, substituter
+
+LoopKind = Literal["serial", "parallel", "vectorized", "unrolled"]
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Writes the lanes for which the predicate holds."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    predicate: Expr = TRUE
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Runs `var` from 0 up to its extent, which may be zero or negative."""
+
+    var: Var
+    body: Stmt
+    kind: LoopKind = "serial"
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    statements: tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """`buffer` exists, with unspecified contents, while `body` runs."""
+
+    buffer: Buffer
+    body: Stmt
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """A hint to bring one element's line into cache. The position may lie outside the buffer."""
+
+    buffer: Buffer
+    position: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Passes the callee's inputs, then its outputs. Sizes pass by name."""
+
+    callee: Function
+    arguments: tuple[Buffer, ...]
+
+
+Stmt = Store | For | If | Block | Allocate | Prefetch | Call
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on sizes that is checked once, at entry."""
+
+    condition: Expr
+    error: type[Error]
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """No two of a function's buffers overlap. `temporaries` live for the whole call."""
+
+    name: str
+    params: tuple[Buffer, ...]
+    outputs: frozenset[Buffer]
+    body: Stmt
+    temporaries: tuple[Buffer, ...] = ()
+    constants: Mapping[Buffer, NDArray[Any]] = field(default_factory=dict)
+    requirements: tuple[Requirement, ...] = ()
+
+    def __str__(self) -> str:
+        from tensmith.loops.printer import format_function  # noqa: PLC0415 (it imports this file)
+
+        return format_function(self)
+
+
+NOTHING = Block(())
+
+
+def block(statements: Iterable[Stmt]) -> Stmt:
+    flat = tuple(part for statement in statements for part in parts_of(statement))
+    return flat[0] if len(flat) == 1 else Block(flat) if flat else NOTHING
+
+
+def parts_of(statement: Stmt) -> tuple[Stmt, ...]:
+    return statement.statements if isinstance(statement, Block) else (statement,)
+
+
+def when(condition: Expr, body: Stmt) -> Stmt:
+    if condition is FALSE or body is NOTHING:
+        return NOTHING
+    return body if condition is TRUE else If(condition, body)
+
+
+def loop(var: Var, body: Stmt, kind: LoopKind = "serial") -> Stmt:
+    if var.extent.high <= 0 or body is NOTHING:
+        return NOTHING
+    return substitute_in(body, {var: ZERO}) if var.extent is ONE else For(var, body, kind)
+
+
+def walk(statement: Stmt) -> Iterator[Stmt]:
+    """Each statement, before those inside it. Callees are not entered."""
+    stack = [statement]
+    while stack:
+        current = stack.pop()
+        yield current
+        if isinstance(current, Block):
+            stack.extend(reversed(current.statements))
+        elif isinstance(current, For | If | Allocate):
+            stack.append(current.body)
+
+
+def expressions_in(statement: Stmt) -> Iterator[Expr]:
+    for part in walk(statement):
+        match part:
+            case Store(_, indices, value, predicate):
+                yield from (*indices, value, predicate)
+            case For(var):
+                yield var.extent
+            case If(expr) | Prefetch(_, expr):
+                yield expr
+
+
+def buffers_written(statement: Stmt) -> set[Buffer]:
+    written = set()
+    for part in walk(statement):
+        if isinstance(part, Store):
+            written.add(part.buffer)
+        elif isinstance(part, Call):
+            pairs = zip(part.callee.params, part.arguments, strict=True)
+            written |= {argument for param, argument in pairs if param in part.callee.outputs}
+    return written
+
+
+def free_buffers(statement: Stmt) -> list[Buffer]:
+    """The buffers that a statement uses and does not allocate, oldest first."""
+    used = {buffer for expr in expressions_in(statement) for buffer in expr.buffers}
+    for part in walk(statement):
+        if isinstance(part, Store | Prefetch):
+            used.add(part.buffer)
+        elif isinstance(part, Call):
+            used.update(part.arguments)
+    used -= {part.buffer for part in walk(statement) if isinstance(part, Allocate)}
+    return sorted(used, key=lambda buffer: buffer.serial)
+
+
+def free_symbols(statement: Stmt) -> list[Symbol]:
+    """The sizes and outer loop variables that a statement needs, in a fixed order."""
+    parts = list(walk(statement))
+    buffers = free_buffers(statement) + [p.buffer for p in parts if isinstance(p, Allocate)]
+    exprs = [*expressions_in(statement), *(dim for buffer in buffers for dim in buffer.dims)]
+    used = {symbol for expr in exprs for symbol in expr.variables if isinstance(symbol, Dim | Var)}
+    for callee in {part.callee for part in parts if isinstance(part, Call)}:
+        used.update(free_symbols(callee.body))
+    used -= {part.var for part in parts if isinstance(part, For)}
+    return sorted(used, key=lambda symbol: symbol.order)
+
+
+def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    match statement:
+        case Block(statements):
+            return block(map(change, statements))
+        case For(var, body, kind):
+            return loop(var, change(body), kind)
+        case If(condition, body):
+            return when(condition, change(body))
+        case Allocate(buffer, body):
+            return Allocate(buffer, change(body))
+    return statement
+
+
+def map_expressions(statement: Stmt, change: Rewriter) -> Stmt:
+    match statement:
+        case Store(buffer, indices, value, predicate):
+            if (predicate := change(predicate)) is FALSE:
+                return NOTHING
+            return Store(buffer, tuple(map(change, indices)), change(value), predicate)
+        case Prefetch(_, position):
+            return replace(statement, position=change(position))
+        case If(condition, body):
+            return when(change(condition), map_expressions(body, change))
+        case For(var, body, kind) if (extent := change(var.extent)) is not var.extent:
+            # A variable carries its range, so a new extent needs a new variable.
+            fresh = Var(var.name, extent)
+            return loop(fresh, map_expressions(substitute_in(body, {var: fresh}), change), kind)
+    return map_children(statement, lambda child: map_expressions(child, change))
+
+
+def substitute_in(statement: Stmt, values: Mapping[Var, Expr]) -> Stmt:
+    return map_expressions(statement, substituter(values))

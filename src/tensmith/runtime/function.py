@@ -1,0 +1,171 @@
+"""Calls a kernel with what users pass: it checks and converts arguments, and makes the results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.abi import Signature, TensorSpec, evaluate_size, with_sizes
+from tensmith.errors import ArgumentError
+from tensmith.runtime.memory import LEAST_ALIGNED_BYTES, aligned_empty
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+_MOST_REMEMBERED_SHAPES = 1024
+
+
+class Kernel(Protocol):
+    """Runs on one array for each parameter: contiguous, aligned, of the right type and shape."""
+
+    @property
+    def address(self) -> int: ...
+    def set_threads(self, count: int) -> None: ...
+    def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """What follows from the shapes of the inputs. For each output: how to make it, and as what."""
+
+    sizes: dict[str, int]
+    outputs: list[tuple[Callable[[Shape, np.dtype[Any]], Array], Shape, np.dtype[Any]]]
+
+
+class Function:
+    """One callable function of a module."""
+
+    def __init__(self, signature: Signature, kernel: Kernel) -> None:
+        self.name = signature.name
+        self.kernel = kernel
+        self._signature = signature
+        roles = list(zip(signature.params, signature.is_output, strict=True))
+        self.inputs = tuple(param for param, is_output in roles if not is_output)
+        self.outputs = tuple(param for param, is_output in roles if is_output)
+        # Where each parameter stands among the inputs followed by the outputs.
+        by_role = sorted(range(len(roles)), key=signature.is_output.__getitem__)
+        self._places = [by_role.index(position) for position in range(len(roles))]
+        self._inputs_first = by_role == sorted(by_role)
+        self._plans: dict[tuple[Shape, ...], _Plan] = {}
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        """Takes the inputs by position or by name, and `out=` for the caller's own arrays."""
+        out = None
+        if named or len(args) != len(self.inputs):
+            args, out = self._match_names(args, named)
+        arrays = list(map(_as_input, args, self.inputs))
+        shapes = tuple([array.shape for array in arrays])
+        plan = self._plans.get(shapes) or self._make_plan(shapes)
+        if out is not None:
+            return self._call_into(arrays, plan, out)
+        results = [make(shape, dtype) for make, shape, dtype in plan.outputs]
+        self._run(arrays + results, plan)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run(self, arrays: list[Array], plan: _Plan) -> None:
+        ordered = arrays if self._inputs_first else [arrays[place] for place in self._places]
+        self.kernel.run(ordered, plan.sizes)
+
+    def _match_names(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
+        names = [spec.name for spec in self.inputs]
+        rest = names[len(args) :]
+        out = None if "out" in rest else named.pop("out", None)
+        takes = f"{self.name} takes {len(names)} inputs ({', '.join(names)})"
+        if len(args) > len(names):
+            raise ArgumentError(f"{takes}, got {len(args)}")
+        for name in named:
+            if name not in rest:
+                problem = "was given twice" if name in names else "is not one of them"
+                raise ArgumentError(f"{takes}; {name!r} {problem}")
+            if rest.count(name) > 1:
+                raise ArgumentError(f"{takes}; several are named {name!r}, so pass them in order")
+        if missing := [name for name in rest if name not in named]:
+            raise ArgumentError(f"{takes}; missing {', '.join(missing)}")
+        return (*args, *(named[name] for name in rest)), out
+
+    def _make_plan(self, shapes: tuple[Shape, ...]) -> _Plan:
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            if len(shape) != len(spec.shape):
+                raise ArgumentError(f"{spec.name}: expected shape {_text(spec)}, got {shape}")
+        sizes = {}
+        for source in self._signature.sizes:
+            given = shapes[self._places[source.param]][source.axis]
+            sizes[source.name] = max((given - source.offset) // source.scale, 0)
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            if shape != _shape_of(spec, sizes):
+                problem = f"{spec.name}: expected shape {_text(spec)}, got {shape}"
+                raise ArgumentError(with_sizes(problem, sizes))
+        plan = _Plan(sizes, [])
+        for spec in self.outputs:
+            # The kernel says which requirement is broken if a size comes out negative.
+            shape = tuple(max(size, 0) for size in _shape_of(spec, sizes))
+            large = math.prod(shape) * spec.dtype.itemsize >= LEAST_ALIGNED_BYTES
+            plan.outputs.append((aligned_empty if large else np.empty, shape, spec.dtype))
+        if len(self._plans) >= _MOST_REMEMBERED_SHAPES:
+            self._plans = {}
+        self._plans[shapes] = plan
+        return plan
+
+    def _call_into(self, inputs: list[Array], plan: _Plan, out: Any) -> Any:
+        given = tuple(out) if isinstance(out, tuple | list) else (out,)
+        if len(given) != len(self.outputs):
+            raise ArgumentError(
+                f"out: {self.name} has {len(self.outputs)} outputs, got {len(given)}"
+            )
+        targets, results = [], []
+        for value, spec, (make, shape, dtype) in zip(
+            given, self.outputs, plan.outputs, strict=True
+        ):
+            target = _as_array(value, f"out for {spec.name}", dtype)
+            if target.shape != shape:
+                raise ArgumentError(
+                    f"out for {spec.name}: expected shape {shape}, got {target.shape}"
+                )
+            if not target.flags.writeable or isinstance(value, np.generic):
+                raise ArgumentError(f"out for {spec.name}: the array is read-only")
+            overlaps = any(np.may_share_memory(target, other) for other in inputs + targets)
+            usable = target.flags.carray and target.dtype == dtype and not overlaps
+            targets.append(target)
+            results.append(target if usable else make(shape, dtype))
+        self._run(inputs + results, plan)
+        for target, result in zip(targets, results, strict=True):
+            if result is not target:
+                target[...] = result
+        return given[0] if len(given) == 1 else given
+
+
+def _as_input(value: Any, spec: TensorSpec) -> Array:
+    if type(value) is np.ndarray and value.dtype is spec.dtype:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            return value
+    return np.require(_as_array(value, spec.name, spec.dtype), spec.dtype, "CA")
+
+
+def _as_array(value: Any, name: str, dtype: np.dtype[Any]) -> Array:
+    """A view of the caller's memory, with the right type in either byte order."""
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+    elif hasattr(value, "__dlpack__"):
+        try:
+            array = np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise ArgumentError(f"{name}: cannot be read through DLPack: {error}") from error
+    else:
+        raise ArgumentError(f"{name}: expected a {dtype} array, got {type(value).__name__}")
+    if array.dtype.name != dtype.name:
+        raise ArgumentError(f"{name}: expected dtype {dtype}, got {array.dtype}")
+    return array
+
+
+def _shape_of(spec: TensorSpec, sizes: Mapping[str, int]) -> Shape:
+    return tuple(evaluate_size(size, sizes) for size in spec.shape)
+
+
+def _text(spec: TensorSpec) -> str:
+    return f"({', '.join(map(str, spec.shape))}{',' * (len(spec.shape) == 1)})"

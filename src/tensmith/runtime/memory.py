@@ -1,0 +1,34 @@
+"""Arrays that are aligned for vector code."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.target import CACHE_LINE
+
+_HUGE_PAGE = 2 << 20
+# Below this, aligning an array takes longer than its split stores would.
+LEAST_ALIGNED_BYTES = 32 << 10
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    block = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+
+
+def constant_pool(size: int) -> NDArray[np.uint8]:
+    """Bytes for a function's constants. Each call streams through them, so they get huge pages."""
+    if size < _HUGE_PAGE:
+        return aligned_empty((size,), np.dtype(np.uint8))
+    mapping = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    # Only advice: not every kernel has huge pages.
+    with contextlib.suppress(OSError, AttributeError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    block = np.frombuffer(mapping, np.uint8)
+    return block[-block.ctypes.data % _HUGE_PAGE :][:size]

@@ -1,0 +1,63 @@
+"""One compiled function, loaded and ready to run on well-formed arrays."""
+
+from __future__ import annotations
+
+import array
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tensmith import abi
+from tensmith.errors import ArgumentError
+from tensmith.runtime.linker import Library, Support
+
+
+def link(code: abi.NativeCode, support: Support) -> Library:
+    names = [name for symbols in code.symbols.values() for name in vars(symbols).values()]
+    return Library(code.object_code, names, support.imports)
+
+
+class NativeKernel:
+    def __init__(
+        self,
+        signature: abi.Signature,
+        code: abi.NativeCode,
+        library: Library,
+        support: Support,
+        constants: NDArray[Any],
+    ) -> None:
+        symbols = code.symbols[signature.name]
+        self.address = library[symbols.packed]
+        self._failures = code.failures
+        self._constants = constants
+        self._state = abi.FunctionState.from_address(library[symbols.state])
+        self._state.constants = constants.ctypes.data
+        self._state.threads = 1
+        codes = [abi.dtype_code(param.dtype) for param in signature.params]
+        words = array.array("Q", [library[symbols.with_frame], *codes])
+        self._call = support.python_function(words.tobytes())
+        # The finalizer also keeps the library loaded for as long as this kernel lives.
+        weakref.finalize(self, _free_arena, support, library, symbols.state).atexit = False
+
+    def set_threads(self, count: int) -> None:
+        self._state.threads = count
+
+    def run(self, arrays: Sequence[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+        if record := self._call(*arrays):
+            raise self._error(*record, sizes)
+
+    def _error(self, status: int, value: int, limit: int, sizes: Mapping[str, int]) -> Exception:
+        if status == abi.STATUS_OUT_OF_MEMORY:
+            return MemoryError(f"cannot allocate {value} bytes of working memory")
+        if status == abi.STATUS_BAD_ARGUMENT:
+            return ArgumentError("an argument has the wrong type or shape")
+        failure = self._failures[status - abi.FIRST_FAILURE_STATUS]
+        if failure.is_bad_index:
+            return failure.error(abi.bad_index_message(failure.message, value, limit))
+        return failure.error(abi.with_sizes(failure.message, sizes))
+
+
+def _free_arena(support: Support, library: Library, state: str) -> None:
+    support.replace_arena(library[state], None)

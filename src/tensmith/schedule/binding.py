@@ -1,0 +1,75 @@
+"""Gives a stage's loops their variables, for one region of its tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tensmith.loops.bounds import upper_bound
+from tensmith.loops.build import less
+from tensmith.loops.expr import ONE, TRUE, ZERO, Expr, Var
+from tensmith.loops.polynomial import as_index
+from tensmith.loops.stmt import LoopKind
+from tensmith.schedule.axes import Axis, Binding, Relation
+
+
+class OutOfOrderError(Exception):
+    """A loop's extent depends on a loop that is not outside it."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop that runs once has no variable."""
+
+    axis: Axis
+    var: Var | None
+    kind: LoopKind
+
+    @property
+    def value(self) -> Expr:
+        return self.var or ZERO
+
+    @property
+    def largest_extent(self) -> Expr:
+        return upper_bound(self.var.extent) if self.var else ONE
+
+
+def bind_loops(
+    extents: Mapping[Axis, Expr],
+    relations: Sequence[Relation],
+    order: Sequence[Axis],
+    kinds: Mapping[Axis, LoopKind],
+) -> tuple[list[Loop], Binding]:
+    """`extents` are those of the tensor's own axes; `order` is the loops', outermost first."""
+    binding = Binding(dict(extents))
+    made_by = {axis: relation for relation in relations for axis in relation.results}
+    pending = list(reversed(relations))
+
+    def extent_of(axis: Axis) -> Expr:
+        if axis not in binding.extents:
+            for source in made_by[axis].sources:
+                extent_of(source)
+            binding.extents[axis] = made_by[axis].pass_down(binding, axis)
+        return binding.extents[axis]
+
+    loops = []
+    for axis in order:
+        try:
+            extent = extent_of(axis)
+        except KeyError as missing:
+            raise OutOfOrderError(f"{axis} must stay inside {missing}, which shortens it") from None
+        kind = kinds.get(axis, "serial")
+        fixed = kind in ("vectorized", "unrolled")
+        steps = extent
+        if fixed:
+            steps = as_index(max(min(upper_bound(extent).high, axis.extent.high), 1))
+        loops.append(Loop(axis, None if steps is ONE else Var(axis.name, steps), kind))
+        binding.values[axis] = loops[-1].value
+        if fixed:
+            binding.guards.append((axis, less(loops[-1].value, extent)))
+        for relation in list(pending):
+            if all(result in binding.values for result in relation.results):
+                relation.pass_up(binding)
+                pending.remove(relation)
+    binding.guards = [(axis, guard) for axis, guard in binding.guards if guard is not TRUE]
+    return loops, binding

@@ -1,0 +1,1 @@
+"""Tensor expressions: what is computed, with nothing said about how."""

@@ -1,0 +1,191 @@
+"""Expressions as users write them: Python's operators, with NumPy's promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensmith.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INDEX,
+    INT8,
+    INT64,
+    UINT64,
+    DType,
+    DTypeLike,
+    as_dtype,
+)
+from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.loops import build, math
+from tensmith.loops import operators as ops
+from tensmith.loops.expr import Const, Expr, Var
+from tensmith.loops.index import exact_quotient
+from tensmith.loops.operators import Operator
+from tensmith.loops.polynomial import as_index
+
+_FLOAT_ONLY = (ops.SQRT, ops.EXP, ops.ERF, ops.TANH)
+_BITWISE = (ops.AND, ops.OR, ops.XOR, ops.NOT, ops.SHL, ops.SHR)
+_DIVISIONS = (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV)
+_ON_BOOL = {ops.ADD: ops.OR, ops.MAX: ops.OR, ops.MUL: ops.AND, ops.MIN: ops.AND}
+
+
+def _binary(op: Operator, *, swapped: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
+        return combine(op, other, self) if swapped else combine(op, self, other)
+
+    return method
+
+
+class Value:
+    """One element's value. A `weak` one takes its type from what it meets, as Python's numbers do."""
+
+    __slots__ = ("expr", "weak")
+    # Makes NumPy's scalars defer to the reflected operators below.
+    __array_ufunc__ = None
+
+    def __init__(self, expr: Expr, *, weak: bool = False) -> None:
+        self.expr = expr
+        self.weak = weak or expr.dtype is INDEX
+
+    @property
+    def dtype(self) -> DType:
+        return INT64 if self.expr.dtype is INDEX else self.expr.dtype
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        return Value(build.cast(self.expr, as_dtype(dtype)))
+
+    __add__, __radd__ = _binary(ops.ADD), _binary(ops.ADD, swapped=True)
+    __sub__, __rsub__ = _binary(ops.SUB), _binary(ops.SUB, swapped=True)
+    __mul__, __rmul__ = _binary(ops.MUL), _binary(ops.MUL, swapped=True)
+    __truediv__, __rtruediv__ = _binary(ops.DIV), _binary(ops.DIV, swapped=True)
+    __floordiv__, __rfloordiv__ = _binary(ops.FLOORDIV), _binary(ops.FLOORDIV, swapped=True)
+    __mod__, __rmod__ = _binary(ops.MOD), _binary(ops.MOD, swapped=True)
+    __and__, __rand__ = _binary(ops.AND), _binary(ops.AND, swapped=True)
+    __or__, __ror__ = _binary(ops.OR), _binary(ops.OR, swapped=True)
+    __xor__, __rxor__ = _binary(ops.XOR), _binary(ops.XOR, swapped=True)
+    __lshift__, __rlshift__ = _binary(ops.SHL), _binary(ops.SHL, swapped=True)
+    __rshift__, __rrshift__ = _binary(ops.SHR), _binary(ops.SHR, swapped=True)
+    __lt__, __gt__ = _binary(ops.LT), _binary(ops.LT, swapped=True)
+    __le__, __ge__ = _binary(ops.LE), _binary(ops.LE, swapped=True)
+    __eq__, __ne__ = _binary(ops.EQ), _binary(ops.NE)  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        return hash(self.expr)
+
+    def __neg__(self) -> Value:
+        return combine(ops.NEG, self)
+
+    def __abs__(self) -> Value:
+        return combine(ops.ABS, self)
+
+    def __invert__(self) -> Value:
+        return combine(ops.NOT, self)
+
+    def __bool__(self) -> bool:
+        if isinstance(self.expr, Const):
+            return bool(self.expr.value)
+        raise ArgumentError(
+            f"{self} has no truth value until the kernel runs: "
+            "write ts.where for `if`, and & | ~ for `and`, `or` and `not`"
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.expr)
+
+
+ValueLike = Value | bool | int | float | np.generic
+
+
+def as_value(value: ValueLike) -> Value:
+    match value:
+        case Value():
+            return value
+        case np.bool_() | np.integer() | np.floating() | bool():
+            scalar = np.asarray(value)
+            return Value(build.const(scalar.item(), as_dtype(scalar.dtype)))
+        case int() if -(2**63) <= value < 2**63:
+            return Value(as_index(value))
+        case int() if 0 < value < 2**64:
+            return Value(build.const(value, UINT64), weak=True)
+        case int() | float():
+            return Value(build.const(float(value), FLOAT64), weak=True)
+    raise ArgumentError(f"expected a number or a tensor's element, got {type(value).__name__}")
+
+
+def common_type(*values: Value) -> DType:
+    if all(value.expr.dtype is INDEX for value in values):
+        return INDEX
+    stand_ins = [(0.0 if v.dtype.is_float else 0) if v.weak else v.dtype.numpy for v in values]
+    return as_dtype(np.result_type(*stand_ins))
+
+
+def convert(value: Value, dtype: DType) -> Expr:
+    result = build.cast(value.expr, dtype)
+    source = value.expr
+    if isinstance(source, Const) and dtype.is_integer and result is not Const(source.value, dtype):
+        raise ArgumentError(f"the Python integer {source.value} does not fit in {dtype}")
+    return result
+
+
+def combine(op: Operator, *operands: ValueLike) -> Value:
+    """Applies an operator as the NumPy function of that name would."""
+    values = [as_value(operand) for operand in operands]
+    if op.compares and all(value.dtype.is_integer for value in values):
+        return Value(_compare_integers(op, *values))
+    dtype = common_type(*values)
+    if dtype is BOOL:
+        op = _ON_BOOL.get(op, op)
+    dtype = _operand_type(op, dtype, values)
+    math.check_supported(op, dtype)
+    result = build.apply(op, *(convert(value, dtype) for value in values))
+    return Value(result, weak=all(value.weak for value in values) and not op.compares)
+
+
+def _operand_type(op: Operator, dtype: DType, values: list[Value]) -> DType:
+    if dtype.is_float:
+        if op in _DIVISIONS:
+            raise UnsupportedError(f"{op.symbol or op} is implemented for integers, not {dtype}")
+        if op in _BITWISE:
+            _refuse(op, dtype)
+        return dtype
+    if op is ops.DIV:
+        return FLOAT64
+    if op in _FLOAT_ONLY:
+        return as_dtype(np.promote_types(dtype.numpy, FLOAT32.numpy))
+    if dtype is BOOL and op in (ops.SUB, ops.NEG):
+        _refuse(op, dtype)
+    if dtype is BOOL and op in (*_DIVISIONS, ops.SHL, ops.SHR):
+        return INT8
+    if dtype is INDEX and not build.works_on_indices(op):
+        return INT64
+    if dtype is INDEX and op in _DIVISIONS and not _is_positive(values[1].expr, values[0].expr):
+        return INT64
+    return dtype
+
+
+def _is_positive(divisor: Expr, dividend: Expr) -> bool:
+    """A size can be zero, but not inside a loop whose extent is a multiple of it."""
+    extents = [var.extent for var in dividend.variables if isinstance(var, Var)]
+    divides_a_loop = any(exact_quotient(extent, divisor) for extent in extents)
+    return divisor.low > 0 or (divisor.low == 0 and divides_a_loop)
+
+
+def _compare_integers(op: Operator, a: Value, b: Value) -> Expr:
+    """Exact for every pair of types, where promotion alone would wrap or round."""
+    if a.expr.dtype is b.expr.dtype:
+        return build.apply(op, a.expr, b.expr)
+    if UINT64 not in (a.dtype, b.dtype):
+        return build.apply(op, build.cast(a.expr, INT64), build.cast(b.expr, INT64))
+    signed = build.cast((b if a.dtype is UINT64 else a).expr, INT64)
+    zero = build.const(0, INT64)
+    if_negative = op.evaluate(INT64, *((0, -1) if a.dtype is UINT64 else (-1, 0)))
+    unsigned = build.apply(op, build.cast(a.expr, UINT64), build.cast(b.expr, UINT64))
+    return build.select(build.apply(ops.LT, signed, zero), build.const(if_negative, BOOL), unsigned)
+
+
+def _refuse(op: Operator, dtype: DType) -> NoReturn:
+    raise ArgumentError(f"{op.symbol or op.name} does not take {dtype}")
