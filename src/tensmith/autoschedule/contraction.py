@@ -21,6 +21,7 @@ _LONGEST_SUM = 512
 _ASSUMED_DEPTH = 1024
 # Rows to a block when producers are computed block by block, and panels are packed for each.
 _HOSTED_ROWS = 128
+_FEWEST_BLOCKS = 4
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
@@ -58,8 +59,9 @@ class Contraction(Plan):
         for access in accesses.all:
             if not access.in_reduction and access.is_scattered_along(column):
                 cycles += steps(accesses.spatial) * SCATTERED_CYCLES
-        # Weights should stay in cache across all the rows, which blocks of rows would prevent.
-        super().__init__(accesses, [column], [] if self.is_prepacked else self.outer + rows, cycles)
+        # A host packs its panels again for each block of rows, and shares only the blocks.
+        can_host = not self.is_prepacked and steps(self.outer + rows) >= _FEWEST_BLOCKS * _HOSTED_ROWS
+        super().__init__(accesses, [column], self.outer + rows if can_host else [], cycles)
 
     def _tile(self, rows: list[Axis]) -> Tile:
         # Rows that are evenly spaced in memory share one address register.
@@ -92,13 +94,17 @@ class Contraction(Plan):
 
         panel, width = stage.split(self.column, tile.vectors * self.lanes)
         registers = list(stage.split(width, self.lanes))
-        blocks, tiles = [], []
+        blocks: list[Axis] = []
+        tiles = []
         if tiled:
-            tile_index, row = stage.split(fuse_all(stage, tiled), tile.rows, tail="clamp")
-            height = _HOSTED_ROWS if is_host or is_nested else self._block_height(depth, item)
-            per_block = _evenly(tile_index, max(height // tile.rows, 1))
-            block, tile_index = stage.split(tile_index, per_block, tail="shorten")
-            blocks, tiles, registers = [block], [tile_index], [row, *registers]
+            rows = fuse_all(stage, tiled)
+            if is_host:
+                *blocks, rows = stage.split(rows, _HOSTED_ROWS, tail="shorten")
+            tile_index, row = stage.split(rows, tile.rows, tail="clamp")
+            if not (is_host or is_nested):
+                per_block = _evenly(tile_index, max(self._block_height(depth, item) // tile.rows, 1))
+                *blocks, tile_index = stage.split(tile_index, per_block, tail="shorten")
+            tiles, registers = [tile_index], [row, *registers]
         arrange(stage, [*outer, *blocks, panel, *tiles, *terms, *registers])
         terms = sum_in_blocks(stage, terms, _LONGEST_SUM, levels=1)
 

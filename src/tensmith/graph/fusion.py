@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp, shape_of
+from tensmith.ordering import post_order
 from tensmith.graph.ops import Reshape, Stored, Transpose
 
 # Keeps the cost of scheduling linear in the size of the graph.
@@ -78,8 +79,13 @@ def fuse(graph: Graph) -> list[Group]:
             for operand in operation.operands:
                 readers.setdefault(operand, {})[home] = None
     for group in groups:
-        group.operations.reverse()
+        group.operations = _depth_first(group.operations[0], set(group.operations))
     return groups[::-1]
+
+
+def _depth_first(root: TensorOp, members: set[TensorOp]) -> list[TensorOp]:
+    """An order that follows from a group's structure alone, so that equal groups look equal."""
+    return post_order([root], lambda op: [x.owner for x in op.operands if x.owner in members])
 
 
 def must_be_row_major(value: ir.Value) -> bool:

@@ -64,8 +64,8 @@ class Expr(metaclass=_Interned):
     """`low` and `high` bound an index inclusively; `order` sorts the atoms of a polynomial."""
 
     __slots__ = (
-        "__weakref__", "args", "buffers", "can_fail", "dtype", "high", "lanes", "low", "order",
-        "variables",
+        "__weakref__", "args", "buffers", "can_fail", "dtype", "height", "high", "lanes", "low",
+        "order", "variables",
     )  # fmt: skip
 
     def __init__(self, dtype: DType, args: tuple[Expr, ...] = ()) -> None:
@@ -75,7 +75,9 @@ class Expr(metaclass=_Interned):
         self.variables: frozenset[Symbol] = frozenset()
         self.buffers: frozenset[Buffer] = frozenset()
         self.can_fail: bool = False
+        self.height: int = 0
         for arg in args:
+            self.height = max(self.height, arg.height + 1)
             self.can_fail |= arg.can_fail
             self.lanes = max(self.lanes, arg.lanes)
             self.variables = _union(self.variables, arg.variables)

@@ -80,10 +80,12 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
             if is_within(low, as_index(step)):
                 quotient, remainder = divide(high, constant // step)
                 return quotient, add(mul(remainder, step), low)
-    match a:
+    offset = terms_of(a).get((), 0)
+    match sub(a, offset):
         case Apply(ops.FLOORDIV, (inner, first)):
-            return floordiv(inner, mul(first, divisor)), Apply(ops.MOD, (a, divisor))
-        case Apply(ops.MOD, (inner, period)) if count := exact_quotient(period, divisor):
+            shifted = add(inner, mul(first, offset))
+            return floordiv(shifted, mul(first, divisor)), Apply(ops.MOD, (a, divisor))
+        case Apply(ops.MOD, (inner, period)) if not offset and (count := exact_quotient(period, divisor)):
             quotient, remainder = divide(inner, divisor)
             return mod(quotient, count), remainder
     return Apply(ops.FLOORDIV, (a, divisor)), Apply(ops.MOD, (a, divisor))

@@ -43,8 +43,8 @@ def is_nonnegative(index: Expr) -> bool:
 
 
 def innermost_first(atom: Expr) -> tuple[Any, ...]:
-    """A key whose maximum is the atom to eliminate next: no other atom's range depends on it."""
-    return (max((v.order for v in atom.variables), default=(0,)), atom.order)
+    """A key whose maximum is the atom to eliminate next: no other atom depends on it."""
+    return (max((v.order for v in atom.variables), default=(0,)), atom.height, atom.order)
 
 
 def range_of(atom: Expr) -> tuple[Expr, Expr]:
@@ -83,7 +83,7 @@ class _Proof:
                 return self.holds(factor) and self.holds(rest)
             case Apply(ops.MIN | ops.MAX as op, cases):
                 either_suffices = falls if op is ops.MIN else rises
-                return (any if either_suffices else all)(map(holds_at, cases))
+                return (any if either_suffices else all)(map(holds_at, sorted(cases, key=innermost_first)))
             case Select((_, chosen, otherwise)):
                 return holds_at(chosen) and holds_at(otherwise)
             case Apply(ops.FLOORDIV, (a, divisor)) if isinstance(divisor, Const) or (

@@ -11,7 +11,7 @@ from tensmith.loops.bounds import lower_bound, upper_bound
 from tensmith.loops.build import load
 from tensmith.loops.expr import ZERO, Buffer, Expr, Load
 from tensmith.loops.index import maximum, minimum
-from tensmith.loops.polynomial import sub
+from tensmith.loops.polynomial import as_index, sub
 from tensmith.loops.stmt import (
     Allocate,
     For,
@@ -28,6 +28,8 @@ from tensmith.schedule.axes import Axis
 from tensmith.schedule.nest import Nest, Region
 from tensmith.schedule.stage import Schedule, Stage
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor
+
+_LARGEST_FIXED_DIM = 256
 
 
 def lower(schedule: Schedule, arguments: Sequence[Tensor], name: str = "kernel") -> Function:
@@ -123,7 +125,9 @@ class _Lowering:
             high = reduce(maximum, (upper_bound(read.indices[axis], varies) for read in reads))
             origin.append(maximum(low, 0))
             extents.append(sub(minimum(high, sub(size, 1)), origin[-1], 1))
-            dims.append(minimum(upper_bound(extents[-1]), size))
+            # A constant bound is kept even if the size may be smaller: it gives constant strides.
+            most = upper_bound(extents[-1])
+            dims.append(as_index(most.high) if most.high <= _LARGEST_FIXED_DIM else minimum(most, size))
         buffer = _buffer_for(stage, dims)
 
         def read_part(read: Load) -> Expr:

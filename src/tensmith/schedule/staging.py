@@ -9,9 +9,10 @@ from tensmith.loops.bounds import estimate, lower_bound, upper_bound
 from tensmith.loops.build import all_of, const, less
 from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Load, Symbol, Var
 from tensmith.loops.index import ceildiv, maximum, ravel
+from tensmith.loops.passes.partition import partition
 from tensmith.loops.passes.predicates import stays_in_bounds
 from tensmith.loops.polynomial import add, mul, product, stride_of, sub
-from tensmith.loops.stmt import LoopKind, Prefetch, Stmt, Store, block, loop
+from tensmith.loops.stmt import For, LoopKind, Prefetch, Stmt, Store, block, loop
 from tensmith.loops.walk import substitute, where
 from tensmith.schedule.binding import Loop
 from tensmith.target import CACHE_LINE
@@ -52,11 +53,14 @@ def pack(read: Load, inner: Sequence[Loop], guards: Sequence[Expr], parallel: bo
     value = where(all_of(relevant), read, const(0, read.dtype))
     fill: Stmt = Store(copy, tuple(variables), value)
     order = _in_source_order(read, variables, kinds)
+    padded = [v for v in order if kinds[v] != "vectorized" and any(v in g.variables for g in relevant)]
     for position, var in reversed(list(enumerate(order))):
         shared: LoopKind = (
             "parallel" if parallel and position < max(len(order) - 2, 1) else "serial"
         )
         fill = loop(var, fill, "vectorized" if kinds[var] == "vectorized" else shared)
+        if var in padded[-1:] and isinstance(fill, For) and fill.kind == "serial":
+            fill = partition(fill)
     return Copy(read, Load(copy, tuple(variables), TRUE), fill)
 
 
@@ -88,5 +92,5 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
         substitute(first, {ahead.var: add(ahead.var, distance)}), mul(ravel(serial, extents), share)
     )
     line = CACHE_LINE // read.dtype.bytes
-    lines = min(-(-estimate(share) // line), _MOST_LINES_PER_STEP)
+    lines = min(-(-estimate(span) // (line * max(estimate(product(extents)), 1))), _MOST_LINES_PER_STEP)
     return block(Prefetch(read.buffer, add(start, number * line)) for number in range(lines))

@@ -15,6 +15,7 @@ from tensmith.loops.expr import ONE, ZERO, Buffer, Const, Expr, Load, Var
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.stmt import Requirement
 from tensmith.loops.walk import find, guard, rewriter, substitute
+from tensmith.ordering import post_order
 from tensmith.te.bounds_check import check_reads
 from tensmith.te.reduction import Reduce
 from tensmith.te.value import Value, ValueLike, as_value
@@ -116,13 +117,4 @@ def tensors_read(body: Expr) -> list[Tensor]:
 
 def reachable(outputs: Iterable[Tensor]) -> list[Tensor]:
     """The outputs and all that they read, each after what it reads."""
-    order: dict[Tensor, None] = {}
-    stack = [(tensor, False) for tensor in reversed(list(outputs))]
-    while stack:
-        tensor, finished = stack.pop()
-        if finished or not isinstance(tensor, Computed):
-            order[tensor] = None
-        elif tensor not in order:
-            stack.append((tensor, True))
-            stack.extend((source, False) for source in reversed(tensors_read(tensor.body)))
-    return list(order)
+    return post_order(outputs, lambda t: tensors_read(t.body) if isinstance(t, Computed) else [])

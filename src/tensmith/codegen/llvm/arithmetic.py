@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensmith.codegen.llvm.scopes import Scope
-from tensmith.codegen.llvm.text import constant, register_type
+from tensmith.codegen.llvm.text import constant, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
@@ -34,7 +34,9 @@ class Arithmetic:
         if self.dtype is INDEX and node.op in (ops.FLOORDIV, ops.MOD) and node.args[0].low >= 0:
             # Hoisting can carry a division to where its divisor, a loop's extent, is zero.
             divisor = args[1] if node.args[1].low > 0 else self._call("smax", args[1], self._of(1))
-            return self._binary("urem" if node.op is ops.MOD else "udiv", args[0], divisor)
+            result = self._binary("urem" if node.op is ops.MOD else "udiv", args[0], divisor)
+            # Strength reduction rebuilds an address inside its loop if it can see a division in it.
+            return self.let(f"freeze {self.type} {result}")
         return self._on_integers(node.op, args)
 
     def select(self, condition: str, chosen: str, otherwise: str) -> str:
@@ -136,3 +138,11 @@ class Arithmetic:
     def _call(self, intrinsic: str, *args: str) -> str:
         operands = ", ".join(f"{self.type} {arg}" for arg in args)
         return self.let(f"call {self.type} @llvm.{intrinsic}({operands})")
+
+
+def broadcast(scope: Scope, value: str, element: str, lanes: int) -> str:
+    kind = vector_of(element, lanes)
+    first = scope.let(f"insertelement {kind} poison, {element} {value}, i32 0")
+    return scope.let(
+        f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer"
+    )

@@ -34,10 +34,10 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
 def _lean_pipeline() -> llvm.ModulePassManager:
     """The loops arrive tiled, vectorised and hoisted, so LLVM has only to put tiles in registers.
 
+    Instruction combining is left out on purpose: it sinks hoisted addresses back into loops.
     There is one to a process, because llvmlite never frees a pass manager.
     """
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     return passes

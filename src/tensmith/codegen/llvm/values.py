@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensmith.abi import Failure
 from tensmith.codegen.llvm.access import Access
-from tensmith.codegen.llvm.arithmetic import Arithmetic
+from tensmith.codegen.llvm.arithmetic import Arithmetic, broadcast
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, INT64
@@ -57,7 +57,7 @@ class Values:
         if lanes <= node.lanes:
             return scope.known[node]
         if (node, lanes) not in scope.known:
-            wide = _broadcast(scope, scope.known[node], register_type(node.dtype), lanes)
+            wide = broadcast(scope, scope.known[node], register_type(node.dtype), lanes)
             scope.remember((node, lanes), wide, node.buffers)
         return scope.known[node, lanes]
 
@@ -112,7 +112,7 @@ class Values:
         if step is None or base.lanes > 1 or abs(step) * node.lanes > _NARROW_LIMIT:
             return None
         limited = self.of(clamp(base, -_NARROW_LIMIT, _NARROW_LIMIT))
-        wide = _broadcast(scope, scope.let(f"trunc i64 {limited} to i32"), "i32", node.lanes)
+        wide = broadcast(scope, scope.let(f"trunc i64 {limited} to i32"), "i32", node.lanes)
         ramp = counting("i32", node.lanes, -step)
         return scope.let(f"icmp sge {vector_of('i32', node.lanes)} {wide}, {ramp}")
 
@@ -140,9 +140,3 @@ class Values:
         return index
 
 
-def _broadcast(scope: Scope, value: str, element: str, lanes: int) -> str:
-    kind = vector_of(element, lanes)
-    first = scope.let(f"insertelement {kind} poison, {element} {value}, i32 0")
-    return scope.let(
-        f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer"
-    )

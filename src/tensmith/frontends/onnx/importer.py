@@ -15,6 +15,7 @@ from tensmith.graph.dialect import Graph, TensorType
 from tensmith.ir import Value
 from tensmith.loops.expr import Dim, Expr
 from tensmith.loops.polynomial import as_index
+from tensmith.ordering import post_order
 
 # Before this, operators did not broadcast as NumPy does.
 _OLDEST_OPSET = 7
@@ -73,17 +74,11 @@ class _Importer:
         producers = {
             name: number for number, node in enumerate(nodes) for name in node.output if name
         }
-        order: dict[int, None] = {}
-        seen = set()
-        stack = [(producers[name], False) for name in reversed(outputs) if name in producers]
-        while stack:
-            number, finished = stack.pop()
-            if finished:
-                order[number] = None
-            elif number not in seen:
-                seen.add(number)
-                sources = {producers[name] for name in nodes[number].input if name in producers}
-                stack += [(number, True), *((source, False) for source in sorted(sources)[::-1])]
+
+        def makers(names: Sequence[str]) -> list[int]:
+            return sorted(producers[name] for name in names if name in producers)
+
+        order = post_order(makers(outputs), lambda number: makers(nodes[number].input))
         return [(number, nodes[number]) for number in order]
 
     def _translate(self, node: onnx.NodeProto) -> None:
