@@ -21,7 +21,7 @@ from tensmith.te.tensor import Computed, Constant, Tensor, Weight
 def auto_schedule(
     outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu", *, free_layouts: bool = False
 ) -> Schedule:
-    """A schedule for `outputs`, which can be edited. With `free_layouts` it may permute their axes."""
+    """A schedule for `outputs`, to use or edit. With `free_layouts` it may permute their axes."""
     target = as_target(target)
     schedule = Schedule(outputs)
     constants = _constant_tensors(schedule)

@@ -60,7 +60,9 @@ class Contraction(Plan):
             if not access.in_reduction and access.is_scattered_along(column):
                 cycles += steps(accesses.spatial) * SCATTERED_CYCLES
         # A host packs its panels again for each block of rows, and shares only the blocks.
-        can_host = not self.is_prepacked and steps(self.outer + rows) >= _FEWEST_BLOCKS * _HOSTED_ROWS
+        can_host = (
+            not self.is_prepacked and steps(self.outer + rows) >= _FEWEST_BLOCKS * _HOSTED_ROWS
+        )
         super().__init__(accesses, [column], self.outer + rows if can_host else [], cycles)
 
     def _tile(self, rows: list[Axis]) -> Tile:
@@ -102,7 +104,9 @@ class Contraction(Plan):
                 *blocks, rows = stage.split(rows, _HOSTED_ROWS, tail="shorten")
             tile_index, row = stage.split(rows, tile.rows, tail="clamp")
             if not (is_host or is_nested):
-                per_block = _evenly(tile_index, max(self._block_height(depth, item) // tile.rows, 1))
+                per_block = _evenly(
+                    tile_index, max(self._block_height(depth, item) // tile.rows, 1)
+                )
                 *blocks, tile_index = stage.split(tile_index, per_block, tail="shorten")
             tiles, registers = [tile_index], [row, *registers]
         arrange(stage, [*outer, *blocks, panel, *tiles, *terms, *registers])
@@ -113,7 +117,7 @@ class Contraction(Plan):
             depth * tile.vectors * target.vector_bytes > target.cache_bytes(2)
             and stage.accumulating
         ):
-            # A whole panel would not stay in cache, so each block of it meets all the tiles in turn.
+            # A whole panel would not stay in cache, so each part of it meets all the tiles in turn.
             cut = min(map(terms.index, stage.accumulating))
             stage.reorder(*terms[:cut], *tiles, *terms[cut:])
             shared = [*outer, *blocks, panel]

@@ -1,4 +1,4 @@
-"""Schedules a stage that streams through its data: one axis along the lanes, the rest on threads."""
+"""Schedules a stage that streams through data: one axis along the lanes, the rest on threads."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ class Streaming(Plan):
         return rows[-1] if rows else None
 
     def _width(self, axis: Axis) -> int:
-        """Several registers wide, which hides the latency of an accumulator or of long arithmetic."""
+        """Several registers wide, to hide the latency of an accumulator or of long arithmetic."""
         widest = min(self.lanes * (4 if self.stage.reduction else 2), 128)
         if not isinstance(axis.extent, Const):
             return min(widest, 2 * self.lanes)

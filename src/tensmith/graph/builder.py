@@ -1,4 +1,4 @@
-"""Builds graphs. It broadcasts as NumPy does, folds as it goes, and records what sizes must match."""
+"""Builds graphs: it broadcasts, folds as it goes, and records which sizes must match."""
 
 from __future__ import annotations
 
@@ -58,9 +58,9 @@ class GraphBuilder(ir.Builder):
         dtype = as_dtype(array.dtype)
         if array.size == 1:
             return self._known([const(array.item(), dtype)], (ONE,) * array.ndim, dtype)
-        return self.create(ops.Stored, data=ops.Data(np.require(array, dtype.numpy, "CA"))).results[
-            0
-        ]
+        return self.create(
+            ops.Stored, data=ops.Data(np.require(array, dtype.numpy, ("C", "A")))
+        ).results[0]
 
     def scalar(self, value: Scalar, dtype: DType) -> Value:
         return self._known([const(value, dtype)], (), dtype)
@@ -78,7 +78,7 @@ class GraphBuilder(ir.Builder):
         return self.create(ops.Elements, values=tuple(elements), shape=shape, dtype=dtype).result
 
     def require(self, condition: Expr, problem: str) -> None:
-        """Refuses the graph now if the condition cannot hold, and otherwise any call that breaks it."""
+        """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""
         if condition is FALSE:
             raise VerifyError(problem)
         if condition is not TRUE:

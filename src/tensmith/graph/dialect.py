@@ -45,7 +45,7 @@ class Fusion(enum.Enum):
 
 
 class TensorOp(ir.Operation, ir.Pure):
-    """An operator with one result. It declares a type rule, a tensor expression and a fusion kind."""
+    """An operator with one result: a type rule, a tensor expression and a fusion kind."""
 
     fusion: ClassVar[Fusion]
 

@@ -1,7 +1,7 @@
 """Cuts a graph into groups that each become one kernel with one result.
 
 An operator joins the group that holds all its users, and a view joins every group that reads it.
-The cuts fall before contractions, so a group is a contraction or two with all the work that follows:
+The cuts fall before contractions, so a group is a contraction or two with the work that follows:
 bias, activation, residual, norm. How a group's loops then share work is the scheduler's choice.
 """
 
@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp, shape_of
-from tensmith.ordering import post_order
 from tensmith.graph.ops import Reshape, Stored, Transpose
+from tensmith.ordering import post_order
 
 # Keeps the cost of scheduling linear in the size of the graph.
 _MOST_OPERATORS = 64

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from tensmith.ir.core import Operation
 from tensmith.ir.traits import Pure
 
@@ -15,7 +13,7 @@ def remove_dead_code(root: Operation) -> None:
 
 
 def merge_common_subexpressions(root: Operation) -> None:
-    first_seen: dict[Hashable, Operation] = {}
+    first_seen: dict[object, Operation] = {}
     for operation in list(root.walk()):
         if isinstance(operation, Pure) and not operation.regions:
             attributes = tuple(operation.attributes[name] for name in operation.attribute_names)

@@ -147,7 +147,8 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
 
 
 def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
-    assert condition.dtype is BOOL and chosen.dtype is otherwise.dtype
+    assert condition.dtype is BOOL
+    assert chosen.dtype is otherwise.dtype
     if condition is TRUE or chosen is otherwise:
         return chosen
     return otherwise if condition is FALSE else Select(condition, chosen, otherwise)

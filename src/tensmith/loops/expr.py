@@ -300,7 +300,7 @@ class CheckedIndex(Expr):
         return self.args[1]
 
 
-TRUE = Const(True, BOOL)
-FALSE = Const(False, BOOL)
-ZERO = Const(0, INDEX)
-ONE = Const(1, INDEX)
+TRUE: Expr = Const(True, BOOL)
+FALSE: Expr = Const(False, BOOL)
+ZERO: Expr = Const(0, INDEX)
+ONE: Expr = Const(1, INDEX)

@@ -85,7 +85,9 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
         case Apply(ops.FLOORDIV, (inner, first)):
             shifted = add(inner, mul(first, offset))
             return floordiv(shifted, mul(first, divisor)), Apply(ops.MOD, (a, divisor))
-        case Apply(ops.MOD, (inner, period)) if not offset and (count := exact_quotient(period, divisor)):
+        case Apply(ops.MOD, (inner, period)) if not offset and (
+            count := exact_quotient(period, divisor)
+        ):
             quotient, remainder = divide(inner, divisor)
             return mod(quotient, count), remainder
     return Apply(ops.FLOORDIV, (a, divisor)), Apply(ops.MOD, (a, divisor))

@@ -39,7 +39,7 @@ def is_within(index: Expr, extent: Expr, given: Sequence[Expr] = ()) -> bool:
 
 
 def is_nonnegative(index: Expr) -> bool:
-    return index.low >= 0 or _Proof().holds(index)
+    return index.low >= 0 or _Proof(index).holds(index)
 
 
 def innermost_first(atom: Expr) -> tuple[Any, ...]:
@@ -60,8 +60,18 @@ def range_of(atom: Expr) -> tuple[Expr, Expr]:
 class _Proof:
     """Eliminates one atom at a time, replacing it with its worst case."""
 
-    def __init__(self) -> None:
+    def __init__(self, goal: Expr) -> None:
         self.steps = _STEPS
+        self.loops = [symbol for symbol in goal.variables if isinstance(symbol, Var)]
+
+    def holds_as_loops_run(self, goal: Expr) -> bool:
+        """A loop's variable exists only where its extent is positive, which bounds the sizes."""
+        loops, self.loops = self.loops, []
+        extents = [var.extent for var in sorted(loops, key=lambda var: var.order)]
+        usable = [x for x in extents if x.low < 1 and not x.variables.isdisjoint(goal.variables)]
+        proved = any(self.holds(sub(goal, extent, 1)) for extent in usable)
+        self.loops = loops
+        return proved
 
     def holds(self, goal: Expr) -> bool:
         if goal.low >= 0:
@@ -80,10 +90,12 @@ class _Proof:
         rises, falls = factor.low >= 0, factor.high <= 0
         match atom:
             case Dim():
-                return self.holds(factor) and self.holds(rest)
+                return (self.holds(factor) and self.holds(rest)) or self.holds_as_loops_run(goal)
             case Apply(ops.MIN | ops.MAX as op, cases):
                 either_suffices = falls if op is ops.MIN else rises
-                return (any if either_suffices else all)(map(holds_at, sorted(cases, key=innermost_first)))
+                return (any if either_suffices else all)(
+                    map(holds_at, sorted(cases, key=innermost_first))
+                )
             case Select((_, chosen, otherwise)):
                 return holds_at(chosen) and holds_at(otherwise)
             case Apply(ops.FLOORDIV, (a, divisor)) if isinstance(divisor, Const) or (

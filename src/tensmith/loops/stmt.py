@@ -174,7 +174,7 @@ def free_symbols(statement: Stmt) -> list[Symbol]:
     parts = list(walk(statement))
     buffers = free_buffers(statement) + [p.buffer for p in parts if isinstance(p, Allocate)]
     exprs = [*expressions_in(statement), *(dim for buffer in buffers for dim in buffer.dims)]
-    used = {symbol for expr in exprs for symbol in expr.variables if isinstance(symbol, Dim | Var)}
+    used: set[Symbol] = {s for expr in exprs for s in expr.variables if isinstance(s, Dim | Var)}
     for callee in {part.callee for part in parts if isinstance(part, Call)}:
         used.update(free_symbols(callee.body))
     used -= {part.var for part in parts if isinstance(part, For)}

@@ -51,7 +51,7 @@ def rewriter(rule: Rewriter, enter: Callable[[Expr], bool] = lambda _: True) -> 
 def substituter(values: Mapping[Node, Expr]) -> Rewriter:
     """Replaces variables, all at once."""
     variables = frozenset(values)
-    done: dict[Expr, Expr] = dict(values.items())  # type: ignore[arg-type]
+    done: dict[Expr, Expr] = dict(values.items())
 
     def enter(node: Expr) -> bool:
         return node not in done and not variables.isdisjoint(node.variables)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -53,7 +52,7 @@ class _Host:
         self.constants: dict[Buffer, NDArray[Any]] = {}
         self.buffers: dict[ir.Value, Buffer] = {}
         self._layouts: dict[ir.Value, Layout] = {}
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._kernels: dict[object, Kernel] = {}
         self._known = constant_values(graph)
         self._required = [op.requirement for op in graph.body if isinstance(op, Require)]
         names = (*graph.input_names, *graph.output_names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensmith import ir
@@ -38,7 +38,7 @@ class Kernel:
     result_layout: Layout
 
 
-def structure_of(group: Group) -> Hashable:
+def structure_of(group: Group) -> object:
     """Equal for groups that compute the same thing from their inputs, whatever their names."""
     values = [*group.inputs, *(operation.result for operation in group.operations)]
     numbers = {value: number for number, value in enumerate(values)}

@@ -117,7 +117,8 @@ class Function:
             raise ArgumentError(
                 f"out: {self.name} has {len(self.outputs)} outputs, got {len(given)}"
             )
-        targets, results = [], []
+        targets: list[Array] = []
+        results = []
         for value, spec, (make, shape, dtype) in zip(
             given, self.outputs, plan.outputs, strict=True
         ):
@@ -144,7 +145,7 @@ def _as_input(value: Any, spec: TensorSpec) -> Array:
         flags = value.flags
         if flags.c_contiguous and flags.aligned:
             return value
-    return np.require(_as_array(value, spec.name, spec.dtype), spec.dtype, "CA")
+    return np.require(_as_array(value, spec.name, spec.dtype), spec.dtype, ("C", "A"))
 
 
 def _as_array(value: Any, name: str, dtype: np.dtype[Any]) -> Array:

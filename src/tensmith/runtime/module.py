@@ -69,7 +69,10 @@ class Module:
         return self._source
 
     def address(self, name: str) -> int:
-        """The C function `int32_t f(tensmith_value *args, int32_t count)`, while the module lives."""
+        """The C function `int32_t f(tensmith_value *args, int32_t count)`.
+
+        It is valid for as long as the module lives.
+        """
         return self[name].kernel.address
 
     def __repr__(self) -> str:

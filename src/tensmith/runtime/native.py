@@ -46,7 +46,8 @@ class NativeKernel:
 
     def run(self, arrays: Sequence[NDArray[Any]], sizes: Mapping[str, int]) -> None:
         if record := self._call(*arrays):
-            raise self._error(*record, sizes)
+            status, value, limit = record
+            raise self._error(status, value, limit, sizes)
 
     def _error(self, status: int, value: int, limit: int, sizes: Mapping[str, int]) -> Exception:
         if status == abi.STATUS_OUT_OF_MEMORY:

@@ -127,7 +127,9 @@ class _Lowering:
             extents.append(sub(minimum(high, sub(size, 1)), origin[-1], 1))
             # A constant bound is kept even if the size may be smaller: it gives constant strides.
             most = upper_bound(extents[-1])
-            dims.append(as_index(most.high) if most.high <= _LARGEST_FIXED_DIM else minimum(most, size))
+            dims.append(
+                as_index(most.high) if most.high <= _LARGEST_FIXED_DIM else minimum(most, size)
+            )
         buffer = _buffer_for(stage, dims)
 
         def read_part(read: Load) -> Expr:

@@ -1,4 +1,4 @@
-"""The schedule primitives. Each checks first and changes afterwards, so a refusal changes nothing."""
+"""The schedule primitives. Each checks before it acts, so a refusal changes nothing."""
 
 from __future__ import annotations
 
@@ -227,7 +227,7 @@ class Stage:
                 raise ScheduleError(f"{where}, which has a reduction of its own")
             if self.reduction and len(loads_of(consumer.body, self.tensor)) > 1:
                 raise ScheduleError(f"{where}, which reads the reduction in several places")
-            copied = [use.read for use in (*consumer.packs, *consumer.prefetches)]
+            copied = [x.read for x in consumer.packs] + [x.read for x in consumer.prefetches]
             if any(self.tensor in read.buffers for read in copied):
                 raise ScheduleError(f"{where}, which packs or prefetches it")
         expand = load_rewriter({self.tensor}, lambda x: expand_read(x, self.tensor.axes, self.body))
@@ -313,7 +313,7 @@ class Stage:
     def _check_plain(self, *axes: Axis) -> None:
         """A loop that other primitives refer to cannot be replaced."""
         self._check_loops(*axes)
-        named = {*self.kinds, *self.partitioned, *self.accumulating}
+        named: set[Axis | None] = {*self.kinds, *self.partitioned, *self.accumulating}
         named |= {*(pack.at for pack in self.packs), *(ahead.axis for ahead in self.prefetches)}
         for axis in axes:
             if axis in named or self._holds(axis):

@@ -53,7 +53,9 @@ def pack(read: Load, inner: Sequence[Loop], guards: Sequence[Expr], parallel: bo
     value = where(all_of(relevant), read, const(0, read.dtype))
     fill: Stmt = Store(copy, tuple(variables), value)
     order = _in_source_order(read, variables, kinds)
-    padded = [v for v in order if kinds[v] != "vectorized" and any(v in g.variables for g in relevant)]
+    padded = [
+        v for v in order if kinds[v] != "vectorized" and any(v in g.variables for g in relevant)
+    ]
     for position, var in reversed(list(enumerate(order))):
         shared: LoopKind = (
             "parallel" if parallel and position < max(len(order) - 2, 1) else "serial"
@@ -92,5 +94,7 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
         substitute(first, {ahead.var: add(ahead.var, distance)}), mul(ravel(serial, extents), share)
     )
     line = CACHE_LINE // read.dtype.bytes
-    lines = min(-(-estimate(span) // (line * max(estimate(product(extents)), 1))), _MOST_LINES_PER_STEP)
+    lines = min(
+        -(-estimate(span) // (line * max(estimate(product(extents)), 1))), _MOST_LINES_PER_STEP
+    )
     return block(Prefetch(read.buffer, add(start, number * line)) for number in range(lines))

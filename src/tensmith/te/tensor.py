@@ -64,7 +64,7 @@ class Constant(Tensor):
     def __init__(self, name: str, data: NDArray[Any]) -> None:
         dtype = as_dtype(data.dtype)
         super().__init__(name, tuple(map(as_index, data.shape)), dtype)
-        self.data = np.require(data, dtype.numpy, "CA")
+        self.data = np.require(data, dtype.numpy, ("C", "A"))
 
 
 class Computed(Tensor):

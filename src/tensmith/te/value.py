@@ -41,7 +41,7 @@ def _binary(op: Operator, *, swapped: bool = False) -> Callable[[Value, Any], Va
 
 
 class Value:
-    """One element's value. A `weak` one takes its type from what it meets, as Python's numbers do."""
+    """One element's value. A `weak` one takes its type from what it meets, as Python's do."""
 
     __slots__ = ("expr", "weak")
     # Makes NumPy's scalars defer to the reflected operators below.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.arithmetic import broadcast
+from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Lane, Load, Monomial
@@ -70,7 +70,9 @@ class Access:
             # One element serves all the lanes, and is read if any of them is active.
             bits = scope.let(f"bitcast <{lanes} x i1> {self.operand(predicate, lanes)} to i{lanes}")
             active = scope.let(f"icmp ne i{lanes} {bits}, 0")
-            pointer = scope.let(f"select i1 {active}, ptr {self.address(buffer, start)}, ptr {BLANK}")
+            pointer = scope.let(
+                f"select i1 {active}, ptr {self.address(buffer, start)}, ptr {BLANK}"
+            )
             element = memory_type(node.dtype)
             value = broadcast(scope, scope.let(f"load {element}, ptr {pointer}"), element, lanes)
         elif stride is ONE and predicate.lanes == 1:

@@ -138,5 +138,3 @@ class Values:
         failure = Failure(BoundsError, node.subject, is_bad_index=True)
         self.fail_if(scope, bad, failure, given, self.of(extent))
         return index
-
-

@@ -70,6 +70,9 @@ def _average_pool(b: GraphBuilder, node: Node) -> Value:
     if node.attributes.get("count_include_pad"):
         ones = b.pad(ones, (ZERO, ZERO, *declared.before), (ZERO, ZERO, *declared.after), 1)
         beyond = tuple(map(sub, window.after, declared.after))
+        if set(beyond) != {ZERO} and set(window.dilations) != {1}:
+            # ONNX's test case counts what hangs over the padding here, and ONNX Runtime does not.
+            raise UnsupportedError("AveragePool with dilations, ceil_mode and count_include_pad")
         counted = replace(window, before=(ZERO,) * len(beyond), after=beyond)
     return b.apply(DIV, decompose.pool(b, SUM, x, window), decompose.pool(b, SUM, ones, counted))
 

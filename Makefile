@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Where these are set, they hold NumPy to slow kernels.
+FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+
+.PHONY: demo test test-models test-wheel lint bench
+
+demo: $(VENV)/has-base
+	$(FULL_SPEED) $(BIN)/python -m tensmith.demo
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto
+
+# Downloads MiniLM and ResNet-50 from Hugging Face.
+test-models: $(VENV)/has-test $(VENV)/has-examples
+	$(BIN)/pytest -q -m models
+
+test-wheel: $(VENV)/has-test
+	$(BIN)/pytest -q -m wheel
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-examples $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/has-base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/has-%: $(VENV)/has-base
+	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
