@@ -146,12 +146,12 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
     return Bitcast(value, dtype)
 
 
-def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+def select(condition: Expr, chosen: Expr, otherwise: Expr, *, kind: type[Select] = Select) -> Expr:
     assert condition.dtype is BOOL
     assert chosen.dtype is otherwise.dtype
     if condition is TRUE or chosen is otherwise:
         return chosen
-    return otherwise if condition is FALSE else Select(condition, chosen, otherwise)
+    return otherwise if condition is FALSE else kind(condition, chosen, otherwise)
 
 
 def load(buffer: Buffer, indices: Sequence[Expr], predicate: Expr = TRUE) -> Expr:
@@ -182,7 +182,7 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
         case Load(buffer):
             return load(buffer, args[:-1], args[-1])
         case Select():
-            return select(*args)
+            return select(*args, kind=type(node))
         case Cast():
             return cast(args[0], node.dtype)
         case Bitcast():

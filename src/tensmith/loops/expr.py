@@ -256,6 +256,15 @@ class Select(Expr):
         self.low, self.high = min(chosen.low, otherwise.low), max(chosen.high, otherwise.high)
 
 
+class RareSelect(Select):
+    """A select whose condition seldom holds, so that a back end may skip the side that it picks.
+
+    That side is plain arithmetic on values that the condition or the other side also use.
+    """
+
+    __slots__ = ()
+
+
 class Load(Expr):
     """Where the predicate is false, memory is not touched and the value is unspecified."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tensmith.codegen.llvm.arithmetic import broadcast
+from tensmith.codegen.llvm.arithmetic import any_lane, broadcast
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL
@@ -68,8 +68,7 @@ class Access:
         stride, start = _as_ramp(position, lanes)
         if stride is ZERO:
             # One element serves all the lanes, and is read if any of them is active.
-            bits = scope.let(f"bitcast <{lanes} x i1> {self.operand(predicate, lanes)} to i{lanes}")
-            active = scope.let(f"icmp ne i{lanes} {bits}, 0")
+            active = any_lane(scope, self.operand(predicate, lanes), lanes)
             pointer = scope.let(
                 f"select i1 {active}, ptr {self.address(buffer, start)}, ptr {BLANK}"
             )

@@ -146,3 +146,11 @@ def broadcast(scope: Scope, value: str, element: str, lanes: int) -> str:
     return scope.let(
         f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer"
     )
+
+
+def any_lane(scope: Scope, mask: str, lanes: int) -> str:
+    if lanes == 1:
+        return mask
+    return scope.let(
+        f"icmp ne i{lanes} {scope.let(f'bitcast <{lanes} x i1> {mask} to i{lanes}')}, 0"
+    )

@@ -55,8 +55,8 @@ class Scope:
 class Scopes:
     """The scopes that are open in one function, outermost first."""
 
-    def __init__(self) -> None:
-        self.names = itertools.count()
+    def __init__(self, names: Iterator[int] | None = None) -> None:
+        self.names = names or itertools.count()
         self.stack = [Scope(self.names, 0)]
         self.homes: dict[Symbol, Scope] = {}
 

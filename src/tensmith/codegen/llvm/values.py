@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from tensmith.abi import Failure
 from tensmith.codegen.llvm.access import Access
-from tensmith.codegen.llvm.arithmetic import Arithmetic, broadcast
+from tensmith.codegen.llvm.arithmetic import Arithmetic, any_lane, broadcast
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, INT64
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
+from tensmith.loops import walk
 from tensmith.loops.build import cast, slack_of
 from tensmith.loops.expr import (
     Apply,
@@ -23,15 +24,17 @@ from tensmith.loops.expr import (
     Lane,
     Load,
     Poly,
+    RareSelect,
     Select,
 )
 from tensmith.loops.index import clamp
 from tensmith.loops.polynomial import as_index, constant_of, factor_out, from_terms
-from tensmith.loops.walk import post_order
+from tensmith.ordering import post_order
 
 # Ends the call if the condition holds. Takes the scope, condition, failure, and its two numbers.
 FailIf = Callable[[Scope, str, Failure, str, str], None]
 
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 _NARROW_LIMIT = 1 << 30
 
 
@@ -51,7 +54,7 @@ class Values:
         if node not in scope.known:
             # Chains of data can be too deep to recurse on. Indices, which are shallow and often
             # not needed whole, are left until they are asked for.
-            for part in post_order(node, lambda part: part is node or self._is_pending(part)):
+            for part in post_order([node], self._pending_operands):
                 home = self.scopes.home(part)
                 home.remember(part, self._emit(part, home), part.buffers)
         if lanes <= node.lanes:
@@ -61,9 +64,10 @@ class Values:
             scope.remember((node, lanes), wide, node.buffers)
         return scope.known[node, lanes]
 
-    def _is_pending(self, node: Expr) -> bool:
-        is_data = bool(node.args or node.buffers) and node.dtype is not INDEX
-        return is_data and node not in self.scopes.home(node).known
+    def _pending_operands(self, node: Expr) -> list[Expr]:
+        operands = node.args[::2] if isinstance(node, RareSelect) else node.args
+        data = (x for x in operands if (x.args or x.buffers) and x.dtype is not INDEX)
+        return [x for x in data if x not in self.scopes.home(x).known]
 
     def _emit(self, node: Expr, scope: Scope) -> str:
         match node:
@@ -73,6 +77,8 @@ class Values:
                 return self.access.load(node, scope)
             case CheckedIndex():
                 return self._checked(node, scope)
+            case RareSelect():
+                return self._rare_select(node, scope)
             case Apply(ops.LT) if node.lanes > 1 and (mask := self._tail_mask(node, scope)):
                 return mask
         args = [self.of(arg, node.lanes) for arg in node.args]
@@ -101,6 +107,28 @@ class Values:
         *others, last = sorted(atoms, key=lambda atom: self.scopes.home(atom).depth)
         first = from_terms({tuple(sorted(others, key=lambda atom: atom.order)): coefficient})
         return scope.let(f"mul {kind} {self.of(first, node.lanes)}, {self.of(last, node.lanes)}")
+
+    def _rare_select(self, node: RareSelect, scope: Scope) -> str:
+        """Branches round the rare side unless some lane needs it."""
+        condition, rare, usual = node.args
+        mask, otherwise = self.of(condition, node.lanes), self.of(usual, node.lanes)
+        # The branch has scopes of its own, so that nothing is hoisted out of it.
+        branch = Values(Scopes(self.scopes.names), self.fail_if)
+        shared = {*walk.post_order(condition), *walk.post_order(usual)}
+        for part in post_order([rare], lambda part: () if part in shared else part.args):
+            if part in shared:
+                branch.scopes.top.remember(part, self.of(part))
+        on_values = Arithmetic(branch.scopes.top, node.dtype, node.lanes)
+        picked = on_values.select(mask, branch.of(rare, node.lanes), otherwise)
+        name, needed = scope.fresh("rare"), any_lane(scope, mask, node.lanes)
+        scope.do(f"br label %{name}.test")
+        scope.label(f"{name}.test")
+        scope.do(f"br i1 {needed}, label %{name}, label %{name}.after, !prof {_UNLIKELY}")
+        scope.label(name)
+        scope.lines += branch.scopes.top.lines
+        scope.do(f"br label %{name}.after")
+        scope.label(f"{name}.after")
+        return scope.let(f"phi {on_values.type} [{picked}, %{name}], [{otherwise}, %{name}.test]")
 
     def _tail_mask(self, node: Expr, scope: Scope) -> str | None:
         """Compares a ramp in 32 bits, where a whole mask takes one instruction."""

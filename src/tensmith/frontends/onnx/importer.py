@@ -86,7 +86,7 @@ class _Importer:
             raise UnsupportedError(f"operator {node.domain}.{node.op_type}")
         if node.op_type not in TRANSLATORS:
             raise UnsupportedError(f"operator {node.op_type}")
-        if not _OLDEST_OPSET <= self.opset <= onnx.defs.onnx_opset_version():
+        if not _is_known_version(node.op_type, self.opset):
             raise UnsupportedError(f"opset {self.opset}")
         if not self.lost.isdisjoint(filter(None, node.input)):
             self.lost.update(node.output)
@@ -132,6 +132,13 @@ class _Importer:
                 self.unsupported.setdefault(str(error), f"input {name!r}")
                 self.lost.add(name)
         return types
+
+
+def _is_known_version(op_type: str, opset: int) -> bool:
+    """An older opset will do for an operator that has not changed since."""
+    if opset < _OLDEST_OPSET and onnx.defs.has(op_type, _OLDEST_OPSET):
+        return opset >= onnx.defs.get_schema(op_type, _OLDEST_OPSET).since_version
+    return _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()
 
 
 def _declared_shape(name: str, type: onnx.TypeProto.Tensor) -> list[Expr] | None:

@@ -32,10 +32,11 @@ def _gemm(b: GraphBuilder, node: Node) -> Value:
             raise UnsupportedError(f"Gemm on integers with a fractional {name}")
         return x if factor == 1 else b.apply(MUL, x, factor)
 
-    x, y = (
-        b.transpose(node[number], (1, 0) if node.attributes.get(name) else (0, 1))
-        for number, name in enumerate(("transA", "transB"))
-    )
+    def oriented(x: Value, name: str) -> Value:
+        axes = list(range(len(shape_of(x))))
+        return b.transpose(x, axes[:-2] + axes[:-3:-1]) if node.attributes.get(name) else x
+
+    x, y = oriented(node[0], "transA"), oriented(node[1], "transB")
     result = scaled(decompose.matmul(b, x, y), "alpha")
     bias = node.optional(2)
     if bias is None or node.attributes.get("beta") == 0:
