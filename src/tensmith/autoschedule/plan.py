@@ -12,8 +12,8 @@ from tensmith.te.reduction import SUM
 
 # The cycles that one element costs when a vector has to be loaded or stored lane by lane.
 SCATTERED_CYCLES = 1.0
-# A loop of unknown length gets this many levels of accumulators.
-_MOST_LEVELS = 3
+# With 16 terms to a level and 32 lanes, the outermost sum starts to grow at two million terms.
+_MOST_LEVELS = 4
 
 
 class Plan:

@@ -12,7 +12,7 @@ from tensmith.schedule import Axis
 
 # The cycles to combine a vector's lanes into one value.
 _FOLD_CYCLES = 15
-_LONGEST_SUM = 32
+_LONGEST_SUM = 16
 # A longer row is shared between threads in pieces of this many elements.
 _PIECE = 4096
 # A reduction of no more steps than this, such as a pooling window, is written out.

@@ -1,0 +1,1 @@
+"""Times Tensmith beside its peers. Run `python -m benchmarks --help`."""
