@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.dtypes import STORABLE
+from tensmith.dtypes import STORABLE, DType
 
+TAG_INTEGER = 1
+TAG_FLOAT = 2
 TAG_BUFFER = 3
 
 STATUS_BAD_ARGUMENT = 1
@@ -48,7 +50,7 @@ class BufferDescriptor(ctypes.Structure):
 
 
 class TaggedValue(ctypes.Structure):
-    """`tensmith_value`. With `TAG_BUFFER`, the payload is the address of a descriptor."""
+    """`tensmith_value`. The payload is an int64, a double or a descriptor's address, by tag."""
 
     _fields_ = (("tag", ctypes.c_int64), ("payload", ctypes.c_void_p))
 
@@ -75,6 +77,21 @@ class FunctionState(ctypes.Structure):
         ("threads", ctypes.c_int64),
         ("arena", ctypes.c_void_p),
     )
+
+
+def scalar_tag(dtype: DType) -> int:
+    """An input with no axes may be passed as a scalar with this tag, in place of a buffer."""
+    return TAG_FLOAT if dtype.is_float else TAG_INTEGER
+
+
+@dataclass(frozen=True, eq=False)
+class ExternalFunction:
+    """A C function that kernels may call. `pointer` is a typed ctypes function."""
+
+    name: str
+    pointer: Any
+    result: DType
+    parameters: tuple[DType, ...]
 
 
 def dtype_code(dtype: np.dtype[Any]) -> int:
@@ -181,3 +198,4 @@ class NativeCode:
     source: str
     symbols: Mapping[str, Symbols]
     failures: tuple[Failure, ...]
+    externals: Mapping[str, ExternalFunction]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from tensmith.errors import UnsupportedError
@@ -31,6 +32,11 @@ class DType:
         return self.kind == "float"
 
     @property
+    def is_half(self) -> bool:
+        """Stored in 16 bits, but computed with as float32."""
+        return self.is_float and self.bits == 16
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
@@ -47,6 +53,8 @@ UINT8 = DType("uint8", "uint", np.dtype("uint8"))
 UINT16 = DType("uint16", "uint", np.dtype("uint16"))
 UINT32 = DType("uint32", "uint", np.dtype("uint32"))
 UINT64 = DType("uint64", "uint", np.dtype("uint64"))
+FLOAT16 = DType("float16", "float", np.dtype("float16"))
+BFLOAT16 = DType("bfloat16", "float", np.dtype(ml_dtypes.bfloat16))
 FLOAT32 = DType("float32", "float", np.dtype("float32"))
 FLOAT64 = DType("float64", "float", np.dtype("float64"))
 
@@ -54,7 +62,10 @@ FLOAT64 = DType("float64", "float", np.dtype("float64"))
 INDEX = DType("index", "index", np.dtype("int64"))
 
 # The types that a tensor can hold.
-STORABLE = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT32, FLOAT64)
+STORABLE = (
+    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64,
+    FLOAT16, BFLOAT16, FLOAT32, FLOAT64,
+)  # fmt: skip
 _BY_NAME = {dtype.name: dtype for dtype in STORABLE}
 
 DTypeLike = DType | str | type | np.dtype[Any]

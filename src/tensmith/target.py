@@ -76,6 +76,14 @@ class Target:
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and "avx512f" not in self._vector_levels else 32
 
+    def has(self, feature: str) -> bool:
+        """Whether an x86 extension to the vector instructions can be used."""
+        switches = [switch[0] == "+" for switch in self._switches if switch[1:] == feature]
+        on_level = feature == "f16c" and "avx2" in self._vector_levels
+        by_default = on_level if self.cpu in _X86_LEVELS else _host_features().get(feature, False)
+        needs = {"f16c": "avx", "avxvnni": "avx2"}.get(feature, "avx512f")
+        return needs in self._vector_levels and (switches[-1] if switches else by_default)
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
 

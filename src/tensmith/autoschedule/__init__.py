@@ -9,12 +9,15 @@ from collections.abc import Iterable
 
 from tensmith.autoschedule.accesses import Accesses
 from tensmith.autoschedule.contraction import plan_contraction
+from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
 from tensmith.autoschedule.nesting import nest_stages
 from tensmith.autoschedule.plan import Plan
+from tensmith.autoschedule.scatter import Scatter
 from tensmith.autoschedule.streaming import plan_streaming
 from tensmith.schedule import Schedule
 from tensmith.target import Target, as_target
+from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Computed, Constant, Tensor, Weight
 
 
@@ -26,11 +29,15 @@ def auto_schedule(
     schedule = Schedule(outputs)
     constants = _constant_tensors(schedule)
     inline_stages(schedule)
+    split_long_reductions(schedule)
 
     # Producers go first, because their layouts decide which way their consumers should run.
     plans: dict[Tensor, Plan] = {}
     for tensor, stage in schedule.stages.items():
-        is_free = free_layouts or tensor not in schedule.outputs
+        is_free = free_layouts or set(stage.tensor.family).isdisjoint(schedule.outputs)
+        if isinstance(stage.definition, Scattered):
+            plans[tensor] = Scatter(Accesses(stage, target, constants, free_layout=True))
+            continue
         accesses = Accesses(stage, target, constants, free_layout=is_free)
         options = [*plan_contraction(accesses), *plan_streaming(accesses)]
         plans[tensor] = min(options, key=lambda plan: plan.cycles)

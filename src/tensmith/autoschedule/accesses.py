@@ -43,7 +43,8 @@ class Accesses:
     ) -> None:
         self.stage = stage
         self.target = target
-        self.spatial = [axis for axis in stage.axes if axis.extent is not ONE]
+        # A scan's steps are left out, and so stay outermost.
+        self.spatial = [axis for axis in stage.axes if axis.extent is not ONE and not axis.ordered]
         self.reducing = [axis for axis in stage.reduce_axes if axis.extent is not ONE]
         inside = find(stage.reduction, Load) if stage.reduction else []
         self.reads = [
@@ -55,7 +56,9 @@ class Accesses:
         # None if the layout is still to be chosen, and so will suit any plan.
         self.write: Access | None = None
         if not free_layout:
-            self.write = Access(None, self._strides(ravel(stage.tensor.axes, stage.tensor.dims)))
+            self.write = Access(
+                None, self._strides(ravel(stage.definition.axes, stage.tensor.dims))
+            )
 
     @property
     def all(self) -> list[Access]:
@@ -72,7 +75,7 @@ class Accesses:
 
     def used_as_values(self) -> set[Var]:
         """The variables that matter other than through where loads read."""
-        found = set()
+        found: set[Var] = set()
         for node in post_order(self.stage.body):
             if node.dtype is not INDEX:
                 operands = node.args[-1:] if isinstance(node, Load) else node.args
@@ -87,15 +90,18 @@ class Accesses:
 
     def by_distance(self, axes: Iterable[Axis], accesses: Iterable[Access]) -> list[Axis]:
         """The order of loops that walks these accesses most nearly in sequence."""
+        axes = list(axes)
+        if any(axis.ordered for axis in axes):
+            return axes
         moving = [access for access in accesses if not access.is_constant]
         return sorted(axes, key=lambda axis: -sum(access.distance(axis) for access in moving))
 
     def _position(self, load: Load) -> Expr:
-        stages = self.stage.schedule.stages
-        layout = next(
-            (s.layout for t, s in stages.items() if t is load.buffer), range(len(load.indices))
-        )
-        return ravel([load.indices[i] for i in layout], [load.buffer.dims[i] for i in layout])
+        producer = self.stage.schedule.stage_of(load.buffer)
+        if producer is None:
+            return ravel(load.indices, load.buffer.dims)
+        layout = producer.layout
+        return ravel(layout.place(load.indices), layout.stored_dims(load.buffer.dims))
 
     def _strides(self, position: Expr) -> dict[Axis, Expr | None]:
         return {axis: stride_of(position, var) for axis, var in self.stage.variables.items()}

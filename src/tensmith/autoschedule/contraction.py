@@ -26,11 +26,15 @@ _FEWEST_BLOCKS = 4
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
     """The last axes come first, so that they win ties."""
+    itself = accesses.stage.definition.itself
     operands = [read for read in accesses.reads if read.in_reduction]
     for column in reversed(accesses.spatial if accesses.reducing else []):
         panels = [read for read in operands if read.varies_with(column)]
         rows = [x for x in accesses.spatial if not any(read.varies_with(x) for read in panels)]
-        is_plain = all(read.load and not read.load.can_fail for read in panels)
+        is_plain = all(
+            read.load and not read.load.can_fail and itself not in read.load.buffers
+            for read in panels
+        )
         if 0 < len(panels) < len(operands) and is_plain:
             yield Contraction(accesses, column, rows, panels)
 
@@ -122,7 +126,11 @@ class Contraction(Plan):
             stage.reorder(*terms[:cut], *tiles, *terms[cut:])
             shared = [*outer, *blocks, panel]
         one_block = not blocks or blocks[0].extent.high <= 1
-        packs_locally = is_nested or is_host or (not self.is_prepacked and one_block)
+        packs_locally = (
+            is_nested
+            or is_host
+            or (one_block and not (self.is_prepacked or stage.definition.itself))
+        )
         if packs_locally:
             shared = [*outer, *blocks, *([] if is_host else [panel])]
         for read in self.panels:

@@ -18,7 +18,8 @@ def inline_stages(schedule: Schedule) -> None:
     """Consumers go first, so that two reads that end up in one place are seen to be one."""
     for tensor, stage in reversed(list(schedule.stages.items())):
         consumers = schedule.consumers(tensor)
-        if tensor not in schedule.outputs and _should_inline(stage, consumers):
+        is_plain = not stage.definition.itself and len(stage.tensor.family) == 1
+        if is_plain and tensor not in schedule.outputs and _should_inline(stage, consumers):
             stage.inline()
 
 
@@ -33,7 +34,7 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
         return False
     ((user, read),) = sites
     if stage.reduction:
-        return user.reduction is None and _is_one_to_one(user, read)
+        return not (user.reduction or user.definition.itself) and _is_one_to_one(user, read)
     size = sum(1 for body in (stage.body, user.body) for _ in post_order(body))
     return size <= _MOST_NODES and not _is_reread(user, read)
 

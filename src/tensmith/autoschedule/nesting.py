@@ -26,7 +26,11 @@ def nest_stages(schedule: Schedule, plans: Mapping[Tensor, Plan]) -> dict[Tensor
         own = [stage.variables[axis] for axis in plans[tensor].rows]
         nests[tensor] = {tensor: dict(zip(own, own, strict=True))}
         consumers = schedule.consumers(tensor)
-        if tensor in schedule.outputs or not consumers:
+        if (
+            stage.definition.itself
+            or not consumers
+            or set(stage.tensor.family) & set(schedule.outputs)
+        ):
             continue
         around = [
             h for h in nests[consumers[0].tensor] if all(h in nests[c.tensor] for c in consumers)
@@ -47,10 +51,13 @@ def nest_stages(schedule: Schedule, plans: Mapping[Tensor, Plan]) -> dict[Tensor
 def _follow(stage: Stage, consumers: Mapping[Stage, RowMap]) -> RowMap:
     """The producer's axes that every read indexes with the same row variable."""
     reads = [
-        (rows, x) for user, rows in consumers.items() for x in loads_of(user.body, stage.tensor)
+        (rows, x)
+        for user, rows in consumers.items()
+        for member in stage.tensor.family
+        for x in loads_of(user.body, member)
     ]
     result: RowMap = {}
-    for number, axis in enumerate(stage.tensor.axes):
+    for number, axis in enumerate(stage.definition.axes):
         first, *others = {rows.get(read.indices[number]) for rows, read in reads}
         if first and not others:
             result[axis] = first

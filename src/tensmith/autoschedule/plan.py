@@ -47,8 +47,11 @@ class Plan:
 
 
 def arrange(stage: Stage, loops: Sequence[Axis]) -> None:
-    """Orders these loops, inside those that are left out, which run only once."""
-    stage.reorder(*(axis for axis in stage.loops if axis not in loops), *loops)
+    """Orders these loops, inside those that are left out, which are steps of a scan or run once."""
+    # Axes whose order matters cannot be pulled apart, so one of those stays with its fellows.
+    ordered = [axis for axis in stage.loops if axis.ordered and axis.reduces]
+    inner = [x for axis in loops for x in (ordered if axis in ordered else [axis])]
+    stage.reorder(*(axis for axis in stage.loops if axis not in inner), *dict.fromkeys(inner))
 
 
 def fuse_all(stage: Stage, axes: Sequence[Axis]) -> Axis:

@@ -21,11 +21,11 @@ _MOST_UNROLLED = 9
 
 def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
     """The last axes come first, so that they win ties."""
-    axes = [*reversed(accesses.spatial), *reversed(accesses.reducing)]
+    axes = [*reversed(accesses.spatial), *(x for x in reversed(accesses.reducing) if not x.ordered)]
     for axis in axes:
         yield Streaming(accesses, _adjoining(accesses, axis))
     if not axes:
-        yield _Scalar(accesses, [], [], 0)
+        yield AsWritten(accesses, [], [], 0)
 
 
 def _adjoining(accesses: Accesses, axis: Axis) -> list[Axis]:
@@ -50,7 +50,9 @@ def _adjoining(accesses: Accesses, axis: Axis) -> list[Axis]:
     return run
 
 
-class _Scalar(Plan):
+class AsWritten(Plan):
+    """Leaves the loops as they are."""
+
     def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
         return None
 
@@ -84,7 +86,7 @@ class Streaming(Plan):
 
     def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
         stage, accesses = self.stage, self.accesses
-        rows = sorted(self.rows, key=lambda axis: stage.layout.index(stage.axes.index(axis)))
+        rows = sorted(self.rows, key=lambda axis: stage.layout.order.index(stage.axes.index(axis)))
         terms = accesses.by_distance(
             (x for x in accesses.reducing if x not in self.vector), accesses.reads
         )

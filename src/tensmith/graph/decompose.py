@@ -140,7 +140,7 @@ def windows(b: GraphBuilder, x: Value, window: Window, fill: Scalar) -> Value:
 def pool(b: GraphBuilder, reducer: Reducer, x: Value, window: Window) -> Value:
     rank = len(shape_of(x))
     inner = range(rank, rank + len(window.sizes))
-    patches = windows(b, x, window, reducer.identity(dtype_of(x)))
+    patches = windows(b, x, window, *reducer.identity([dtype_of(x)]))
     return drop_axes(b, reduce(b, reducer, patches, inner), inner)
 
 

@@ -58,10 +58,10 @@ def evaluate(operation: TensorOp) -> list[Expr] | None:
 
     def look_up(node: Expr) -> Expr:
         if isinstance(node, Reduce):
-            total = node.initial
+            (total,) = node.initial
             for index in _every_index(axis.extent for axis in node.axes):
                 values = dict(zip(node.axes, index, strict=True))
-                total = node.step(total, tuple(substitute(arg, values) for arg in node.args))
+                (total,) = node.step([total], [substitute(term, values) for term in node.terms])
             return rewriter(look_up)(total)
         if isinstance(node, Load):
             position = ravel(node.indices, node.buffer.dims)

@@ -16,7 +16,8 @@ from collections.abc import Hashable
 from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from tensmith.dtypes import BOOL, INDEX, DType
+from tensmith.abi import ExternalFunction
+from tensmith.dtypes import BOOL, INDEX, INT32, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.operators import Operator, Scalar
 
@@ -43,6 +44,8 @@ class Buffer:
         self.dtype = dtype
         self.scope = scope
         self.serial = next(_serials)
+        # The user's line that last read it at some indices, for errors.
+        self.read_at: dict[tuple[Expr, ...], str] = {}
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.dims)}"
@@ -97,7 +100,7 @@ class Expr(metaclass=_Interned):
         return (cls, *fields)
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
-        """This node over other operands. Nodes defined outside `loops` implement it."""
+        """This node over other operands, for the nodes that have no rules in `loops.build`."""
         raise NotImplementedError(type(self).__name__)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -307,6 +310,47 @@ class CheckedIndex(Expr):
     @property
     def extent(self) -> Expr:
         return self.args[1]
+
+
+class Shuffle(Expr):
+    """Lane `i` is lane `picks[i]` of two vectors laid end to end."""
+
+    __slots__ = ("picks",)
+
+    def __init__(self, first: Expr, second: Expr, picks: tuple[int, ...]) -> None:
+        super().__init__(first.dtype, (first, second))
+        self.picks = picks
+        self.lanes = len(picks)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Shuffle(args[0], args[1], self.picks)
+
+
+class Word(Expr):
+    """The int32 whose bits are those of its narrower parts, the first part lowest."""
+
+    __slots__ = ()
+
+    def __init__(self, parts: tuple[Expr, ...]) -> None:
+        assert sum(part.dtype.bits for part in parts) == INT32.bits
+        super().__init__(INT32, parts)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Word(args)
+
+
+class ExternalCall(Expr):
+    """Calls a C function, once for each lane in which the predicate, its last operand, holds."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: ExternalFunction, args: tuple[Expr, ...]) -> None:
+        super().__init__(function.result, args)
+        self.function = function
+        self.can_fail = True
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return ExternalCall(self.function, args)
 
 
 TRUE: Expr = Const(True, BOOL)

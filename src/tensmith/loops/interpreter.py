@@ -24,10 +24,12 @@ from tensmith.loops.expr import (
     Const,
     Dim,
     Expr,
+    ExternalCall,
     Load,
     Poly,
     Select,
     Symbol,
+    Word,
 )
 from tensmith.loops.operators import Scalar
 from tensmith.loops.stmt import Allocate, Block, Call, For, Function, If, Stmt, Store
@@ -117,6 +119,12 @@ class _Machine:
                 return ops.convert(args[0], node.dtype)
             case Bitcast():
                 return ops.reinterpret(args[0], node.args[0].dtype, node.dtype)
+            case Word():
+                parts = zip(args, node.args, strict=True)
+                raw = b"".join(np.array(x, part.dtype.numpy).tobytes() for x, part in parts)
+                return int.from_bytes(raw, "little", signed=True)
+            case ExternalCall():
+                return node.function.pointer(*args[:-1]) if args[-1] else _unspecified(node.dtype)
             case CheckedIndex():
                 index, extent, active = args
                 if active and not (-extent if node.wraps else 0) <= index < extent:

@@ -52,9 +52,10 @@ ADD = Operator("add", np.add, _NUMBERS, "+")
 SUB = Operator("sub", np.subtract, _NUMBERS, "-")
 MUL = Operator("mul", np.multiply, _NUMBERS, "*")
 DIV = Operator("div", np.divide, _FLOATS, "/")
-FLOORDIV = Operator("floordiv", np.floor_divide, _INTEGERS, "//")
-MOD = Operator("mod", np.mod, _INTEGERS, "%")
+FLOORDIV = Operator("floordiv", np.floor_divide, _NUMBERS, "//")
+MOD = Operator("mod", np.mod, _NUMBERS, "%")
 TRUNCDIV = Operator("truncdiv", _truncated_quotient, _INTEGERS)
+FMOD = Operator("fmod", np.fmod, _NUMBERS)
 MIN = Operator("min", np.minimum, _NUMBERS)
 MAX = Operator("max", np.maximum, _NUMBERS)
 NEG = Operator("neg", np.negative, _NUMBERS)
@@ -87,7 +88,7 @@ def convert(value: Scalar, dtype: DType) -> Scalar:
     if dtype.kind == "bool":
         return bool(value)
     if dtype.is_float:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return float(np.asarray(value).astype(dtype.numpy))
     limits = np.iinfo(dtype.numpy)
     if isinstance(value, float):

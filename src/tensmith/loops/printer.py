@@ -14,6 +14,7 @@ from tensmith.loops.expr import (
     CheckedIndex,
     Const,
     Expr,
+    ExternalCall,
     Load,
     Poly,
     Select,
@@ -67,6 +68,8 @@ def _format_node(node: Expr, args: list[str]) -> str:
             name = f"bitcast<{node.dtype}>"
         case CheckedIndex():
             name, args = "checked", args[:2]
+        case ExternalCall():
+            name, args = node.function.name, args[:-1]
         case Select():
             name = "select"
         case _:

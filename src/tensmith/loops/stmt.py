@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from tensmith.errors import Error
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Buffer, Dim, Expr, Symbol, Var
-from tensmith.loops.walk import Rewriter, substituter
+from tensmith.loops.walk import Node, Rewriter, substituter
 
-LoopKind = Literal["serial", "parallel", "vectorized", "unrolled"]
+GridAxis = Literal[
+    "blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"
+]
+LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", GridAxis]
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,5 +214,5 @@ def map_expressions(statement: Stmt, change: Rewriter) -> Stmt:
     return map_children(statement, lambda child: map_expressions(child, change))
 
 
-def substitute_in(statement: Stmt, values: Mapping[Var, Expr]) -> Stmt:
+def substitute_in(statement: Stmt, values: Mapping[Node, Expr]) -> Stmt:
     return map_expressions(statement, substituter(values))

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, rebuild, select
-from tensmith.loops.expr import TRUE, Buffer, CheckedIndex, Expr, Load
+from tensmith.loops.expr import TRUE, Buffer, CheckedIndex, Expr, ExternalCall, Load
 
 Rewriter = Callable[[Expr], Expr]
 Node = TypeVar("Node", bound=Expr)
@@ -48,20 +48,24 @@ def rewriter(rule: Rewriter, enter: Callable[[Expr], bool] = lambda _: True) -> 
     return rewrite
 
 
-def substituter(values: Mapping[Node, Expr]) -> Rewriter:
-    """Replaces variables, all at once."""
-    variables = frozenset(values)
-    done: dict[Expr, Expr] = dict(values.items())
-
-    def enter(node: Expr) -> bool:
-        return node not in done and not variables.isdisjoint(node.variables)
+def replacer(
+    replacements: Mapping[Node, Expr], enter: Callable[[Expr], bool] = lambda _: True
+) -> Rewriter:
+    """Replaces whole nodes, all at once, and does not look inside what it puts in."""
+    done: dict[Expr, Expr] = dict(replacements.items())
 
     def rewrite(root: Expr) -> Expr:
-        for node in post_order(root, enter):
+        for node in post_order(root, lambda node: node not in done and enter(node)):
             done[node] = rebuild(node, tuple([done.get(arg, arg) for arg in node.args]))
         return done.get(root, root)
 
-    return rewrite
+    return rewrite if replacements else lambda root: root
+
+
+def substituter(values: Mapping[Node, Expr]) -> Rewriter:
+    """Replaces variables."""
+    variables = frozenset(values)
+    return replacer(values, lambda node: not variables.isdisjoint(node.variables))
 
 
 def substitute(root: Expr, values: Mapping[Node, Expr]) -> Expr:
@@ -77,10 +81,10 @@ def load_rewriter(buffers: Container[Buffer], rule: Callable[[Load], Expr]) -> R
 
 
 def guard(root: Expr, condition: Expr) -> Expr:
-    """`root`, made safe to evaluate where `condition` is false: it reads and checks nothing."""
+    """`root`, made safe where `condition` is false: it reads, checks and calls nothing."""
 
     def restrict(node: Expr) -> Expr:
-        if isinstance(node, Load | CheckedIndex):
+        if isinstance(node, Load | CheckedIndex | ExternalCall):
             return rebuild(node, (*node.args[:-1], all_of((condition, node.args[-1]))))
         return node
 

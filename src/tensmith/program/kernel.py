@@ -70,7 +70,7 @@ def compile_group(
         Function(name, tuple(free_buffers(step)), frozenset(buffers_written(step)), step)
         for step in parts_of(whole.body)
     )
-    return Kernel(whole, steps, schedule[result].layout)
+    return Kernel(whole, steps, schedule[result].layout.order)
 
 
 def _input(name: str, value: ir.Value, operand: Operand) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -145,7 +146,17 @@ def _as_input(value: Any, spec: TensorSpec) -> Array:
         flags = value.flags
         if flags.c_contiguous and flags.aligned:
             return value
+    elif type(value) in (bool, int, float) and not spec.shape:
+        return _from_number(value, spec)
     return np.require(_as_array(value, spec.name, spec.dtype), spec.dtype, ("C", "A"))
+
+
+def _from_number(value: float, spec: TensorSpec) -> Array:
+    """A Python number takes the input's type, if NumPy's promotion would give it that type."""
+    if isinstance(value, {"b": bool, "i": int, "u": int}.get(spec.dtype.kind, object)):
+        with contextlib.suppress(OverflowError):
+            return np.array(value, spec.dtype)
+    raise ArgumentError(f"{spec.name}: expected dtype {spec.dtype}, which cannot hold {value}")
 
 
 def _as_array(value: Any, name: str, dtype: np.dtype[Any]) -> Array:

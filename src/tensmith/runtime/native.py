@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +17,11 @@ from tensmith.runtime.linker import Library, Support
 
 def link(code: abi.NativeCode, support: Support) -> Library:
     names = [name for symbols in code.symbols.values() for name in vars(symbols).values()]
-    return Library(code.object_code, names, support.imports)
+    externals = {
+        symbol: ctypes.cast(function.pointer, ctypes.c_void_p).value or 0
+        for symbol, function in code.externals.items()
+    }
+    return Library(code.object_code, names, {**support.imports, **externals})
 
 
 class NativeKernel:
@@ -31,7 +36,8 @@ class NativeKernel:
         symbols = code.symbols[signature.name]
         self.address = library[symbols.packed]
         self._failures = code.failures
-        self._constants = constants
+        # The code holds only their addresses.
+        self._in_use = (constants, code.externals)
         self._state = abi.FunctionState.from_address(library[symbols.state])
         self._state.constants = constants.ctypes.data
         self._state.threads = 1

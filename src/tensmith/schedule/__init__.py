@@ -2,6 +2,7 @@
 
 from tensmith.schedule.axes import Axis
 from tensmith.schedule.lower import lower
-from tensmith.schedule.stage import Schedule, Stage
+from tensmith.schedule.schedule import Schedule
+from tensmith.schedule.stage import Stage
 
 __all__ = ["Axis", "Schedule", "Stage", "lower"]

@@ -5,11 +5,11 @@ Relations pass extents down to the loops, then pass the loops' variables back up
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensmith.loops.build import less
-from tensmith.loops.expr import ONE, Expr
+from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.index import ceildiv, maximum, minimum, unravel
 from tensmith.loops.polynomial import add, as_index, mul, sub
 
@@ -18,11 +18,18 @@ Tail = Literal["guard", "clamp", "shorten"]
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """A loop to name in primitives. `extent` is the most that it runs when computed at root."""
+    """A loop to name in primitives. `extent` is the most that it runs when computed at root.
+
+    The steps of an `ordered` axis must run one after another, in their own order.
+    """
 
     name: str
     extent: Expr
     reduces: bool
+    ordered: bool
+
+    def part(self, suffix: str, extent: Expr) -> Axis:
+        return replace(self, name=f"{self.name}_{suffix}", extent=extent)
 
     def __repr__(self) -> str:
         return self.name
@@ -35,6 +42,15 @@ class Binding:
     extents: dict[Axis, Expr]
     values: dict[Axis, Expr] = field(default_factory=dict)
     guards: list[tuple[Axis, Expr]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The values that an axis takes within one step of some loop: one, a run, or all."""
+
+    start: Expr
+    extent: Expr
+    kind: Literal["one", "run", "all"]
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,19 @@ class Split:
             binding.guards.append((self.parent, less(value, extent)))
         binding.values[self.parent] = value
 
+    def span_up(self, binding: Binding, outer: Span, inner: Span) -> list[Span] | None:
+        """None if the parent's values have gaps."""
+        extent = binding.extents[self.parent]
+        if outer.kind == inner.kind == "one":
+            return [Span(binding.values[self.parent], ONE, "one")]
+        if outer.kind == inner.kind == "all":
+            return [Span(ZERO, extent, "all")]
+        if outer.kind != "one" and inner.kind != "all":
+            return None
+        start = add(mul(outer.start, self.factor), inner.start)
+        length = inner.extent if outer.kind == "one" else mul(outer.extent, self.factor)
+        return [Span(start, minimum(length, sub(extent, start)), "run")]
+
 
 @dataclass(frozen=True)
 class Fuse:
@@ -104,6 +133,13 @@ class Fuse:
     def pass_up(self, binding: Binding) -> None:
         values = unravel(binding.values[self.fused], self._extents(binding))
         binding.values.update(zip(self.sources, values, strict=True))
+
+    def span_up(self, binding: Binding, fused: Span) -> list[Span] | None:
+        if fused.kind == "one":
+            return [Span(binding.values[axis], ONE, "one") for axis in self.sources]
+        if fused.kind == "all":
+            return [Span(ZERO, binding.extents[axis], "all") for axis in self.sources]
+        return None
 
     def _extents(self, binding: Binding) -> list[Expr]:
         return [maximum(binding.extents[axis], 0) for axis in self.sources]

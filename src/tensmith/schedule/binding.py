@@ -10,7 +10,7 @@ from tensmith.loops.build import less
 from tensmith.loops.expr import ONE, TRUE, ZERO, Expr, Var
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.stmt import LoopKind
-from tensmith.schedule.axes import Axis, Binding, Relation
+from tensmith.schedule.axes import Axis, Binding, Relation, Span
 
 
 class OutOfOrderError(Exception):
@@ -28,6 +28,10 @@ class Loop:
     @property
     def value(self) -> Expr:
         return self.var or ZERO
+
+    @property
+    def is_rolled(self) -> bool:
+        return self.kind not in ("vectorized", "unrolled")
 
     @property
     def largest_extent(self) -> Expr:
@@ -73,3 +77,18 @@ def bind_loops(
                 pending.remove(relation)
     binding.guards = [(axis, guard) for axis, guard in binding.guards if guard is not TRUE]
     return loops, binding
+
+
+def spans_within(
+    loops: Sequence[Loop], binding: Binding, relations: Sequence[Relation], axis: Axis
+) -> dict[Axis, Span] | None:
+    """What each axis covers in one step of `axis`; None unless that is exactly a box."""
+    depth = [each.axis for each in loops].index(axis)
+    spans = {each.axis: Span(each.value, ONE, "one") for each in loops[: depth + 1]}
+    spans.update({x.axis: Span(ZERO, binding.extents[x.axis], "all") for x in loops[depth + 1 :]})
+    for relation in reversed(relations):
+        above = relation.span_up(binding, *(spans[result] for result in relation.results))
+        if above is None:
+            return None
+        spans.update(zip(relation.sources, above, strict=True))
+    return spans

@@ -2,149 +2,119 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
 
 from tensmith.errors import ArgumentError, ScheduleError
-from tensmith.loops.bounds import lower_bound, upper_bound
-from tensmith.loops.build import load
-from tensmith.loops.expr import ZERO, Buffer, Expr, Load
-from tensmith.loops.index import maximum, minimum
-from tensmith.loops.polynomial import as_index, sub
-from tensmith.loops.stmt import (
-    Allocate,
-    For,
-    Function,
-    Stmt,
-    block,
-    expressions_in,
-    free_buffers,
-    map_expressions,
-    walk,
-)
-from tensmith.loops.walk import load_rewriter, loads_of
-from tensmith.schedule.axes import Axis
-from tensmith.schedule.nest import Nest, Region
-from tensmith.schedule.stage import Schedule, Stage
-from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor
-
-_LARGEST_FIXED_DIM = 256
+from tensmith.loops.expr import Buffer
+from tensmith.loops.stmt import Function, block, free_buffers
+from tensmith.ordering import post_order
+from tensmith.schedule.placement import Placement
+from tensmith.schedule.schedule import Schedule
+from tensmith.schedule.stage import Stage
+from tensmith.te.language import Scalar
+from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, tensors_read
+from tensmith.te.value import Value
 
 
-def lower(schedule: Schedule, arguments: Sequence[Tensor], name: str = "kernel") -> Function:
-    """The loops for a schedule. Placeholders are inputs, and computed tensors are outputs."""
+def lower(
+    schedule: Schedule, arguments: Sequence[Tensor | Value], name: str = "kernel"
+) -> Function:
+    """The loops for a schedule. Among the arguments, the computed tensors are the outputs."""
+    if not isinstance(schedule, Schedule):
+        raise ArgumentError(f"expected a ts.Schedule, got {type(schedule).__name__}")
     for tensor in arguments:
-        if isinstance(tensor, Computed) and schedule[tensor].layout != tuple(range(tensor.ndim)):
-            raise ScheduleError(f"stage {tensor.name}: an argument keeps the caller's layout")
+        stage = schedule[tensor] if isinstance(tensor, Computed) else None
+        if stage and stage.layout.indices != stage.layout.axes:
+            raise ScheduleError(f"stage {stage.tensor.name}: an argument keeps the caller's layout")
     return lower_with_layouts(schedule, arguments, name)
 
 
-def lower_with_layouts(schedule: Schedule, arguments: Sequence[Tensor], name: str) -> Function:
+def lower_with_layouts(
+    schedule: Schedule, arguments: Sequence[Tensor | Value], name: str
+) -> Function:
     """As `lower`, but each output parameter has the layout that its stage chose."""
-    _check_arguments(schedule, arguments)
-    lowering = _Lowering(schedule)
-    statements = []
+    tensors = _checked_arguments(schedule, arguments)
+    placement = Placement(schedule, tensors)
     buffers: list[Buffer] = []
-    for tensor, buffer in lowering.buffers.items():
-        region = Region(buffer, (ZERO,) * tensor.ndim, tensor.dims)
-        copies, nest = lowering.nest(schedule[tensor], region)
-        buffers += [*copies, buffer]
-        statements.append(nest)
+    statements = []
+    for stage in _root_order(schedule):
+        copies, statement = placement.at_root(stage)
+        buffers += copies
+        statements.append(statement)
     body = block(statements)
     for stray in free_buffers(body):
-        if isinstance(stray, Computed) and (attachment := schedule[stray].attachment):
-            where = f"axis {attachment[1]} of {attachment[0].name}"
+        if (lost := schedule.stage_of(stray)) and (place := lost.attachment):
+            where = f"axis {place.axis} of {place.host.name}"
             raise ScheduleError(
                 f"stage {stray.name}: it is computed at {where}, but read outside it"
             )
-    params = tuple(lowering.buffers.get(tensor, tensor) for tensor in arguments)
+
+    whole = {t: b for storage in placement.whole.values() for t, b in storage.buffers.items()}
+    params = tuple(whole.get(tensor, tensor) for tensor in tensors)
     computed = [tensor for tensor in schedule.tensors if isinstance(tensor, Computed)]
+    needs = (
+        need for tensor in computed for member in tensor.family for need in member.requirements
+    )
     return Function(
         name,
         params,
-        frozenset(lowering.buffers[t] for t in arguments if isinstance(t, Computed)),
+        frozenset(whole[tensor] for tensor in tensors if tensor in whole),
         body,
-        tuple(buffer for buffer in buffers if buffer not in params),
+        tuple(buffer for buffer in (*buffers, *whole.values()) if buffer not in params),
         {tensor: tensor.data for tensor in schedule.tensors if isinstance(tensor, Constant)},
-        tuple(dict.fromkeys(need for tensor in computed for need in tensor.requirements)),
+        tuple(dict.fromkeys(needs)),
     )
 
 
-def _check_arguments(schedule: Schedule, arguments: Sequence[Tensor]) -> None:
-    for position, tensor in enumerate(arguments):
+def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for argument in arguments:
+        tensor = argument.tensor if isinstance(argument, Scalar) else argument
         if not isinstance(tensor, Placeholder | Computed):
-            raise ArgumentError(
-                f"an argument is a placeholder or a computed tensor, got {tensor!r}"
-            )
-        if tensor in arguments[:position]:
+            kinds = "a placeholder, a scalar or a computed tensor"
+            raise ArgumentError(f"an argument is {kinds}, got {tensor!r}")
+        if tensor in tensors:
             raise ArgumentError(f"{tensor.name} is among the arguments twice")
         if isinstance(tensor, Computed) and schedule[tensor].attachment:
-            raise ScheduleError(f"stage {tensor.name}: an argument is computed whole, at root")
+            raise ScheduleError(f"stage {tensor.name}: an argument cannot be computed in part")
+        tensors.append(tensor)
     for tensor in schedule.tensors:
-        if isinstance(tensor, Placeholder) and tensor not in arguments:
-            raise ArgumentError(f"the placeholder {tensor.name} is read, but is not an argument")
+        if isinstance(tensor, Placeholder) and tensor not in tensors:
+            raise ArgumentError(f"the input {tensor.name} is read, but is not an argument")
+    return tensors
 
 
-class _Lowering:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-        self.buffers: dict[Tensor, Buffer] = {}
-        self.attached: dict[tuple[Tensor, Axis], list[Stage]] = defaultdict(list)
-        for tensor, stage in schedule.stages.items():
-            if stage.attachment:
-                self.attached[stage.attachment].append(stage)
-            else:
-                self.buffers[tensor] = _buffer_for(stage, tensor.dims)
-        self.resolve = load_rewriter(self.buffers, self._read_whole)
-
-    def _read_whole(self, read: Load) -> Expr:
-        assert isinstance(read.buffer, Tensor)
-        indices = [read.indices[axis] for axis in self.schedule[read.buffer].layout]
-        return load(self.buffers[read.buffer], indices, read.predicate)
-
-    def nest(self, stage: Stage, region: Region) -> tuple[list[Buffer], Stmt]:
-        def attach(axis: Axis, body: Stmt) -> Stmt:
-            # Consumers go in first, because what they read decides what their producers compute.
-            for producer in reversed(self.attached[stage.tensor, axis]):
-                body = self._produce_for(producer, body)
-            return body
-
-        return Nest(stage, region, self.resolve, attach).build()
-
-    def _produce_for(self, stage: Stage, consumers: Stmt) -> Stmt:
-        tensor = stage.tensor
-        exprs = dict.fromkeys(expressions_in(consumers))
-        reads = list(dict.fromkeys(read for expr in exprs for read in loads_of(expr, tensor)))
-        if not reads:
-            return consumers
-        varies = {part.var for part in walk(consumers) if isinstance(part, For)}.__contains__
-        origin, extents, dims = [], [], []
-        for axis, size in enumerate(tensor.dims):
-            low = reduce(minimum, (lower_bound(read.indices[axis], varies) for read in reads))
-            high = reduce(maximum, (upper_bound(read.indices[axis], varies) for read in reads))
-            origin.append(maximum(low, 0))
-            extents.append(sub(minimum(high, sub(size, 1)), origin[-1], 1))
-            # A constant bound is kept even if the size may be smaller: it gives constant strides.
-            most = upper_bound(extents[-1])
-            dims.append(
-                as_index(most.high) if most.high <= _LARGEST_FIXED_DIM else minimum(most, size)
-            )
-        buffer = _buffer_for(stage, dims)
-
-        def read_part(read: Load) -> Expr:
-            indices = [sub(read.indices[axis], origin[axis]) for axis in stage.layout]
-            return load(buffer, indices, read.predicate)
-
-        copies, nest = self.nest(stage, Region(buffer, tuple(origin), tuple(extents)))
-        for copy in copies:
-            nest = Allocate(copy, nest)
-        consumers = map_expressions(consumers, load_rewriter({tensor}, read_part))
-        return Allocate(buffer, block((nest, consumers)))
+def _root_order(schedule: Schedule) -> list[Stage]:
+    """The stages that are in no other's loops, each after all that it and its guests read."""
+    roots = {stage: _root_of(schedule, stage) for stage in schedule.stages.values()}
+    needs: dict[Stage, list[Stage]] = {root: [] for stage, root in roots.items() if stage is root}
+    for stage, root in roots.items():
+        for source in filter(None, map(schedule.stage_of, tensors_read(stage.body))):
+            is_leader = stage.leader is not None and stage.leader.host is source.tensor
+            if roots[source] is not root:
+                needs[root].append(roots[source])
+            elif not (source.attachment or is_leader):
+                problem = f"it would read {source.tensor.name} before that is complete"
+                raise ScheduleError(f"stage {stage.tensor.name}: {problem}")
+    order = post_order(needs, needs.__getitem__)
+    rank = {root: number for number, root in enumerate(order)}
+    for root in order:
+        for source in needs[root]:
+            if rank[source] > rank[root]:
+                problem = (
+                    f"its loops and those of {source.tensor.name} each need the other's results"
+                )
+                raise ScheduleError(f"stage {root.tensor.name}: {problem}")
+    return order
 
 
-def _buffer_for(stage: Stage, dims: Sequence[Expr]) -> Buffer:
-    stored = tuple(dims[axis] for axis in stage.layout)
-    return Buffer(
-        stage.tensor.name, stored, stage.tensor.dtype, "shared" if stage.attachment else "global"
-    )
+def _root_of(schedule: Schedule, stage: Stage) -> Stage:
+    chain = [stage]
+    while place := chain[-1].attachment or chain[-1].leader:
+        host = schedule[place.host]
+        # An attached stage computes only what is read of it, which need not cover its follower.
+        if host in chain or (chain[-1].leader and host.attachment):
+            problem = f"it cannot run in the loops of {host.tensor.name}, which are inside others"
+            raise ScheduleError(f"stage {chain[-1].tensor.name}: {problem}")
+        chain.append(host)
+    return chain[-1]

@@ -87,7 +87,7 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
     span = upper_bound(sub(upper_bound(position, varies), first, 1))
     if ahead.var is None or not position.is_pure:
         return block(())
-    serial = [each.var for each in inner if each.var and each.kind in ("serial", "parallel")]
+    serial = [each.var for each in inner if each.var and each.is_rolled]
     extents = [upper_bound(var.extent, varies) for var in serial]
     share = ceildiv(span, maximum(product(extents), ONE))
     start = add(

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from functools import reduce
+from pathlib import Path
 
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import lower_bound, upper_bound
 from tensmith.loops.build import all_of, apply, checked_index, conjuncts, less, load, slack_of
-from tensmith.loops.expr import FALSE, TRUE, Dim, Expr, Load, Var
+from tensmith.loops.expr import FALSE, TRUE, Buffer, Dim, Expr, Load, Var
 from tensmith.loops.polynomial import atoms_of, stride_of
 from tensmith.loops.prove import is_within
 from tensmith.loops.stmt import Requirement
 from tensmith.loops.walk import rewriter
+
+
+def users_line() -> str:
+    """Where the innermost call from outside this package stands."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensmith."):
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def describe_axis(buffer: Buffer, axis: int, line: str) -> str:
+    return f"axis {axis} of {buffer.name}" + f" (at {line})" * bool(line)
 
 
 def check_reads(name: str, body: Expr, loops: Sequence[Var]) -> tuple[Expr, list[Requirement]]:
@@ -26,7 +40,10 @@ def check_reads(name: str, body: Expr, loops: Sequence[Var]) -> tuple[Expr, list
         facts = [slack for slack in map(slack_of, conjuncts(node.predicate)) if slack is not None]
         if never_runs is TRUE or is_within(index, size, facts):
             return index
-        subject = f"axis {axis} of {node.buffer.name}"
+        lines = node.buffer.read_at
+        subject = describe_axis(
+            node.buffer, axis, lines.get(node.indices) or users_line() * bool(lines)
+        )
         if node.predicate is not TRUE or not _reaches_its_bounds(index):
             return checked_index(index, size, node.predicate, subject=subject)
         low, high = lower_bound(index), upper_bound(index)

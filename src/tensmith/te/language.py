@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensmith.dtypes import BOOL, INDEX, INT64, UINT64, DTypeLike, as_dtype
+from tensmith.dtypes import BOOL, INDEX, DTypeLike, as_dtype
 from tensmith.errors import ArgumentError
 from tensmith.loops import operators as ops
 from tensmith.loops import walk
-from tensmith.loops.build import cast
+from tensmith.loops.build import cast, load
 from tensmith.loops.expr import Const, Dim, Expr, Var
 from tensmith.loops.polynomial import as_index
-from tensmith.te import reduction
 from tensmith.te.bounds_check import is_size
-from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor
+from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, family_of
 from tensmith.te.value import Value, ValueLike, as_value, combine, common_type, convert
 
 Shape = Sequence[ValueLike] | ValueLike
-Axes = Value | Sequence[Value]
+Element = Callable[..., ValueLike]
 
 
-class ReduceAxis(Value):
-    """A loop variable for reductions to run over."""
+class Scalar(Value):
+    """A number that is passed at the call. List it among a kernel's arguments."""
 
-    __slots__ = ()
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Placeholder) -> None:
+        super().__init__(load(tensor, ()))
+        self.tensor = tensor
 
 
 def dim(name: str) -> Value:
@@ -37,7 +41,7 @@ def dim(name: str) -> Value:
 
 def placeholder(shape: Shape, dtype: DTypeLike = "float32", name: str = "input") -> Tensor:
     """An input tensor."""
-    return Placeholder(name, _dims(shape, name), as_dtype(dtype))
+    return Placeholder(name, as_dims(shape, name), as_dtype(dtype))
 
 
 def constant(array: ArrayLike, name: str = "constant") -> Tensor:
@@ -45,14 +49,36 @@ def constant(array: ArrayLike, name: str = "constant") -> Tensor:
     return Constant(name, np.array(array))
 
 
-def reduce_axis(extent: ValueLike, name: str = "k") -> Value:
-    """A variable that a reduction runs from 0 up to `extent`."""
-    return ReduceAxis(Var(name, _size(extent, name)))
+def scalar(dtype: DTypeLike = "float32", name: str = "scalar") -> Value:
+    """An input that is one number."""
+    return Scalar(Placeholder(name, (), as_dtype(dtype)))
 
 
-def compute(shape: Shape, element: Callable[..., ValueLike], name: str = "compute") -> Tensor:
-    """The tensor whose element at some indices is `element(*indices)`."""
-    dims = _dims(shape, name)
+@overload
+def compute(shape: Shape, element: Element, name: str = ...) -> Tensor: ...
+@overload
+def compute(
+    shape: Shape, element: Callable[..., tuple[ValueLike, ...]], name: str = ...
+) -> tuple[Tensor, ...]: ...
+def compute(
+    shape: Shape, element: Callable[..., Any], name: str = "compute"
+) -> Tensor | tuple[Tensor, ...]:
+    """The tensor whose element at some indices is `element(*indices)`; several, for a tuple."""
+    axes = axes_for(element, as_dims(shape, name), name)
+    result = element(*map(Value, axes))
+    if isinstance(result, tuple) and result:
+        return family_of(name, axes, [stored(part) for part in result])
+    return Computed(name, axes, stored(result))
+
+
+def stored(value: ValueLike) -> Expr:
+    """As a tensor holds it: an index becomes an int64."""
+    given = as_value(value)
+    return cast(given.expr, given.dtype)
+
+
+def axes_for(element: Callable[..., Any], dims: Sequence[Expr], name: str) -> tuple[Var, ...]:
+    """Loop variables that are named after the function's parameters."""
     signature = inspect.signature(element)
     try:
         bound = signature.bind(*dims)
@@ -63,22 +89,22 @@ def compute(shape: Shape, element: Callable[..., ValueLike], name: str = "comput
     for parameter, given in bound.arguments.items():
         starred = isinstance(given, tuple)
         names += [f"{parameter}{i}" for i in range(len(given))] if starred else [parameter]
-    axes = tuple(map(Var, names, dims))
-    value = as_value(element(*map(Value, axes)))
-    return Computed(name, axes, cast(value.expr, value.dtype))
+    return tuple(map(Var, names, dims))
 
 
-def _dims(shape: Shape, owner: str) -> tuple[Expr, ...]:
-    return tuple(_size(size, owner) for size in (shape if isinstance(shape, Sequence) else [shape]))
+def as_dims(shape: Shape, owner: str) -> tuple[Expr, ...]:
+    dims = []
+    for size in shape if isinstance(shape, Sequence) else [shape]:
+        dims.append(as_index_of(size))
+        if dims[-1].dtype is not INDEX or not is_size(dims[-1]) or dims[-1].high < 0:
+            raise ArgumentError(f"{owner}: a size is a whole number or made of ts.dim, got {size}")
+    return tuple(dims)
 
 
-def _size(size: ValueLike, owner: str) -> Expr:
-    expr = as_value(size).expr
-    if isinstance(expr, Const) and expr.dtype.is_integer:
-        expr = as_index(int(expr.value))
-    if expr.dtype is not INDEX or not is_size(expr) or expr.high < 0:
-        raise ArgumentError(f"{owner}: a size is a whole number or made of ts.dim, got {size}")
-    return expr
+def as_index_of(value: ValueLike) -> Expr:
+    """NumPy's integers count as indices, as Python's do."""
+    expr = as_value(value).expr
+    return as_index(int(expr.value)) if isinstance(expr, Const) and expr.dtype.is_integer else expr
 
 
 def where(condition: ValueLike, chosen: ValueLike, otherwise: ValueLike) -> Value:
@@ -106,63 +132,26 @@ def truncdiv(a: ValueLike, b: ValueLike) -> Value:
     return combine(ops.TRUNCDIV, a, b)
 
 
+def fmod(a: ValueLike, b: ValueLike) -> Value:
+    """The remainder with the sign of `a`."""
+    return combine(ops.FMOD, a, b)
+
+
+def logical_and(a: ValueLike, b: ValueLike) -> Value:
+    return as_value(a).astype(BOOL) & as_value(b).astype(BOOL)
+
+
+def logical_or(a: ValueLike, b: ValueLike) -> Value:
+    return as_value(a).astype(BOOL) | as_value(b).astype(BOOL)
+
+
+def logical_not(x: ValueLike) -> Value:
+    return ~as_value(x).astype(BOOL)
+
+
 def abs(x: ValueLike) -> Value:
     return combine(ops.ABS, x)
 
 
 def sqrt(x: ValueLike) -> Value:
     return combine(ops.SQRT, x)
-
-
-def exp(x: ValueLike) -> Value:
-    return combine(ops.EXP, x)
-
-
-def erf(x: ValueLike) -> Value:
-    return combine(ops.ERF, x)
-
-
-def tanh(x: ValueLike) -> Value:
-    return combine(ops.TANH, x)
-
-
-def sum(term: ValueLike, axis: Axes, dtype: DTypeLike | None = None) -> Value:
-    """Accumulates in `dtype`. By default integers widen to 64 bits."""
-    return _reduce(reduction.SUM, _widened(term, dtype), axis)
-
-
-def prod(term: ValueLike, axis: Axes, dtype: DTypeLike | None = None) -> Value:
-    return _reduce(reduction.PROD, _widened(term, dtype), axis)
-
-
-def max(term: ValueLike, axis: Axes) -> Value:
-    return _reduce(reduction.MAX, as_value(term), axis)
-
-
-def min(term: ValueLike, axis: Axes) -> Value:
-    return _reduce(reduction.MIN, as_value(term), axis)
-
-
-def all(term: ValueLike, axis: Axes) -> Value:
-    return min(as_value(term).astype(BOOL), axis)
-
-
-def any(term: ValueLike, axis: Axes) -> Value:
-    return max(as_value(term).astype(BOOL), axis)
-
-
-def _widened(term: ValueLike, dtype: DTypeLike | None) -> Value:
-    value = as_value(term)
-    default = {"float": value.dtype, "uint": UINT64}.get(value.dtype.kind, INT64)
-    return value.astype(default if dtype is None else dtype)
-
-
-def _reduce(reducer: reduction.Reducer, term: Value, axis: Axes) -> Value:
-    variables: list[Var] = []
-    for given in axis if isinstance(axis, Sequence) else [axis]:
-        if not (isinstance(given, ReduceAxis) and isinstance(given.expr, Var)):
-            raise ArgumentError(f"ts.{reducer.name} runs over a ts.reduce_axis, got {given}")
-        if given.expr in variables:
-            raise ArgumentError(f"ts.{reducer.name} got the axis {given} twice")
-        variables.append(given.expr)
-    return Value(reduction.reduce(reducer, tuple(variables), cast(term.expr, term.dtype)))

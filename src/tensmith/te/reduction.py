@@ -3,83 +3,170 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tensmith.dtypes import BOOL, DType
+from tensmith.dtypes import BOOL, FLOAT32, UINT64, DType
 from tensmith.loops import operators as ops
-from tensmith.loops.build import apply, const
-from tensmith.loops.expr import Apply, Expr, Var
+from tensmith.loops.bounds import upper_bound
+from tensmith.loops.build import all_of, apply, cast, const, less, select
+from tensmith.loops.expr import TRUE, Apply, Expr, Var
 from tensmith.loops.operators import Operator, Scalar
-from tensmith.loops.walk import find
+from tensmith.loops.walk import find, guard, substituter
+
+Exprs = Sequence[Expr]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reducer:
-    """An associative operation. If it `commutes`, its terms may be taken in any order."""
+    """An associative operation on tuples of values. If it `commutes`, any order will do.
+
+    `identity` takes the tuple's types, and `combine` an earlier tuple and a later one.
+    """
 
     name: str
-    identity: Callable[[DType], Scalar]
-    combine: Callable[[Expr, Expr], Expr]
+    identity: Callable[[Sequence[DType]], Sequence[Scalar]]
+    combine: Callable[[Exprs, Exprs], Exprs]
     commutes: bool = True
 
 
-def _using(op: Operator, on_bool: Operator) -> Callable[[Expr, Expr], Expr]:
-    return lambda a, b: apply(on_bool if a.dtype is BOOL else op, a, b)
+def lowest(dtype: DType) -> Scalar:
+    return np.iinfo(dtype.numpy).min if dtype.is_integer else -math.inf if dtype.is_float else False
 
 
-def _limits(dtype: DType) -> tuple[Scalar, Scalar]:
-    if dtype.is_integer:
-        return np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
-    return (-math.inf, math.inf) if dtype.is_float else (False, True)
+def highest(dtype: DType) -> Scalar:
+    return np.iinfo(dtype.numpy).max if dtype.is_integer else math.inf if dtype.is_float else True
 
 
-SUM = Reducer("sum", lambda _: 0, _using(ops.ADD, ops.OR))
-PROD = Reducer("prod", lambda _: 1, _using(ops.MUL, ops.AND))
-MAX = Reducer("max", lambda dtype: _limits(dtype)[0], _using(ops.MAX, ops.OR))
-MIN = Reducer("min", lambda dtype: _limits(dtype)[1], _using(ops.MIN, ops.AND))
+def _simple(
+    name: str, start: Callable[[DType], Scalar], op: Operator, on_bool: Operator
+) -> Reducer:
+    return Reducer(
+        name,
+        lambda dtypes: [start(dtypes[0])],
+        lambda a, b: [apply(on_bool if a[0].dtype is BOOL else op, a[0], b[0])],
+    )
+
+
+def _search(name: str, start: Callable[[DType], Scalar], *, wants_largest: bool) -> Reducer:
+    """On (value, position). NaN beats all else, and of equals the first wins. Nothing gives -1."""
+
+    def beats(x: Expr, y: Expr) -> Expr:
+        is_only_nan = all_of((apply(ops.NE, x, x), apply(ops.EQ, y, y)))
+        ordered = apply(ops.LT, y, x) if wants_largest else apply(ops.LT, x, y)
+        return apply(ops.OR, ordered, is_only_nan)
+
+    def combine(a: Exprs, b: Exprs) -> Exprs:
+        comes_first = apply(ops.LT, cast(b[1], UINT64), cast(a[1], UINT64))
+        wins_tie = all_of((comes_first, apply(ops.NOT, beats(a[0], b[0]))))
+        wins = apply(ops.OR, beats(b[0], a[0]), wins_tie)
+        return [select(wins, new, old) for old, new in zip(a, b, strict=True)]
+
+    return Reducer(name, lambda dtypes: [start(dtypes[0]), -1], combine)
+
+
+SUM = _simple("sum", lambda _: 0, ops.ADD, ops.OR)
+PROD = _simple("prod", lambda _: 1, ops.MUL, ops.AND)
+MAX = _simple("max", lowest, ops.MAX, ops.OR)
+MIN = _simple("min", highest, ops.MIN, ops.AND)
+ARGMAX = _search("argmax", lowest, wants_largest=True)
+ARGMIN = _search("argmin", highest, wants_largest=False)
 
 
 class Reduce(Expr):
-    """Combines a term over `axes`, accumulating in the term's type.
+    """One `component` of the tuple that results from combining `terms` over `axes`.
 
-    A sum of products keeps its two factors as `args`: that marks it as a contraction, and records
-    that the product had no other use, so that it may fuse with the addition.
+    The axes' extents depend on sizes alone; `condition`, on indices, leaves terms out. The
+    accumulators have the terms' types. A sum of products keeps its two factors as its terms,
+    which records that the product had no other use, and so may fuse with the addition.
     """
 
-    __slots__ = ("axes", "reducer")
+    __slots__ = ("axes", "component", "reducer")
 
-    def __init__(self, reducer: Reducer, axes: tuple[Var, ...], factors: tuple[Expr, ...]) -> None:
-        super().__init__(factors[0].dtype, factors)
+    def __init__(
+        self, reducer: Reducer, axes: tuple[Var, ...], args: tuple[Expr, ...], component: int
+    ) -> None:
+        super().__init__(args[component].dtype, args)
         self.reducer = reducer
         self.axes = axes
+        self.component = component
         self.variables = self.variables.difference(axes)
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
-        return Reduce(self.reducer, self.axes, args)
+        return Reduce(self.reducer, self.axes, args, self.component)
 
     @property
-    def initial(self) -> Expr:
-        return const(self.reducer.identity(self.dtype), self.dtype)
+    def terms(self) -> tuple[Expr, ...]:
+        return self.args[:-1]
 
-    def step(self, total: Expr, factors: tuple[Expr, ...]) -> Expr:
-        """`total` with one more term taken in."""
-        if len(factors) == 1:
-            return self.reducer.combine(total, *factors)
+    @property
+    def condition(self) -> Expr:
+        return self.args[-1]
+
+    @property
+    def is_sum_of_products(self) -> bool:
+        return self.reducer is SUM and len(self.terms) == 2
+
+    @property
+    def components(self) -> list[Reduce]:
+        count = 1 if self.is_sum_of_products else len(self.terms)
+        return [Reduce(self.reducer, self.axes, self.args, number) for number in range(count)]
+
+    @property
+    def initial(self) -> Exprs:
+        dtypes = [component.dtype for component in self.components]
+        return list(map(const, self.reducer.identity(dtypes), dtypes))
+
+    def step(self, totals: Exprs, terms: Exprs) -> Exprs:
+        """`totals` with one more term taken in."""
+        if not self.is_sum_of_products:
+            return self.reducer.combine(totals, terms)
         if self.dtype.is_float:
-            return apply(ops.MULADD, *factors, total)
-        return apply(ops.ADD, total, apply(ops.MUL, *factors))
+            return [apply(ops.MULADD, *terms, *totals)]
+        return [apply(ops.ADD, *totals, apply(ops.MUL, *terms))]
 
 
 def reduce(reducer: Reducer, axes: tuple[Var, ...], term: Expr) -> Expr:
+    """A reduction of single values. Halves are summed in float32."""
     if not axes:
         return term
     is_product = reducer is SUM and isinstance(term, Apply) and term.op is ops.MUL
-    return Reduce(reducer, axes, term.args if is_product else (term,))
+    terms = term.args if is_product else (term,)
+    if reducer is SUM and term.dtype.is_half:
+        terms = tuple(cast(factor, FLOAT32) for factor in terms)
+    return cast(reduce_tuples(reducer, axes, terms)[0], term.dtype)
+
+
+def reduce_tuples(
+    reducer: Reducer, axes: Sequence[Var], terms: Exprs, condition: Expr = TRUE
+) -> list[Reduce]:
+    """The axes' extents may depend on other axes."""
+    axes, args = over_rectangle(axes, terms, condition)
+    return Reduce(reducer, tuple(axes), args, 0).components
+
+
+def over_rectangle(
+    axes: Sequence[Var], exprs: Exprs, condition: Expr = TRUE
+) -> tuple[list[Var], tuple[Expr, ...]]:
+    """Axes that run to their largest extents; and `exprs` over them, then their condition."""
+    largest = {axis: upper_bound(axis.extent) for axis in axes}
+    wider = {
+        axis: Var(axis.name, most) for axis, most in largest.items() if most is not axis.extent
+    }
+    widen = substituter(wider)
+    inside = [less(new, widen(old.extent)) for old, new in wider.items()]
+    condition = all_of((*inside, widen(condition)))
+    guarded = [guard(widen(expr), condition) for expr in exprs]
+    return [wider.get(axis, axis) for axis in axes], (*guarded, condition)
+
+
+def reductions_in(body: Expr) -> list[Reduce]:
+    """Each once, by its first component, inner ones first."""
+    return list(dict.fromkeys(node.components[0] for node in find(body, Reduce)))
 
 
 def reduction_in(body: Expr) -> Reduce | None:
     """A tensor's body has at most one."""
-    return next(iter(find(body, Reduce)), None)
+    return next(iter(reductions_in(body)), None)

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.dtypes import INDEX, as_dtype
-from tensmith.errors import ArgumentError
+from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.loops.build import checked_index, load
 from tensmith.loops.expr import ONE, ZERO, Buffer, Const, Expr, Load, Var
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.stmt import Requirement
-from tensmith.loops.walk import find, guard, rewriter, substitute
+from tensmith.loops.walk import guard, rewriter, substitute
 from tensmith.ordering import post_order
-from tensmith.te.bounds_check import check_reads
-from tensmith.te.reduction import Reduce
+from tensmith.te.bounds_check import check_reads, describe_axis, users_line
+from tensmith.te.reduction import Reduce, reductions_in
 from tensmith.te.value import Value, ValueLike, as_value
 
 
@@ -36,18 +36,26 @@ class Tensor(Buffer):
         return len(self.dims)
 
     def __getitem__(self, key: ValueLike | tuple[ValueLike, ...]) -> Value:
-        values = [as_value(part) for part in (key if isinstance(key, tuple) else (key,))]
-        if len(values) != self.ndim:
-            raise ArgumentError(f"{self.name} takes {self.ndim} indices, got {len(values)}")
-        return Value(load(self, [self._index(axis, value) for axis, value in enumerate(values)]))
+        return Value(read(self, key if isinstance(key, tuple) else (key,)))
 
-    def _index(self, axis: int, value: Value) -> Expr:
-        subject = f"axis {axis} of {self.name}"
+
+def read(buffer: Buffer, key: Sequence[ValueLike]) -> Expr:
+    """A load at the indices that a user wrote."""
+    if len(key) != len(buffer.dims):
+        raise ArgumentError(f"{buffer.name} takes {len(buffer.dims)} indices, got {len(key)}")
+    line = users_line()
+    indices = []
+    for axis, value in enumerate(map(as_value, key)):
+        index, subject = value.expr, describe_axis(buffer, axis, line)
         if not value.dtype.is_integer:
             raise ArgumentError(f"{subject} needs an integer index, got {value.dtype}")
-        if value.expr.dtype is INDEX:
-            return value.expr
-        return checked_index(value.expr, self.dims[axis], subject=subject)
+        if isinstance(index, Const):
+            index = as_index(int(index.value))
+        elif index.dtype is not INDEX:
+            index = checked_index(index, buffer.dims[axis], subject=subject)
+        indices.append(index)
+    buffer.read_at[tuple(indices)] = line
+    return load(buffer, indices)
 
 
 class Placeholder(Tensor):
@@ -67,34 +75,77 @@ class Constant(Tensor):
         self.data = np.require(data, dtype.numpy, ("C", "A"))
 
 
-class Computed(Tensor):
-    """Element `axes` is `body`, which holds at most one reduction and reads only in bounds."""
+class Bundle(Expr):
+    """Several expressions as one, so that they are walked and rewritten together."""
 
-    def __init__(self, name: str, axes: tuple[Var, ...], body: Expr) -> None:
+    __slots__ = ()
+
+    def __init__(self, parts: tuple[Expr, ...]) -> None:
+        super().__init__(parts[-1].dtype, parts)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Bundle(args)
+
+
+class Computed(Tensor):
+    """Element `axes` is `body`, which holds at most one reduction and reads only in bounds.
+
+    The tensors of one `family` have the same axes and share a reduction, so one stage makes them.
+    """
+
+    # In a tensor whose body reads its own elements, the buffer that stands for it there.
+    itself: Buffer | None = None
+
+    def __init__(
+        self, name: str, axes: tuple[Var, ...], body: Expr, *, trusted: bool = False
+    ) -> None:
+        """A `trusted` body is a rearrangement of one whose reads were checked."""
         super().__init__(name, tuple(axis.extent for axis in axes), body.dtype)
         if stray := [v for v in body.variables if isinstance(v, Var) and v not in axes]:
             first = min(var.name for var in stray)
             raise ArgumentError(f"{name} uses the axis {first} outside a reduction over it")
-        reductions = find(body, Reduce)
+        reductions = reductions_in(body)
         if len(reductions) > 1:
-            body, reductions = _separate_reductions(name, body), []
+            body, reductions = separate_reductions(name, body), []
         self.axes = axes
+        self.family: tuple[Computed, ...] = (self,)
         loops = [*axes, *(axis for reduction in reductions for axis in reduction.axes)]
         self.requirements: list[Requirement]
-        self.body, self.requirements = check_reads(name, body, loops)
+        self.body, self.requirements = (body, []) if trusted else check_reads(name, body, loops)
 
 
-def _separate_reductions(name: str, body: Expr) -> Expr:
-    """Gives each reduction a tensor of its own, over the axes that it depends on."""
-    count = 0
+def family_of(
+    name: str, axes: tuple[Var, ...], bodies: Sequence[Expr], *, trusted: bool = False
+) -> tuple[Computed, ...]:
+    """A tensor for each body. If they have a reduction between them, it is done once."""
+    whole: Expr = Bundle(tuple(bodies))
+    count = len(reductions_in(whole))
+    if count > 1:
+        whole = separate_reductions(name, whole)
+    names = [f"{name}{number}" for number in range(len(bodies))] if len(bodies) > 1 else [name]
+    tensors = tuple(
+        Computed(own, axes, body, trusted=trusted)
+        for own, body in zip(names, whole.args, strict=True)
+    )
+    for tensor in tensors if count == 1 else ():
+        tensor.family = tensors
+    return tensors
+
+
+def separate_reductions(name: str, body: Expr) -> Expr:
+    """Gives each reduction tensors of its own, over the axes that it depends on."""
+    made: dict[Reduce, tuple[Computed, ...]] = {}
 
     def separate(node: Expr) -> Expr:
-        nonlocal count
         if not isinstance(node, Reduce):
             return node
-        count += 1
+        if not all(isinstance(buffer, Tensor) for buffer in node.buffers):
+            raise UnsupportedError(f"{name}: a step of a scan can have only one reduction")
         axes = sorted((v for v in node.variables if isinstance(v, Var)), key=lambda v: v.order)
-        return load(Computed(f"{name}_{node.reducer.name}{count}", tuple(axes), node), axes)
+        if (first := node.components[0]) not in made:
+            own = f"{name}_{node.reducer.name}{len(made)}"
+            made[first] = family_of(own, tuple(axes), node.components)
+        return load(made[first][node.component], axes)
 
     return rewriter(separate)(body)
 
@@ -117,4 +168,12 @@ def tensors_read(body: Expr) -> list[Tensor]:
 
 def reachable(outputs: Iterable[Tensor]) -> list[Tensor]:
     """The outputs and all that they read, each after what it reads."""
-    return post_order(outputs, lambda t: tensors_read(t.body) if isinstance(t, Computed) else [])
+
+    def sources(tensor: Tensor) -> Sequence[Tensor]:
+        if not isinstance(tensor, Computed):
+            return []
+        if tensor is not tensor.family[0]:
+            return tensor.family[:1]
+        return [source for member in tensor.family for source in tensors_read(member.body)]
+
+    return post_order(outputs, sources)

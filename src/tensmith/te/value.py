@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensmith.dtypes import (
+    BFLOAT16,
     BOOL,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INDEX,
@@ -19,17 +21,15 @@ from tensmith.dtypes import (
     DTypeLike,
     as_dtype,
 )
-from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.loops import build, math
+from tensmith.errors import ArgumentError
+from tensmith.loops import build
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Const, Expr, Var
 from tensmith.loops.index import exact_quotient
 from tensmith.loops.operators import Operator
 from tensmith.loops.polynomial import as_index
 
-_FLOAT_ONLY = (ops.SQRT, ops.EXP, ops.ERF, ops.TANH)
-_BITWISE = (ops.AND, ops.OR, ops.XOR, ops.NOT, ops.SHL, ops.SHR)
-_DIVISIONS = (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV)
+_DIVISIONS = (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV, ops.FMOD)
 _ON_BOOL = {ops.ADD: ops.OR, ops.MAX: ops.OR, ops.MUL: ops.AND, ops.MIN: ops.AND}
 
 
@@ -72,6 +72,17 @@ class Value:
     __lt__, __gt__ = _binary(ops.LT), _binary(ops.LT, swapped=True)
     __le__, __ge__ = _binary(ops.LE), _binary(ops.LE, swapped=True)
     __eq__, __ne__ = _binary(ops.EQ), _binary(ops.NE)  # type: ignore[assignment]
+
+    def __pow__(self, exponent: ValueLike) -> Value:
+        from tensmith.te.math import power  # noqa: PLC0415 (it imports this file)
+
+        return power(self, exponent)
+
+    def __rpow__(self, base: ValueLike) -> Value:
+        return as_value(base) ** self
+
+    def __pos__(self) -> Value:
+        return self
 
     def __hash__(self) -> int:
         return hash(self.expr)
@@ -119,8 +130,14 @@ def as_value(value: ValueLike) -> Value:
 def common_type(*values: Value) -> DType:
     if all(value.expr.dtype is INDEX for value in values):
         return INDEX
-    stand_ins = [(0.0 if v.dtype.is_float else 0) if v.weak else v.dtype.numpy for v in values]
-    return as_dtype(np.result_type(*stand_ins))
+    # bfloat16 promotes as float16 does, except that neither holds the other.
+    strong = {value.dtype for value in values if not value.weak}
+    stand_ins = [(FLOAT16 if dtype is BFLOAT16 else dtype).numpy for dtype in strong]
+    weak = [0.0 if value.dtype.is_float else 0 for value in values if value.weak]
+    result = as_dtype(np.result_type(*stand_ins, *weak))
+    if result is FLOAT16 and BFLOAT16 in strong:
+        return FLOAT32 if FLOAT16 in strong else BFLOAT16
+    return result
 
 
 def convert(value: Value, dtype: DType) -> Expr:
@@ -137,25 +154,25 @@ def combine(op: Operator, *operands: ValueLike) -> Value:
     if op.compares and all(value.dtype.is_integer for value in values):
         return Value(_compare_integers(op, *values))
     dtype = common_type(*values)
+    if dtype is BOOL and op is ops.ABS:
+        return values[0]
     if dtype is BOOL:
         op = _ON_BOOL.get(op, op)
     dtype = _operand_type(op, dtype, values)
-    math.check_supported(op, dtype)
     result = build.apply(op, *(convert(value, dtype) for value in values))
     return Value(result, weak=all(value.weak for value in values) and not op.compares)
 
 
 def _operand_type(op: Operator, dtype: DType, values: list[Value]) -> DType:
     if dtype.is_float:
-        if op in _DIVISIONS:
-            raise UnsupportedError(f"{op.symbol or op} is implemented for integers, not {dtype}")
-        if op in _BITWISE:
+        if "float" not in op.kinds:
             _refuse(op, dtype)
         return dtype
     if op is ops.DIV:
         return FLOAT64
-    if op in _FLOAT_ONLY:
-        return as_dtype(np.promote_types(dtype.numpy, FLOAT32.numpy))
+    if op.kinds == ("float",):
+        strong = [value.dtype for value in values if not value.weak] or [dtype]
+        return as_dtype(np.result_type(*(np.promote_types(t.numpy, FLOAT16.numpy) for t in strong)))
     if dtype is BOOL and op in (ops.SUB, ops.NEG):
         _refuse(op, dtype)
     if dtype is BOOL and op in (*_DIVISIONS, ops.SHL, ops.SHR):

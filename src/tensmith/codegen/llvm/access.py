@@ -8,9 +8,9 @@ from tensmith.codegen.llvm.arithmetic import any_lane, broadcast
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Lane, Load, Monomial
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Lane, Load, Monomial, Word
 from tensmith.loops.index import ravel
-from tensmith.loops.polynomial import add, factor_out, from_terms, mul, terms_of
+from tensmith.loops.polynomial import add, as_index, factor_out, from_terms, mul, terms_of
 from tensmith.loops.stmt import Store
 
 # A load that is switched off reads these zeros instead, which needs no branch and no mask.
@@ -98,6 +98,20 @@ class Access:
             scope.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype is BOOL else value
         )
 
+    def load_word(self, node: Word, scope: Scope) -> str | None:
+        """One load for all the parts, if they lie side by side in memory."""
+        parts = [part for part in node.args if isinstance(part, Load) and part.predicate is TRUE]
+        if len(parts) < len(node.args) or len({part.buffer for part in parts}) > 1:
+            return None
+        buffer = parts[0].buffer
+        positions = [ravel(part.indices, buffer.dims) for part in parts]
+        stride, start = _as_ramp(positions[0], node.lanes)
+        is_dense = node.lanes == 1 or stride is as_index(len(parts))
+        if not is_dense or positions != [add(positions[0], step) for step in range(len(parts))]:
+            return None
+        kind = memory_type(node.dtype, node.lanes)
+        return scope.let(f"load {kind}, ptr {self.address(buffer, start)}, align 1")
+
     def store(self, statement: Store) -> None:
         scope, buffer, predicate = self.scopes.current, statement.buffer, statement.predicate
         position = ravel(statement.indices, buffer.dims)
@@ -115,7 +129,6 @@ class Access:
                 one = scope.let(f"extractelement {kind} {value}, i32 {lane}")
                 scope.do(f"store {memory_type(buffer.dtype)} {one}, ptr {pointer}, {align}")
         else:
-            assert lanes > 1, "only vectorising gives a store a predicate"
             dense, where = self._masked(buffer, position, predicate, lanes, scope)
             intrinsic = "store" if dense else "scatter"
             scope.do(f"call void @llvm.masked.{intrinsic}({kind} {value}, {where})")

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensmith.codegen.llvm.scopes import Scope
 from tensmith.codegen.llvm.text import constant, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
+from tensmith.loops.instructions import DOT_U8_I8
 from tensmith.loops.operators import Operator
 
-_FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv"}
+_FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv", ops.FMOD: "frem"}
 _FLOAT_INTRINSICS = {ops.ABS: "fabs", ops.SQRT: "sqrt", ops.MULADD: "fmuladd"}
 _FLOAT_TESTS = {ops.LT: "olt", ops.LE: "ole", ops.EQ: "oeq", ops.NE: "une"}
 _INTEGER = (ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR)
@@ -21,6 +24,7 @@ class Arithmetic:
     """Emits into one scope, on operands of one type and width."""
 
     def __init__(self, scope: Scope, dtype: DType, lanes: int) -> None:
+        self.scope = scope
         self.let = scope.let
         self.dtype = dtype
         self.lanes = lanes
@@ -51,11 +55,12 @@ class Arithmetic:
         source, to = self.dtype, register_type(dtype, self.lanes)
         if dtype is BOOL:
             return self.compare("une" if source.is_float else "ne", value, self._of(0))
+        if source.is_half or dtype.is_half:
+            return self._convert_float16(value, to)
         if to == self.type:
             return value
         if source.is_float and not dtype.is_float:
-            name = "fptosi" if dtype.kind == "int" else "fptoui"
-            return self.let(f"call {to} @llvm.{name}.sat({self.type} {value})")
+            return self._saturate(value, dtype)
         widens = source is BOOL or dtype.bits > source.bits
         if source.is_float:
             instruction = "fpext" if widens else "fptrunc"
@@ -64,6 +69,29 @@ class Arithmetic:
         else:
             instruction = ("sext" if self.sign == "s" else "zext") if widens else "trunc"
         return self.let(f"{instruction} {self.type} {value} to {to}")
+
+    def _convert_float16(self, value: str, to: str) -> str:
+        """To or from float32. Any conversion that has no instruction was expanded earlier."""
+        half = vector_of("half", self.lanes)
+        if self.dtype.is_half:
+            return self.let(
+                f"fpext {half} {self.let(f'bitcast {self.type} {value} to {half}')} to {to}"
+            )
+        return self.let(
+            f"bitcast {half} {self.let(f'fptrunc {self.type} {value} to {half}')} to {to}"
+        )
+
+    def _saturate(self, value: str, dtype: DType) -> str:
+        """LLVM's own saturating conversion goes lane by lane on x86."""
+        limits, result = np.iinfo(dtype.numpy), Arithmetic(self.scope, dtype, self.lanes)
+        instruction = "fptosi" if dtype.kind == "int" else "fptoui"
+        converted = self.let(f"{instruction} {self.type} {value} to {result.type}")
+        for test, limit, chosen in (
+            ("ole", limits.min, limits.min), ("oge", limits.max + 1, limits.max), ("uno", 0, 0),
+        ):  # fmt: skip
+            beyond = self.compare(test, value, self._of(limit))
+            converted = result.select(beyond, result._of(chosen), converted)
+        return converted
 
     def _on_floats(self, node: Apply, args: Sequence[str]) -> str:
         op = node.op
@@ -90,6 +118,8 @@ class Arithmetic:
             return self.compare(op.name if op in (ops.EQ, ops.NE) else self.sign + op.name, *args)
         if op in (ops.MIN, ops.MAX):
             return self._call(self.sign + op.name, *args)
+        if op is DOT_U8_I8:
+            return self._dot_bytes(*args)
         if op in (ops.SHL, ops.SHR):
             return self._shift(op, *args)
         if op is ops.NOT:
@@ -101,6 +131,14 @@ class Arithmetic:
             return self._call("smax", args[0], negated) if self.sign == "s" else args[0]
         return self._divide(op, *args)
 
+    def _dot_bytes(self, total: str, *words: str) -> str:
+        kind = vector_of("i8", 4 * self.lanes)
+        a, b = (self.let(f"bitcast {self.type} {word} to {kind}") for word in words)
+        intrinsic = f"@llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"
+        return self.let(
+            f"call {self.type} {intrinsic}({self.type} {total}, {kind} {a}, {kind} {b})"
+        )
+
     def _shift(self, op: Operator, value: str, count: str) -> str:
         last = self._of(self.dtype.bits - 1)
         if op is ops.SHR and self.sign == "s":
@@ -109,7 +147,7 @@ class Arithmetic:
         return self.select(self.compare("ule", count, last), shifted, self._of(0))
 
     def _divide(self, op: Operator, a: str, b: str) -> str:
-        assert op in (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV), op
+        assert op in (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV, ops.FMOD), op
         zero = self._of(0)
         by_zero = self.compare("eq", b, zero)
         divisor = self.select(by_zero, self._of(1), b)
@@ -121,13 +159,13 @@ class Arithmetic:
             a = self.select(negates, self._binary("sub", zero, a), a)
             divisor = self.select(negates, self._of(1), divisor)
             quotient, remainder = (self._binary(name, a, divisor) for name in ("sdiv", "srem"))
-            if op is not ops.TRUNCDIV:
+            if op in (ops.FLOORDIV, ops.MOD):
                 inexact = self.compare("ne", remainder, zero)
                 opposed = self.compare("slt", self._binary("xor", remainder, divisor), zero)
                 floors = self.let(f"and {self.mask} {inexact}, {opposed}")
                 quotient = self.select(floors, self._binary("sub", quotient, self._of(1)), quotient)
                 remainder = self.select(floors, self._binary("add", remainder, divisor), remainder)
-        return remainder if op is ops.MOD else self.select(by_zero, zero, quotient)
+        return remainder if op in (ops.MOD, ops.FMOD) else self.select(by_zero, zero, quotient)
 
     def _of(self, value: int) -> str:
         return constant(value, self.dtype, self.lanes)

@@ -7,11 +7,15 @@ from collections.abc import Sequence
 
 from tensmith import abi
 from tensmith.codegen.llvm.statements import FunctionEmitter, Module
+from tensmith.dtypes import FLOAT64, INT64
 from tensmith.errors import ArgumentError
+from tensmith.loops.build import cast, load
 from tensmith.loops.expr import Buffer, Const, Dim, Expr
+from tensmith.loops.passes import prepare_for_emission
 from tensmith.loops.passes.memory import place_in_sequence, place_temporaries
+from tensmith.loops.polynomial import as_index
 from tensmith.loops.sizes import signature_of
-from tensmith.loops.stmt import Function
+from tensmith.loops.stmt import Function, Store
 
 
 def emit_entry(
@@ -57,7 +61,10 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
     scope = emitter.scopes.top
     table = [len(function.params)]
     for param in function.params:
-        table += [abi.dtype_code(param.dtype.numpy), len(param.dims)]
+        other_tag = (
+            abi.scalar_tag(param.dtype) if _may_be_scalar(function, param) else abi.TAG_BUFFER
+        )
+        table += [other_tag, abi.dtype_code(param.dtype.numpy), len(param.dims)]
         table += [dim.high if isinstance(dim, Const) else -1 for dim in param.dims]
     expected = f"@{emitter.symbol}_expected"
     entries = ", ".join(f"i64 {entry}" for entry in table)
@@ -67,8 +74,12 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
 
     given: dict[tuple[int, int], str] = {}
     for position, param in enumerate(function.params):
-        slot = position * ctypes.sizeof(abi.TaggedValue) + abi.TaggedValue.payload.offset
-        descriptor = emitter.field("%args", slot, "ptr")
+        tagged = scope.let(
+            f"getelementptr i8, ptr %args, i64 {position * ctypes.sizeof(abi.TaggedValue)}"
+        )
+        descriptor = emitter.field(tagged, abi.TaggedValue.payload.offset, "ptr")
+        if _may_be_scalar(function, param):
+            descriptor = _describe_scalar(emitter, param, tagged, descriptor)
         emitter.access.bind(
             param, emitter.field(descriptor, abi.BufferDescriptor.data.offset, "ptr")
         )
@@ -94,3 +105,22 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
         differs = scope.let(f"icmp ne i64 {size}, {emitter.values.of(param.dims[axis])}")
         message = f"axis {axis} of {param.name} must have size {param.dims[axis]}"
         emitter.fail_if(scope, differs, abi.Failure(ArgumentError, message), "0", "0")
+
+
+def _may_be_scalar(function: Function, param: Buffer) -> bool:
+    return not param.dims and param not in function.outputs
+
+
+def _describe_scalar(emitter: FunctionEmitter, param: Buffer, tagged: str, descriptor: str) -> str:
+    """The descriptor to read: the caller's, or one for a converted copy of a tagged scalar."""
+    scope = emitter.scopes.top
+    payload = Buffer("payload", (), FLOAT64 if param.dtype.is_float else INT64)
+    emitter.bind_at(payload, tagged, as_index(abi.TaggedValue.payload.offset))
+    value, own = emitter.allocas.let("alloca i64"), emitter.allocas.let("alloca ptr")
+    copy = Buffer("copy", (), param.dtype)
+    emitter.access.bind(copy, value)
+    conversion = Store(copy, (), cast(load(payload, ()), param.dtype))
+    emitter.emit(prepare_for_emission(conversion, emitter.module.target))
+    scope.do(f"store ptr {value}, ptr {own}")
+    is_buffer = scope.let(f"icmp eq i64 {emitter.field(tagged, 0, 'i64')}, {abi.TAG_BUFFER}")
+    return scope.let(f"select i1 {is_buffer}, ptr {descriptor}, ptr {own}")

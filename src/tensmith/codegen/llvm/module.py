@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from tensmith import abi
 from tensmith.codegen.llvm.access import BLANK, BLANK_BYTES
 from tensmith.codegen.llvm.entry import emit_entry
+from tensmith.codegen.llvm.external import declare_external
 from tensmith.codegen.llvm.machine import compile_to_object
 from tensmith.codegen.llvm.statements import FunctionEmitter
 from tensmith.codegen.llvm.text import symbol
@@ -45,11 +46,12 @@ def compile_module(
     entries: Sequence[tuple[Function, Sequence[Buffer]]], target: Target
 ) -> abi.NativeCode:
     """Takes each entry point with the constant buffers that it will be given."""
-    module = _Module()
+    module = _Module(target)
     symbols = {function.name: module.entry(function, resident) for function, resident in entries}
     source = "\n\n".join(module.definitions) + "\n"
+    externals = {symbol: function for function, symbol in module.externals.items()}
     return abi.NativeCode(
-        compile_to_object(source, target), source, symbols, tuple(module.failures)
+        compile_to_object(source, target), source, symbols, tuple(module.failures), externals
     )
 
 
@@ -62,7 +64,9 @@ class _Callee:
 
 
 class _Module:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.externals: dict[abi.ExternalFunction, str] = {}
         self.definitions = [_PRELUDE]
         self.failures: dict[abi.Failure, int] = {}
         self.scratch_offsets: dict[Buffer, Expr] = {}
@@ -77,6 +81,12 @@ class _Module:
 
     def status_of(self, failure: abi.Failure) -> int:
         return self.failures.setdefault(failure, abi.FIRST_FAILURE_STATUS + len(self.failures))
+
+    def external(self, function: abi.ExternalFunction) -> str:
+        if function not in self.externals:
+            self.externals[function] = self.new_symbol(function.name)
+            self.add(declare_external(self.externals[function], function))
+        return self.externals[function]
 
     def entry(self, function: Function, resident: Sequence[Buffer]) -> abi.Symbols:
         body, scratch_bytes = self._prepare(function)
@@ -104,7 +114,7 @@ class _Module:
 
     def _prepare(self, function: Function) -> tuple[Stmt, Expr]:
         """The body to emit, and the scratch memory that a thread needs for it and its callees."""
-        body = prepare_for_emission(function.body)
+        body = prepare_for_emission(function.body, self.target)
         scratch = place_scratch(body)
         self.scratch_offsets.update(scratch.offsets)
         callees = [self.callee(part.callee) for part in walk(body) if isinstance(part, Call)]

@@ -21,6 +21,7 @@ class Scope:
         self.names = names
         self.depth = depth
         self.lines: list[str] = []
+        self.symbols: dict[Symbol, str] = {}
         self.known: dict[Hashable, str] = {}
         self.read_from: dict[Buffer, list[Hashable]] = defaultdict(list)
         # For a loop's body: its variable, what it writes, and the scope that runs once before it.
@@ -39,6 +40,27 @@ class Scope:
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
+
+    def let_if(
+        self,
+        condition: str,
+        branch: Scope,
+        kind: str,
+        value: str,
+        otherwise: str,
+        *,
+        rarely: bool = False,
+    ) -> str:
+        """Runs `branch`, which yields `value`, only if the condition holds."""
+        name = self.fresh("maybe")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
+        self.do(f"br label %{name}.test")
+        self.label(f"{name}.test")
+        self.do(f"br i1 {condition}, label %{name}, label %{name}.after{weights}")
+        self.lines += [f"{name}:", *branch.lines, f"  br label %{name}.end", f"{name}.end:"]
+        self.do(f"br label %{name}.after")
+        self.label(f"{name}.after")
+        return self.let(f"phi {kind} [{value}, %{name}.end], [{otherwise}, %{name}.test]")
 
     def remember(self, key: Hashable, value: str, reads: Iterable[Buffer] = ()) -> str:
         self.known[key] = value
@@ -72,11 +94,16 @@ class Scopes:
     def nested(self) -> Iterator[Scope]:
         self.stack.append(Scope(self.names, len(self.stack)))
         yield self.current
-        self.stack.pop()
+        for symbol in self.stack.pop().symbols:
+            del self.homes[symbol]
 
     def define(self, symbol: Symbol, value: str) -> None:
         self.homes[symbol] = self.current
-        self.current.remember(symbol, value)
+        self.current.symbols[symbol] = value
+
+    def lookup(self, symbol: Symbol) -> str:
+        """Its value, from whichever open scope defined it."""
+        return self.homes[symbol].symbols[symbol]
 
     def home(self, node: Expr) -> Scope:
         """The outermost scope in which `node` can safely be evaluated."""

@@ -7,13 +7,14 @@ a task function, which gets what it needs through a closure.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from tensmith import abi
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.values import Values
-from tensmith.loops.expr import Buffer, Expr, Symbol, Var
-from tensmith.loops.passes.memory import lives_on_stack, size_in_bytes
+from tensmith.loops.expr import TRUE, Buffer, Expr, Symbol, Var
+from tensmith.loops.passes.memory import size_in_bytes
 from tensmith.loops.passes.work import instruction_count
 from tensmith.loops.stmt import (
     Allocate,
@@ -29,6 +30,7 @@ from tensmith.loops.stmt import (
     free_buffers,
     free_symbols,
 )
+from tensmith.target import Target
 
 
 class Callee(Protocol):
@@ -40,11 +42,13 @@ class Callee(Protocol):
 class Module(Protocol):
     """What a function needs of the module that it is in."""
 
+    target: Target
     scratch_offsets: dict[Buffer, Expr]
 
     def new_symbol(self, name: str) -> str: ...
     def add(self, definition: str) -> None: ...
     def status_of(self, failure: abi.Failure) -> int: ...
+    def external(self, function: abi.ExternalFunction) -> str: ...
     def callee(self, function: Function) -> Callee: ...
 
 
@@ -54,7 +58,7 @@ class FunctionEmitter:
         self.name = name
         self.symbol = module.new_symbol(name)
         self.scopes = Scopes()
-        self.values = Values(self.scopes, self.fail_if)
+        self.values = Values(self.scopes, self)
         self.access = self.values.access
         self.allocas = Scope(self.scopes.names, 0)
         self.worker = "0"
@@ -91,6 +95,9 @@ class FunctionEmitter:
         scope.do("br label %exit")
         scope.label(passed)
 
+    def external(self, function: abi.ExternalFunction) -> str:
+        return self.module.external(function)
+
     def stop_if_failed(self) -> None:
         self.can_fail = True
         scope = self.scopes.current
@@ -104,6 +111,8 @@ class FunctionEmitter:
             case Block(statements):
                 for part in statements:
                     self.emit(part)
+            case Store(_, _, _, predicate) if predicate.lanes == 1 and predicate is not TRUE:
+                self._branch(predicate, replace(statement, predicate=TRUE))
             case Store():
                 self.access.store(statement)
             case For(_, _, "parallel"):
@@ -161,9 +170,12 @@ class FunctionEmitter:
 
     def _allocate(self, buffer: Buffer) -> None:
         scope = self.scopes.current
-        if lives_on_stack(buffer):
-            slot = self.allocas.let(f"alloca [{size_in_bytes(buffer).high} x i8], align 64")
-            self.access.bind(buffer, slot)
+        if buffer not in self.module.scratch_offsets:
+            # Copies of one statement share a slot.
+            if buffer not in self.allocas.known:
+                slot = self.allocas.let(f"alloca [{size_in_bytes(buffer).high} x i8], align 64")
+                self.allocas.remember(buffer, slot)
+            self.access.bind(buffer, self.allocas.known[buffer])
         else:
             areas = self.field("%frame", abi.Frame.scratch.offset, "ptr")
             stride = self.field("%frame", abi.Frame.scratch_stride.offset, "i64")

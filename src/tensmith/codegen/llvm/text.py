@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import struct
 
-from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from tensmith.loops.operators import Scalar
+from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, UINT16, DType
+from tensmith.loops.operators import Scalar, reinterpret
 
 
 def vector_of(element: str, lanes: int) -> str:
@@ -18,10 +18,13 @@ def register_type(dtype: DType, lanes: int = 1) -> str:
 
 
 def memory_type(dtype: DType, lanes: int = 1) -> str:
+    """The half types travel as integers, or LLVM would call helpers that no library has."""
     return vector_of({FLOAT32: "float", FLOAT64: "double"}.get(dtype, f"i{dtype.bits}"), lanes)
 
 
 def constant(value: Scalar, dtype: DType, lanes: int = 1) -> str:
+    if dtype.is_half:
+        value, dtype = reinterpret(value, dtype, UINT16), UINT16
     # LLVM spells every float as the bits of a double.
     text = f"0x{struct.pack('>d', value).hex()}" if dtype.is_float else str(int(value))
     return text if lanes == 1 else f"splat ({register_type(dtype)} {text})"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Protocol
 
-from tensmith.abi import Failure
+from tensmith.abi import ExternalFunction, Failure
 from tensmith.codegen.llvm.access import Access
 from tensmith.codegen.llvm.arithmetic import Arithmetic, any_lane, broadcast
+from tensmith.codegen.llvm.external import call_external
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, INT64
@@ -21,27 +22,37 @@ from tensmith.loops.expr import (
     CheckedIndex,
     Const,
     Expr,
+    ExternalCall,
     Lane,
     Load,
     Poly,
     RareSelect,
     Select,
+    Shuffle,
+    Symbol,
+    Word,
 )
 from tensmith.loops.index import clamp
+from tensmith.loops.instructions import joined_by_shifts
 from tensmith.loops.polynomial import as_index, constant_of, factor_out, from_terms
 from tensmith.ordering import post_order
 
-# Ends the call if the condition holds. Takes the scope, condition, failure, and its two numbers.
-FailIf = Callable[[Scope, str, Failure, str, str], None]
-
-_UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 _NARROW_LIMIT = 1 << 30
 
 
+class Surroundings(Protocol):
+    """What an expression needs of the function that it is in."""
+
+    def fail_if(
+        self, scope: Scope, condition: str, failure: Failure, value: str, limit: str
+    ) -> None: ...
+    def external(self, function: ExternalFunction) -> str: ...
+
+
 class Values:
-    def __init__(self, scopes: Scopes, fail_if: FailIf) -> None:
+    def __init__(self, scopes: Scopes, surroundings: Surroundings) -> None:
         self.scopes = scopes
-        self.fail_if = fail_if
+        self.surroundings = surroundings
         self.access = Access(scopes, self.of)
 
     def of(self, node: Expr, lanes: int = 1) -> str:
@@ -51,6 +62,8 @@ class Values:
         if isinstance(node, Lane):
             return counting("i64", node.lanes)
         scope = self.scopes.home(node)
+        if isinstance(node, Symbol) and node not in scope.known:
+            scope.remember(node, self.scopes.lookup(node))
         if node not in scope.known:
             # Chains of data can be too deep to recurse on. Indices, which are shallow and often
             # not needed whole, are left until they are asked for.
@@ -65,6 +78,8 @@ class Values:
         return scope.known[node, lanes]
 
     def _pending_operands(self, node: Expr) -> list[Expr]:
+        if isinstance(node, Word):
+            return []
         operands = node.args[::2] if isinstance(node, RareSelect) else node.args
         data = (x for x in operands if (x.args or x.buffers) and x.dtype is not INDEX)
         return [x for x in data if x not in self.scopes.home(x).known]
@@ -77,18 +92,25 @@ class Values:
                 return self.access.load(node, scope)
             case CheckedIndex():
                 return self._checked(node, scope)
+            case Word():
+                return self.access.load_word(node, scope) or self.of(joined_by_shifts(node))
+            case ExternalCall():
+                return self._external_call(node, scope)
             case RareSelect():
                 return self._rare_select(node, scope)
             case Apply(ops.LT) if node.lanes > 1 and (mask := self._tail_mask(node, scope)):
                 return mask
         args = [self.of(arg, node.lanes) for arg in node.args]
-        assert args, f"{node} is not defined here"
         on_operands = Arithmetic(scope, node.args[-1].dtype, node.lanes)
         match node:
             case Apply():
                 return on_operands.apply(node, args)
             case Select():
                 return on_operands.select(*args)
+            case Shuffle():
+                kind, picks = on_operands.type, ", ".join(f"i32 {pick}" for pick in node.picks)
+                mask = f"{vector_of('i32', node.lanes)} <{picks}>"
+                return scope.let(f"shufflevector {kind} {args[0]}, {kind} {args[1]}, {mask}")
             case Cast():
                 return on_operands.convert(args[0], node.dtype)
         assert isinstance(node, Bitcast), node
@@ -113,22 +135,22 @@ class Values:
         condition, rare, usual = node.args
         mask, otherwise = self.of(condition, node.lanes), self.of(usual, node.lanes)
         # The branch has scopes of its own, so that nothing is hoisted out of it.
-        branch = Values(Scopes(self.scopes.names), self.fail_if)
+        branch = Values(Scopes(self.scopes.names), self.surroundings)
         shared = {*walk.post_order(condition), *walk.post_order(usual)}
         for part in post_order([rare], lambda part: () if part in shared else part.args):
             if part in shared:
                 branch.scopes.top.remember(part, self.of(part))
         on_values = Arithmetic(branch.scopes.top, node.dtype, node.lanes)
         picked = on_values.select(mask, branch.of(rare, node.lanes), otherwise)
-        name, needed = scope.fresh("rare"), any_lane(scope, mask, node.lanes)
-        scope.do(f"br label %{name}.test")
-        scope.label(f"{name}.test")
-        scope.do(f"br i1 {needed}, label %{name}, label %{name}.after, !prof {_UNLIKELY}")
-        scope.label(name)
-        scope.lines += branch.scopes.top.lines
-        scope.do(f"br label %{name}.after")
-        scope.label(f"{name}.after")
-        return scope.let(f"phi {on_values.type} [{picked}, %{name}], [{otherwise}, %{name}.test]")
+        needed = any_lane(scope, mask, node.lanes)
+        return scope.let_if(
+            needed, branch.scopes.top, on_values.type, picked, otherwise, rarely=True
+        )
+
+    def _external_call(self, node: ExternalCall, scope: Scope) -> str:
+        *args, active = (self.of(arg, node.lanes) for arg in node.args)
+        callee = self.surroundings.external(node.function)
+        return call_external(scope, callee, node.function, args, active, node.lanes)
 
     def _tail_mask(self, node: Expr, scope: Scope) -> str | None:
         """Compares a ramp in 32 bits, where a whole mask takes one instruction."""
@@ -164,5 +186,5 @@ class Values:
             first = scope.let(f"call i{lanes} @llvm.cttz(i{lanes} {bits}, i1 false)")
             given = scope.let(f"extractelement {on_indices.type} {given}, i{lanes} {first}")
         failure = Failure(BoundsError, node.subject, is_bad_index=True)
-        self.fail_if(scope, bad, failure, given, self.of(extent))
+        self.surroundings.fail_if(scope, bad, failure, given, self.of(extent))
         return index

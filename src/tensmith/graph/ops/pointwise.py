@@ -8,7 +8,6 @@ from dataclasses import replace
 from tensmith import ir
 from tensmith.dtypes import BOOL, DType
 from tensmith.graph.dialect import Fusion, TensorOp, TensorType
-from tensmith.loops import math
 from tensmith.loops.build import apply, cast, load, select
 from tensmith.loops.expr import Buffer, Expr
 from tensmith.loops.operators import Operator
@@ -23,7 +22,6 @@ class Elementwise(TensorOp):
         self.expect(len(set(operands)) == 1, "the operands must have one type")
         dtype = operands[0].dtype
         self.expect(dtype.kind in self.operator.kinds, f"{self.operator} does not take {dtype}")
-        math.check_supported(self.operator, dtype)
         return replace(operands[0], dtype=BOOL) if self.operator.compares else operands[0]
 
     def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:

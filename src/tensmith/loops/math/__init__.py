@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensmith.dtypes import DType
-from tensmith.errors import UnsupportedError
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Expr
 from tensmith.loops.math import (
+    division,
     error_function,
     exponential,
     functions,
@@ -60,15 +59,12 @@ _ALGORITHMS: dict[Operator, Callable[..., Term]] = {
     functions.COPYSIGN: rounding.copysign,
 }
 FUNCTIONS: tuple[Operator, ...] = tuple(_ALGORITHMS)
-
-
-def check_supported(op: Operator, dtype: DType) -> None:
-    if op in _ALGORITHMS and not dtype.is_float:
-        raise UnsupportedError(f"{op} is implemented for floats, not for {dtype}")
+# On integers these are instructions.
+_ALGORITHMS.update({ops.FLOORDIV: division.floor_divide, ops.MOD: division.mod})
 
 
 def expand(node: Expr) -> Expr:
     """A rewrite rule that replaces a float32 or float64 math function with its arithmetic."""
-    if isinstance(node, Apply) and node.op in _ALGORITHMS:
+    if isinstance(node, Apply) and node.op in _ALGORITHMS and node.dtype.is_float:
         return _ALGORITHMS[node.op](*map(Term, node.args)).expr
     return node

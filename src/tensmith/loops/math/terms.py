@@ -115,7 +115,7 @@ def where(condition: Term, chosen: Operand, otherwise: Operand) -> Term:
 
 
 def rarely(condition: Term, rare: Term, usual: Term) -> Term:
-    """Like `where`, but `rare` costs nothing while no lane needs it. It must hold no `rarely`."""
+    """Like `where`, but `rare` costs nothing while no lane needs it."""
     return Term(build.select(condition.expr, rare.expr, usual.expr, kind=RareSelect))
 
 

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from tensmith.loops import math
+from functools import partial
+
+from tensmith.loops import halves, instructions, math
 from tensmith.loops.passes.parallel import collapse_parallel
 from tensmith.loops.passes.predicates import drop_needless_predicates
 from tensmith.loops.passes.unroll import unroll
 from tensmith.loops.passes.vectorize import vectorize
 from tensmith.loops.stmt import Stmt, map_expressions
 from tensmith.loops.walk import rewriter
+from tensmith.target import Target
 
 
-def prepare_for_emission(body: Stmt) -> Stmt:
-    """Afterwards every loop is serial or parallel, and no math function is left."""
+def prepare_for_emission(body: Stmt, target: Target) -> Stmt:
+    """Leaves only scalar loops, and only the operators that the target has instructions for."""
     body = collapse_parallel(body)
     body = vectorize(body)
     # After vectorising, which makes predicates; before unrolling, which would multiply the proofs.
     body = map_expressions(body, rewriter(drop_needless_predicates))
     body = unroll(body)
-    return map_expressions(body, rewriter(math.expand))
+    # Each of these may make nodes that a later one expands.
+    for rule in (
+        halves.compute_in_float32,
+        math.expand,
+        partial(halves.expand_conversion, target=target),
+        partial(instructions.expand_missing, target=target),
+    ):
+        body = map_expressions(body, rewriter(rule))
+    return body

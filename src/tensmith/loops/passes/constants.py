@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tensmith.loops.expr import Buffer
 from tensmith.loops.stmt import (
     Function,
+    Stmt,
     block,
     buffers_written,
     free_buffers,
@@ -25,11 +26,10 @@ class Staged:
 
 
 def hoist_constant_work(function: Function) -> Staged:
-    """Each temporary must be complete after the one top-level statement that writes it."""
     known = set(function.constants)
     temporaries = set(function.temporaries)
     early, late = [], []
-    for statement in parts_of(function.body):
+    for statement in _producers(function.body):
         written = buffers_written(statement)
         reads_constants = known.issuperset(set(free_buffers(statement)) - written)
         if reads_constants and written <= temporaries and not free_symbols(statement):
@@ -55,3 +55,18 @@ def hoist_constant_work(function: Function) -> Staged:
         temporaries=tuple(buffer for buffer in function.temporaries if buffer not in known),
     )
     return Staged(main, setup, resident)
+
+
+def _producers(body: Stmt) -> list[Stmt]:
+    """The top-level statements, joined so that each buffer is written by just one of them."""
+    parts = parts_of(body)
+    writes = [buffers_written(part) for part in parts]
+    last_write = {buffer: number for number, written in enumerate(writes) for buffer in written}
+    joined = []
+    start = end = 0
+    for number, written in enumerate(writes):
+        end = max([end, number, *(last_write[buffer] for buffer in written)])
+        if end == number:
+            joined.append(block(parts[start : end + 1]))
+            start = end + 1
+    return joined

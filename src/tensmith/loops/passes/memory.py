@@ -15,10 +15,21 @@ from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ZERO, Buffer, Expr
 from tensmith.loops.index import maximum, round_up
 from tensmith.loops.polynomial import add, mul, product
-from tensmith.loops.stmt import Allocate, Block, For, Function, If, Stmt, free_buffers, parts_of
+from tensmith.loops.stmt import (
+    Allocate,
+    Block,
+    For,
+    Function,
+    If,
+    Stmt,
+    free_buffers,
+    parts_of,
+    walk,
+)
 from tensmith.target import CACHE_LINE
 
 _LARGEST_ON_STACK = 4096
+_MOST_ON_STACK = 32 << 10
 
 
 @dataclass(frozen=True)
@@ -33,10 +44,6 @@ def size_in_bytes(buffer: Buffer) -> Expr:
     """Rounded up to whole cache lines, so that whatever comes next is aligned too."""
     count = product(maximum(dim, 0) for dim in buffer.dims)
     return round_up(mul(count, buffer.dtype.bytes), CACHE_LINE)
-
-
-def lives_on_stack(buffer: Buffer) -> bool:
-    return size_in_bytes(buffer).high <= _LARGEST_ON_STACK
 
 
 def place_in_sequence(buffers: Iterable[Buffer]) -> Layout:
@@ -86,12 +93,22 @@ def place_temporaries(function: Function) -> Layout:
 
 
 def place_scratch(body: Stmt) -> Layout:
-    """Allocations nest, so a thread's scratch area is used like a stack."""
+    """Allocations nest, so a thread's scratch area is used like a stack.
+
+    The buffers that get no place are those that go on the real stack.
+    """
+    allocated = dict.fromkeys(part.buffer for part in walk(body) if isinstance(part, Allocate))
+    on_stack = set()
+    room = _MOST_ON_STACK
+    for buffer in sorted(allocated, key=lambda buffer: buffer.scope != "local"):
+        if (size := size_in_bytes(buffer).high) <= min(room, _LARGEST_ON_STACK):
+            on_stack.add(buffer)
+            room -= size
     offsets: dict[Buffer, Expr] = {}
     ends = []
 
     def visit(statement: Stmt, top: Expr) -> None:
-        if isinstance(statement, Allocate) and not lives_on_stack(statement.buffer):
+        if isinstance(statement, Allocate) and statement.buffer not in on_stack:
             # Copies of one statement, as partitioning makes, all get the same place.
             offsets[statement.buffer] = top
             top = add(top, size_in_bytes(statement.buffer))

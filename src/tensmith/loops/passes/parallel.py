@@ -1,4 +1,7 @@
-"""Makes each nest of parallel loops one parallel loop."""
+"""Makes each nest of parallel loops one parallel loop.
+
+Of the loops bound to a grid, a CPU shares those over blocks, and runs a block's threads in turn.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from tensmith.loops.walk import substitute
 
 def collapse_parallel(statement: Stmt) -> Stmt:
     variables: list[Var] = []
-    while isinstance(statement, For) and statement.kind == "parallel":
+    while isinstance(statement, For) and _is_shared(statement):
         variables.append(statement.var)
         statement = statement.body
     if not variables:
@@ -29,8 +32,12 @@ def collapse_parallel(statement: Stmt) -> Stmt:
     return loop(task, when(real, substitute_in(body, values)), "parallel")
 
 
+def _is_shared(statement: For) -> bool:
+    return statement.kind == "parallel" or statement.kind.startswith("blockIdx")
+
+
 def _serialize(statement: Stmt) -> Stmt:
     """The threads are already busy inside a parallel loop."""
-    if isinstance(statement, For) and statement.kind == "parallel":
+    if isinstance(statement, For) and _is_shared(statement):
         statement = For(statement.var, statement.body)
     return map_children(statement, _serialize)

@@ -1,14 +1,15 @@
-"""Splits a loop into borders and an interior that is free of their tests."""
+"""Takes tests out of a loop: by splitting off its borders, or by stopping it early."""
 
 from __future__ import annotations
 
 from tensmith.loops.bounds import lower_bound
-from tensmith.loops.build import slack_of
+from tensmith.loops.build import all_of, conjuncts, slack_of
 from tensmith.loops.expr import TRUE, ZERO, Expr, Var
 from tensmith.loops.index import ceildiv, clamp, floordiv, maximum, minimum
-from tensmith.loops.polynomial import add, constant_of, factor_out, mul, sub
+from tensmith.loops.polynomial import add, constant_of, factor_out, mul, stride_of, sub
 from tensmith.loops.stmt import (
     For,
+    If,
     Stmt,
     block,
     expressions_in,
@@ -16,8 +17,9 @@ from tensmith.loops.stmt import (
     map_expressions,
     substitute_in,
     walk,
+    when,
 )
-from tensmith.loops.walk import post_order, rewriter
+from tensmith.loops.walk import post_order, replacer
 
 
 def partition(statement: For) -> Stmt:
@@ -43,7 +45,7 @@ def partition(statement: For) -> Stmt:
         return statement
     start = minimum(start, extent)
     stop = clamp(stop, start, extent)
-    interior = map_expressions(body, rewriter(lambda node: TRUE if node in settled else node))
+    interior = map_expressions(body, replacer(dict.fromkeys(settled, TRUE)))
 
     def piece(begin: Expr, end: Expr, piece_body: Stmt) -> Stmt:
         step = Var(var.name, sub(end, begin))
@@ -51,4 +53,25 @@ def partition(statement: For) -> Stmt:
 
     return block(
         (piece(ZERO, start, body), piece(start, stop, interior), piece(stop, extent, body))
+    )
+
+
+def trim(statement: For) -> Stmt:
+    """Ends a loop where a test round its whole body starts to fail for good."""
+    var, body = statement.var, statement.body
+    if not isinstance(body, If):
+        return statement
+    extent, kept = var.extent, []
+    for condition in conjuncts(body.condition):
+        slack = slack_of(condition)
+        step = constant_of(stride_of(slack, var) or ZERO) if slack and slack.is_pure else None
+        if slack and step and step < 0:
+            extent = minimum(extent, add(floordiv(factor_out(slack, var)[1], -step), 1))
+        else:
+            kept.append(condition)
+    if all_of(kept) is body.condition:
+        return statement
+    shorter = Var(var.name, extent)
+    return loop(
+        shorter, substitute_in(when(all_of(kept), body.body), {var: shorter}), statement.kind
     )

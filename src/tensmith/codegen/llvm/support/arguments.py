@@ -5,16 +5,21 @@ import ctypes
 from tensmith import abi
 
 SOURCE = f"""
-; The table row is a dtype code, a rank, then each size, or -1 for any size.
+; The table row is a tag that may stand in for a buffer, a dtype code, a rank, then each size or -1.
 define internal i1 @argument.matches(ptr %argument, ptr %row) {{
 entry:
   %tag = load i64, ptr %argument
   %descriptor.from = getelementptr i8, ptr %argument, i64 {abi.TaggedValue.payload.offset}
   %descriptor = load ptr, ptr %descriptor.from
   %is.buffer = icmp eq i64 %tag, {abi.TAG_BUFFER}
+  br i1 %is.buffer, label %buffer, label %scalar
+scalar:
+  %wanted.tag = load i64, ptr %row
+  %same.tag = icmp eq i64 %tag, %wanted.tag
+  ret i1 %same.tag
+buffer:
   %is.present = icmp ne ptr %descriptor, null
-  %readable = and i1 %is.buffer, %is.present
-  br i1 %readable, label %type, label %no
+  br i1 %is.present, label %type, label %no
 type:
   %dtype.from = getelementptr i8, ptr %descriptor, i64 {abi.BufferDescriptor.dtype.offset}
   %dtype = load i32, ptr %dtype.from
@@ -22,10 +27,11 @@ type:
   %rank = load i32, ptr %rank.from
   %shape.from = getelementptr i8, ptr %descriptor, i64 {abi.BufferDescriptor.shape.offset}
   %shape = load ptr, ptr %shape.from
-  %wanted.dtype = load i64, ptr %row
-  %wanted.rank.from = getelementptr i64, ptr %row, i64 1
+  %wanted.dtype.from = getelementptr i64, ptr %row, i64 1
+  %wanted.dtype = load i64, ptr %wanted.dtype.from
+  %wanted.rank.from = getelementptr i64, ptr %row, i64 2
   %wanted.rank = load i64, ptr %wanted.rank.from
-  %wanted.shape = getelementptr i64, ptr %row, i64 2
+  %wanted.shape = getelementptr i64, ptr %row, i64 3
   %dtype.wide = sext i32 %dtype to i64
   %rank.wide = sext i32 %rank to i64
   %same.dtype = icmp eq i64 %dtype.wide, %wanted.dtype
@@ -69,9 +75,9 @@ each:
 check:
   %argument = getelementptr [{ctypes.sizeof(abi.TaggedValue)} x i8], ptr %args, i64 %position
   %matches = call i1 @argument.matches(ptr %argument, ptr %row)
-  %rank.from = getelementptr i64, ptr %row, i64 1
+  %rank.from = getelementptr i64, ptr %row, i64 2
   %rank = load i64, ptr %rank.from
-  %length = add i64 %rank, 2
+  %length = add i64 %rank, 3
   %row.next = getelementptr i64, ptr %row, i64 %length
   %position.next = add i64 %position, 1
   br i1 %matches, label %each, label %fail

@@ -1,0 +1,126 @@
+"""The statements of a reduction.
+
+It accumulates in buffers that are indexed by the loops inside it, not by the tensor's axes. A
+register tile is therefore dense and of constant shape however its axes were fused or split, and
+steps past a tail may run unchecked, because only the final store is guarded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensmith.loops.build import all_of, conjuncts, const, select
+from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
+from tensmith.loops.polynomial import add, as_index
+from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop, when
+from tensmith.loops.walk import guard, replacer, substitute
+from tensmith.schedule.binding import Loop
+from tensmith.schedule.nest import Nest, plain
+from tensmith.te.reduction import Exprs, Reduce
+
+
+def reduction_nest(nest: Nest, reduction: Reduce) -> Stmt:
+    loops = [each for each in nest.loops if each.axis not in nest.stage.tensorized]
+    first = next((n for n, each in enumerate(loops) if each.axis.reduces), len(loops))
+    if nest.stage.tensorized:
+        # The instruction's own steps come with no loop, so a vector must not straddle the start.
+        first = min([first, *(n for n, each in enumerate(loops) if each.kind == "vectorized")])
+    return nest.around(loops[:first], _accumulate(nest, reduction, loops[first:], None))
+
+
+def _accumulate(
+    nest: Nest, reduction: Reduce, loops: Sequence[Loop], outer: Sequence[Load] | None
+) -> Stmt:
+    """Reduces over `loops` into new accumulators, to merge into `outer` or to finish with."""
+    spatial = [each for each in loops if not each.axis.reduces]
+    lanes = [x for x in loops if x.axis.reduces and x.kind == "vectorized" and x.var]
+    held = [each for each in spatial + lanes if each.var]
+    dims = tuple(each.largest_extent for each in held)
+    name, position = f"{nest.stage.tensor.name}_acc", tuple(each.value for each in held)
+    buffers = [Buffer(name, dims, part.dtype, "local") for part in reduction.components]
+    spares = [Buffer(f"{name}_next", dims, x.dtype, "local") for x in buffers if len(buffers) > 1]
+    totals, nexts = _at(buffers, position), _at(spares, position)
+
+    marked = [n for n, each in enumerate(loops) if n and each.axis in nest.stage.accumulating]
+    if marked:
+        inner = _accumulate(nest, reduction, loops[marked[0] :], totals)
+        update = nest.around(loops[: marked[0]], inner)
+    else:
+        update = nest.around(loops, _update(nest, reduction, totals, nexts))
+
+    if outer:
+        result = plain(lanes, _assign(outer, reduction.reducer.combine(outer, totals), nexts))
+    else:
+        folded = _fold_lanes(reduction, buffers, spares, position[:-1]) if lanes else block(())
+        final = _at(buffers, (*position[:-1], ZERO)) if lanes else totals
+        with_totals = replacer(dict(zip(reduction.components, final, strict=True)))
+        result = block((folded, nest.finish(list(map(with_totals, nest.stage.bodies)), loops)))
+    start = plain(spatial + lanes, _assign(totals, reduction.initial))
+    body = block((start, update, plain(spatial, result)))
+    for buffer in (*buffers, *spares):
+        body = Allocate(buffer, body)
+    return body
+
+
+def _update(nest: Nest, reduction: Reduce, totals: Sequence[Load], nexts: Sequence[Load]) -> Stmt:
+    vector = {each.var for each in nest.loops if each.kind == "vectorized"}
+    vector |= {each.var for each in nest.loops if each.axis in nest.stage.tensorized}
+    tests = nest.tests(reduces=True)
+    by_lane = all_of(test for test in tests if not vector.isdisjoint(test.variables))
+    readable = all_of((by_lane, *nest.tests(reduces=False)))
+    if nest.stage.tensorized:
+        updated = [_instruction(nest, reduction, totals[0], readable)]
+    else:
+        terms = [guard(nest.operand(term), readable) for term in reduction.terms]
+        # A select, not a masked store, which would keep the accumulator out of registers.
+        pairs = zip(reduction.step(totals, terms), totals, strict=True)
+        updated = [select(by_lane, new, old) for new, old in pairs]
+    runs = all_of(test for test in tests if vector.isdisjoint(test.variables))
+    return when(runs, _assign(totals, updated, nexts))
+
+
+def _instruction(nest: Nest, reduction: Reduce, total: Expr, readable: Expr) -> Expr:
+    """A step that is left out takes part as zero."""
+    steps = nest.loops[-1]
+    intrinsic = nest.stage.tensorized[steps.axis]
+    factors = intrinsic.match(reduction)
+    if factors is None:
+        nest.stage.refuse(steps.axis, f"the stage no longer has the form of {intrinsic.name}")
+    counts = all_of(test for test in nest.tests(reduces=True) if test in conjuncts(readable))
+    words = []
+    for factor in factors:
+        zero = const(0, factor.dtype)
+        value = select(counts, guard(nest.operand(factor), readable), zero)
+        real = range(steps.largest_extent.high)
+        parts = [substitute(value, {steps.var: as_index(n)}) if steps.var else value for n in real]
+        words.append(parts + [zero] * (intrinsic.length - len(parts)))
+    return intrinsic.step(total, words)
+
+
+def _at(buffers: Sequence[Buffer], position: tuple[Expr, ...]) -> list[Load]:
+    return [Load(buffer, position, TRUE) for buffer in buffers]
+
+
+def _assign(targets: Sequence[Load], values: Exprs, spares: Sequence[Load] = ()) -> Stmt:
+    """All at once. A tuple goes by way of `spares`, so that each value sees the old targets."""
+    stores = [Store(x.buffer, x.indices, v) for x, v in zip(spares or targets, values, strict=True)]
+    return block((*stores, _assign(targets, spares))) if spares else block(stores)
+
+
+def _fold_lanes(
+    reduction: Reduce,
+    buffers: Sequence[Buffer],
+    spares: Sequence[Buffer],
+    position: tuple[Expr, ...],
+) -> Stmt:
+    """Halves the accumulators' last axis again and again, leaving the result in lane 0."""
+    steps = []
+    width = buffers[0].dims[-1].high
+    while width > 1:
+        kept = (width + 1) // 2
+        lane = Var("lane", as_index(width - kept))
+        low, high = (_at(buffers, (*position, add(lane, offset))) for offset in (0, kept))
+        merged = _assign(low, reduction.reducer.combine(low, high), _at(spares, (*position, lane)))
+        steps.append(loop(lane, merged, "vectorized"))
+        width = kept
+    return block(steps)
