@@ -5,26 +5,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tensmith import ir
-from tensmith.dtypes import INT64, DType, as_dtype
-from tensmith.errors import ArgumentError, VerifyError
-from tensmith.graph import folding, ops
-from tensmith.graph.dialect import (
-    Graph,
-    Require,
-    Return,
-    Shape,
-    TensorOp,
-    TensorType,
-    dtype_of,
-    shape_of,
-)
+from tensmith.dtypes import INT64, DType, DTypeLike, as_dtype
+from tensmith.errors import ArgumentError
+from tensmith.graph import ops
+from tensmith.graph.dialect import Graph, Require, Return, TensorOp
+from tensmith.graph.ops import sources
+from tensmith.graph.syntax import operator_named
+from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import cast, const, equal
-from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Expr
+from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Expr
 from tensmith.loops.operators import Operator, Scalar
 from tensmith.loops.polynomial import as_index, product
 from tensmith.loops.stmt import Requirement
@@ -34,55 +27,51 @@ Operand = Value | Scalar
 
 class GraphBuilder(ir.Builder):
     def __init__(self, inputs: Mapping[str, TensorType]) -> None:
+        for name, type in inputs.items():
+            if not isinstance(type, TensorType):
+                raise ArgumentError(f"input {name!r} needs a tensor_type(...), got {type!r}")
         super().__init__(ir.Block(list(inputs.values())))
         self.inputs = dict(zip(inputs, self.block.arguments, strict=True))
 
-    def finish(self, name: str, outputs: Sequence[tuple[str, Value]]) -> Graph:
-        self.create(Return, *(value for _, value in outputs))
+    def finish(
+        self, name: str, outputs: Mapping[str, Value] | Sequence[tuple[str, Value]]
+    ) -> Graph:
+        named = list(outputs.items() if isinstance(outputs, Mapping) else outputs)
+        self.create(Return, *(value for _, value in named))
         attributes = {
             "symbol": name,
             "input_names": tuple(self.inputs),
-            "output_names": tuple(name for name, _ in outputs),
+            "output_names": tuple(name for name, _ in named),
         }
-        return Graph((), attributes, [ir.Region([self.block])])
+        return Graph(attributes=attributes, regions=[ir.Region([self.block])])
 
     def emit(self, kind: type[TensorOp], /, *operands: Value, **attributes: Hashable) -> Value:
+        """The operator's result; or, if it folds, what it folds to."""
         operation = self.create(kind, *operands, **attributes)
-        elements = folding.evaluate(operation)
-        if elements is None:
+        folded = ir.fold(operation, self)
+        if folded is None:
             return operation.result
-        operation.erase()
-        return self._known(elements, shape_of(operation.result), dtype_of(operation.result))
+        operation.destroy()
+        return folded[0]
 
     def constant(self, array: NDArray[Any]) -> Value:
-        dtype = as_dtype(array.dtype)
-        if array.size == 1:
-            return self._known([const(array.item(), dtype)], (ONE,) * array.ndim, dtype)
-        return self.create(
-            ops.Stored, data=ops.Data(np.require(array, dtype.numpy, ("C", "A")))
-        ).results[0]
+        """The graph refers to the array, so do not change it before compiling."""
+        return sources.constant(self, array)
 
     def scalar(self, value: Scalar, dtype: DType) -> Value:
-        return self._known([const(value, dtype)], (), dtype)
+        return sources.known(self, [const(value, dtype)], (), dtype)
 
     def sizes(self, sizes: Sequence[Expr]) -> Value:
         """An int64 vector."""
-        return self._known([cast(size, INT64) for size in sizes], (as_index(len(sizes)),), INT64)
-
-    def _known(self, elements: Sequence[Expr], shape: Shape, dtype: DType) -> Value:
-        values = [element.value for element in elements if isinstance(element, Const)]
-        if len(values) == len(elements) != 1:
-            return self.constant(
-                np.array(values, dtype.numpy).reshape([size.high for size in shape])
-            )
-        return self.create(ops.Elements, values=tuple(elements), shape=shape, dtype=dtype).result
+        elements = [cast(size, INT64) for size in sizes]
+        return sources.known(self, elements, (as_index(len(sizes)),), INT64)
 
     def require(self, condition: Expr, problem: str) -> None:
         """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""
         if condition is FALSE:
-            raise VerifyError(problem)
+            raise self.error(problem)
         if condition is not TRUE:
-            message = f"{self.location}: {problem}"
+            message = f"{self.where()}: {problem}"
             self.create(Require, requirement=Requirement(condition, ArgumentError, message))
 
     def same_size(self, a: Expr, b: Expr) -> Expr:
@@ -101,11 +90,11 @@ class GraphBuilder(ir.Builder):
                     )
         return tuple(result)
 
-    def broadcast(self, x: Value, shape: Shape) -> Value:
+    def broadcast(self, x: Value, sizes: Sequence[SizeLike]) -> Value:
         """Where a size is only required to equal the new one, the result takes the new one."""
-        old = shape_of(x)
+        old, shape = shape_of(x), as_shape(sizes)
         if len(old) > len(shape):
-            raise VerifyError(f"cannot broadcast {list(old)} to {list(shape)}")
+            raise self.error(f"cannot broadcast {list(old)} to {list(shape)}")
         pairs = zip(old, shape[len(shape) - len(old) :], strict=True)
         x = self._with_shape(x, tuple(ONE if size is ONE else new for size, new in pairs))
         return x if shape_of(x) == shape else self.emit(ops.Broadcast, x, shape=shape)
@@ -114,29 +103,31 @@ class GraphBuilder(ir.Builder):
         shape = self.broadcast_shape(*map(shape_of, values))
         return [self.broadcast(value, shape) for value in values]
 
-    def apply(self, operator: Operator, *operands: Operand) -> Value:
+    def apply(self, operator: Operator | str, *operands: Operand) -> Value:
         """A Python number takes the type of the tensors beside it."""
-        dtype = next(dtype_of(x) for x in operands if isinstance(x, Value))
+        operator = operator_named(operator) if isinstance(operator, str) else operator
+        dtype = next((dtype_of(x) for x in operands if isinstance(x, Value)), None)
+        if dtype is None:
+            raise self.error(f"{operator} needs a tensor among its operands")
         values = [x if isinstance(x, Value) else self.scalar(x, dtype) for x in operands]
         return self.emit(ops.Elementwise, *self.broadcast_together(*values), operator=operator)
 
     def select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         return self.emit(ops.Select, *self.broadcast_together(condition, chosen, otherwise))
 
-    def cast(self, x: Value, dtype: DType) -> Value:
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        dtype = as_dtype(dtype)
         return x if dtype_of(x) is dtype else self.emit(ops.Cast, x, dtype=dtype)
 
-    def reshape(self, x: Value, shape: Sequence[Expr]) -> Value:
-        old = shape_of(x)
-        if old == tuple(shape):
+    def reshape(self, x: Value, sizes: Sequence[SizeLike]) -> Value:
+        old, shape = shape_of(x), as_shape(sizes)
+        if old == shape:
             return x
         fits = equal(product(old), product(shape))
         self.require(fits, f"cannot reshape {list(old)} to {list(shape)}")
-        return self.emit(ops.Reshape, x, shape=tuple(shape))
+        return self.emit(ops.Reshape, x, shape=shape)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
-        if list(order) == list(range(len(shape_of(x)))):
-            return x
         return self.emit(ops.Transpose, x, order=tuple(order))
 
     def slice(self, x: Value, starts: Sequence[Expr], steps: Sequence[int], shape: Shape) -> Value:
@@ -154,7 +145,7 @@ class GraphBuilder(ir.Builder):
         matched = []
         for value in values:
             if len(shape_of(value)) != len(shape):
-                raise VerifyError("the operands of a concatenation must have one rank")
+                raise self.error("the operands of a concatenation must have one rank")
             shape[axis] = shape_of(value)[axis]
             matched.append(self._with_shape(value, tuple(shape)))
         return self.emit(ops.Concat, *matched, axis=axis)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.errors import UnsupportedError
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.dialect import Shape, dtype_of, shape_of
+from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import less
 from tensmith.loops.expr import ONE, ZERO, Expr
@@ -99,7 +99,7 @@ def matmul(b: GraphBuilder, x: Value, y: Value) -> Value:
     """As `np.matmul`."""
     left, right = shape_of(x), shape_of(y)
     if not left or not right:
-        raise VerifyError("a matrix product does not take scalars")
+        raise b.error("a matrix product does not take scalars")
     batch = b.broadcast_shape(left[:-2], right[:-2])
     *shared, row, inner, column = range(len(batch) + 3)
     rows, columns = [row] * (len(left) > 1), [column] * (len(right) > 1)
@@ -152,7 +152,7 @@ def convolution(b: GraphBuilder, x: Value, weights: Value, window: Window, group
     if count is None:
         raise UnsupportedError(f"a convolution with a symbolic number of filters, {filters}")
     if groups < 1 or count % groups:
-        raise VerifyError(f"{count} filters do not divide into {groups} groups")
+        raise b.error(f"{count} filters do not divide into {groups} groups")
     grouped: list[Expr] = [as_index(groups), as_index(count // groups)]
     b.same_size(shape_of(x)[1], product((groups, depth)))
 

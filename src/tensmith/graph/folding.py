@@ -1,4 +1,4 @@
-"""Evaluates small tensors while the graph is built, so that shape arithmetic becomes sizes.
+"""Evaluates small tensors, so that shape arithmetic becomes sizes.
 
 It runs each operator's own tensor expression on known elements. Larger constant work needs no
 evaluator: it is compiled like any other, and runs once when the module is loaded.
@@ -7,18 +7,16 @@ evaluator: it is compiled like any other, and runs once when the module is loade
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tensmith import ir
 from tensmith.dtypes import INDEX, INT64
-from tensmith.graph.dialect import TensorOp, dtype_of, shape_of
-from tensmith.graph.ops import Elements, Stored
 from tensmith.loops import operators as ops
-from tensmith.loops.build import apply, cast, const, select, works_on_indices
+from tensmith.loops.build import apply, cast, select, works_on_indices
 from tensmith.loops.expr import Apply, Buffer, Cast, Const, Expr, Load, Select
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import as_index, product
-from tensmith.loops.walk import rewriter, substitute
+from tensmith.loops.walk import find, rewriter, substitute
 from tensmith.te.reduction import Reduce
 
 MOST_ELEMENTS = 32
@@ -30,11 +28,8 @@ def is_small(shape: Sequence[Expr]) -> bool:
 
 def known_elements(value: ir.Value) -> Sequence[Expr] | None:
     """In row-major order, if the tensor is small and depends on nothing but sizes."""
-    if isinstance(value.owner, Elements):
-        return value.owner.values
-    if isinstance(value.owner, Stored) and is_small(shape_of(value)):
-        return [const(x, dtype_of(value)) for x in value.owner.data.array.ravel().tolist()]
-    return None
+    elements: Sequence[Expr] | None = ir.constant_of(value)
+    return elements
 
 
 def as_size(element: Expr) -> Expr | None:
@@ -45,31 +40,31 @@ def as_size(element: Expr) -> Expr | None:
     return element.args[0] if is_size else None
 
 
-def evaluate(operation: TensorOp) -> list[Expr] | None:
-    """The result's elements, if it is small and its operands are known."""
-    shape = shape_of(operation.result)
-    known: dict[Buffer, Sequence[Expr]] = {}
-    for operand in operation.operands:
-        if (elements := known_elements(operand)) is None:
-            return None
-        known[Buffer("operand", shape_of(operand), dtype_of(operand))] = elements
-    if not is_small(shape):
-        return None
+def evaluate(
+    element: Callable[..., Expr], shape: Sequence[Expr], known: Mapping[Buffer, Sequence[Expr]]
+) -> list[Expr] | None:
+    """Each `element(index, *known)`, if they all reduce to constants and sizes."""
 
     def look_up(node: Expr) -> Expr:
         if isinstance(node, Reduce):
+            if not all(is_small([axis.extent]) for axis in node.axes):
+                return node
             total = node.initial
             for index in _every_index(axis.extent for axis in node.axes):
                 values = dict(zip(node.axes, index, strict=True))
                 total = node.step(total, tuple(substitute(arg, values) for arg in node.args))
             return rewriter(look_up)(total)
         if isinstance(node, Load):
-            position = ravel(node.indices, node.buffer.dims)
-            return known[node.buffer][position.high] if isinstance(position, Const) else node
+            # A read outside the tensor stays, and is refused when its kernel is compiled.
+            pairs = zip(node.indices, node.buffer.dims, strict=True)
+            inside = all(isinstance(i, Const) and 0 <= i.high < size.high for i, size in pairs)
+            if not inside or node.buffer not in known:
+                return node
+            return known[node.buffer][ravel(node.indices, node.buffer.dims).high]
         return _in_index_arithmetic(node)
 
-    result = [rewriter(look_up)(operation.element(i, *known)) for i in _every_index(shape)]
-    return result if all(element.is_pure for element in result) else None
+    result = [rewriter(look_up)(element(i, *known)) for i in _every_index(shape)]
+    return result if all(x.is_pure and not find(x, Reduce) for x in result) else None
 
 
 def _every_index(shape: Iterable[Expr]) -> Iterable[tuple[Expr, ...]]:

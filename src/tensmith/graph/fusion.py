@@ -10,8 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tensmith import ir
-from tensmith.graph.dialect import Fusion, Graph, TensorOp, shape_of
-from tensmith.graph.ops import Reshape, Stored, Transpose
+from tensmith.graph.dialect import Fusion, Graph, TensorOp
+from tensmith.graph.interfaces import InMemory, Permutes, Regroups
+from tensmith.graph.types import shape_of
 from tensmith.ordering import post_order
 
 # Keeps the cost of scheduling linear in the size of the graph.
@@ -39,7 +40,7 @@ def constant_values(graph: Graph) -> set[ir.Value]:
     """The values that depend on no input and no symbolic size."""
     known: set[ir.Value] = set()
     for operation in graph.body:
-        if isinstance(operation, Stored | TensorOp) and known.issuperset(operation.operands):
+        if isinstance(operation, InMemory | TensorOp) and known.issuperset(operation.operands):
             (result,) = operation.results
             if not any(size.variables for size in shape_of(result)):
                 known.add(result)
@@ -49,7 +50,12 @@ def constant_values(graph: Graph) -> set[ir.Value]:
 def fuse(graph: Graph) -> list[Group]:
     """The groups, each after those that it reads."""
     operations = [operation for operation in graph.body if isinstance(operation, TensorOp)]
-    outputs, constants = set(graph.outputs), constant_values(graph)
+    outputs = set(graph.outputs)
+    # Constants, and views of them that have symbolic sizes.
+    weights = constant_values(graph)
+    for operation in operations:
+        if operation.fusion is Fusion.VIEW and not weights.isdisjoint(operation.operands[:1]):
+            weights.add(operation.result)
     groups: list[Group] = []
     readers: dict[ir.Value, dict[Group, None]] = {}
     # Values that a contraction reads many times, directly or through views, and needs whole.
@@ -70,10 +76,10 @@ def fuse(graph: Graph) -> list[Group]:
         elif is_view and result in reused:
             reused.update(operation.operands)
         if operation.fusion is Fusion.CONTRACTION:
-            rows, columns = operation.operands
+            rows, *others = operation.operands
             # With no weights to keep in cache, a block of rows can be made just before it is used.
-            streams_rows = not _views_of(columns) & constants and not _is_view(rows)
-            reused.update([columns] if streams_rows else [rows, columns])
+            streams_rows = bool(others) and weights.isdisjoint(others) and not _is_view(rows)
+            reused.update(others if streams_rows else operation.operands)
         for home in homes:
             home.operations.append(operation)
             for operand in operation.operands:
@@ -90,19 +96,20 @@ def _depth_first(root: TensorOp, members: set[TensorOp]) -> list[TensorOp]:
 
 def must_be_row_major(value: ir.Value) -> bool:
     """Whether a reshape merges its axes, directly or through other views."""
-    pending = [value]
+    pending, seen = [value], set()
     while pending:
         for user in pending.pop().users:
-            if isinstance(user, Reshape) and user.merges_axes:
+            if isinstance(user, Regroups) and user.merges_axes:
                 return True
-            if isinstance(user, TensorOp) and user.fusion is Fusion.VIEW:
+            if isinstance(user, TensorOp) and user.fusion is Fusion.VIEW and user not in seen:
+                seen.add(user)
                 pending.append(user.result)
     return False
 
 
 def _reorders_its_producer(operation: TensorOp) -> bool:
     """A transpose before a merging reshape is free if the producer writes in the new order."""
-    if not isinstance(operation, Transpose):
+    if not isinstance(operation, Permutes):
         return False
     (source,) = operation.operands
     is_computed = isinstance(source.owner, TensorOp) and not _is_view(source)
@@ -111,12 +118,3 @@ def _reorders_its_producer(operation: TensorOp) -> bool:
 
 def _is_view(value: ir.Value) -> bool:
     return isinstance(value.owner, TensorOp) and value.owner.fusion is Fusion.VIEW
-
-
-def _views_of(value: ir.Value) -> set[ir.Value]:
-    """`value`, and all that it is a view of."""
-    chain = {value}
-    while isinstance(value.owner, TensorOp) and _is_view(value) and value.owner.operands:
-        value = value.owner.operands[0]
-        chain.add(value)
-    return chain

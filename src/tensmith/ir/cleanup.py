@@ -1,25 +1,48 @@
-"""Passes that need to know only which operations are pure."""
+"""Passes that need to know only an operation's traits."""
 
 from __future__ import annotations
 
-from tensmith.ir.core import Operation
-from tensmith.ir.traits import Pure
+from collections.abc import Hashable
+
+from tensmith.ir.core import Block, Operation
+from tensmith.ir.traits import Commutative, Isolated, Pure, Terminator
+
+
+def is_dead(operation: Operation) -> bool:
+    for result in operation.results:
+        if result.uses:
+            return False
+    return isinstance(operation, Pure) and not isinstance(operation, Terminator)
 
 
 def remove_dead_code(root: Operation) -> None:
-    for operation in reversed(list(root.walk())):
-        if isinstance(operation, Pure) and not any(result.uses for result in operation.results):
-            operation.erase()
+    # Users come after what they use, so one sweep backwards removes whole chains.
+    for operation in reversed(list(root.walk())[1:]):
+        if is_dead(operation):
+            operation.destroy()
 
 
 def merge_common_subexpressions(root: Operation) -> None:
-    first_seen: dict[object, Operation] = {}
-    for operation in list(root.walk()):
-        if isinstance(operation, Pure) and not operation.regions:
-            attributes = tuple(operation.attributes[name] for name in operation.attribute_names)
-            key = (operation.parent, type(operation), tuple(operation.operands), attributes)
-            original = first_seen.setdefault(key, operation)
-            if original is not operation:
+    """Replaces a pure operation with an equal one before it, in its block or one round it."""
+    seen: dict[tuple[Block | None, Hashable], Operation] = {}
+    for operation in root.walk():
+        if isinstance(operation, Pure) and operation.results and not operation.regions:
+            key = _structure(operation)
+            original = seen.get((operation.parent, key))
+            outer = operation.parent_operation
+            while not original and outer and not isinstance(outer, Isolated):
+                original, outer = seen.get((outer.parent, key)), outer.parent_operation
+            if original:
                 for old, new in zip(operation.results, original.results, strict=True):
                     old.replace_all_uses_with(new)
-                operation.erase()
+                operation.destroy()
+            else:
+                seen[operation.parent, key] = operation
+
+
+def _structure(operation: Operation) -> Hashable:
+    operands = operation.operands
+    if isinstance(operation, Commutative):
+        operands = sorted(operands, key=id)
+    types = [result.type for result in operation.results]
+    return (type(operation), operation.attribute_key, *operands, *types)

@@ -7,9 +7,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensmith import ir
+from tensmith.errors import UnsupportedError
 from tensmith.graph import ops
-from tensmith.graph.dialect import Graph, Require, dtype_of, shape_of
+from tensmith.graph.dialect import Graph, TensorOp
 from tensmith.graph.fusion import Group, constant_values, fuse, must_be_row_major
+from tensmith.graph.interfaces import Constrains, InMemory
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.loops.expr import Buffer
 from tensmith.loops.stmt import Call, Function, Requirement, Stmt, block
 from tensmith.program.kernel import Kernel, Layout, Operand, compile_group, structure_of
@@ -17,6 +20,8 @@ from tensmith.target import Target
 
 
 def lower_graph(graph: Graph, target: Target) -> Function:
+    """Adds to the graph the copies that its outputs need."""
+    _refuse_other_operations(graph)
     _give_each_output_a_producer(graph)
     host = _Host(graph, target)
     for group in fuse(graph):
@@ -33,15 +38,27 @@ def lower_graph(graph: Graph, target: Target) -> Function:
     )
 
 
+def _refuse_other_operations(graph: Graph) -> None:
+    first: dict[str, ir.Location] = {}
+    for operation in graph.body:
+        if not isinstance(operation, TensorOp | InMemory | Constrains | ir.Terminator):
+            first.setdefault(operation.name, operation.location)
+    if first:
+        lines = "".join(f"\n  {name} (first at {place})" for name, place in first.items())
+        raise UnsupportedError(f"these have no tensor expression, and no rewrite took them:{lines}")
+
+
 def _give_each_output_a_producer(graph: Graph) -> None:
     """An input, a constant or a repeated output has to be copied into the caller's array."""
     terminator = graph.body.last
     assert terminator is not None
     builder = ir.Builder(graph.body, before=terminator)
+    taken: set[ir.Value] = set()
     for number, value in enumerate(list(graph.outputs)):
-        if isinstance(value.owner, ir.Block | ops.Stored) or value in graph.outputs[:number]:
+        if not isinstance(value.owner, TensorOp) or value in taken:
             copy = builder.create(ops.Reshape, value, shape=shape_of(value))
             terminator.set_operand(number, copy.result)
+        taken.add(value)
 
 
 class _Host:
@@ -54,15 +71,17 @@ class _Host:
         self._layouts: dict[ir.Value, Layout] = {}
         self._kernels: dict[object, Kernel] = {}
         self._known = constant_values(graph)
-        self._required = [op.requirement for op in graph.body if isinstance(op, Require)]
+        self._required = [
+            need for op in graph.body if isinstance(op, Constrains) for need in op.requirements()
+        ]
         names = (*graph.input_names, *graph.output_names)
         for name, value in zip(names, (*graph.body.arguments, *graph.outputs), strict=True):
             self.buffers[value] = Buffer(name, shape_of(value), dtype_of(value))
         for operation in graph.body:
-            if isinstance(operation, ops.Stored):
+            if isinstance(operation, InMemory):
                 (value,) = operation.results
                 self.buffers[value] = Buffer("constant", shape_of(value), dtype_of(value))
-                self.constants[self.buffers[value]] = operation.data.array
+                self.constants[self.buffers[value]] = operation.array
 
     def call(self, group: Group) -> None:
         result = group.result
@@ -73,11 +92,12 @@ class _Host:
         is_output = result in self.buffers
         free_layout = not is_output and not must_be_row_major(result)
         key = (structure_of(group), operands, free_layout)
-        if key not in self._kernels:
-            self._kernels[key] = compile_group(
-                group, operands, self.target, free_layout=free_layout
-            )
-        kernel = self._kernels[key]
+        kernel = self._kernels.get(key)
+        if kernel is None:
+            kernel = compile_group(group, operands, self.target, free_layout=free_layout)
+            self._required += kernel.requirements
+            if kernel.is_shareable:
+                self._kernels[key] = kernel
 
         if not is_output:
             self.buffers[result] = self._temporary(kernel.whole.params[-1])
@@ -89,11 +109,8 @@ class _Host:
 
     def requirements(self) -> tuple[Requirement, ...]:
         """The graph's own come first, because they are in the user's terms."""
-        of_kernels = [
-            need for kernel in self._kernels.values() for need in kernel.whole.requirements
-        ]
         first: dict[object, Requirement] = {}
-        for requirement in (*self._required, *of_kernels):
+        for requirement in self._required:
             first.setdefault(requirement.condition, requirement)
         return tuple(first.values())
 

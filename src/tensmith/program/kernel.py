@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensmith import ir
 from tensmith.algorithms.reciprocal import multiply_by_reciprocals
 from tensmith.autoschedule import auto_schedule
-from tensmith.graph.dialect import Fusion, TensorOp, dtype_of, shape_of
+from tensmith.errors import Error
+from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.fusion import Group
-from tensmith.loops.build import load
-from tensmith.loops.stmt import Function, buffers_written, free_buffers, parts_of
+from tensmith.graph.types import dtype_of, shape_of
+from tensmith.loops.build import checked_index, load
+from tensmith.loops.expr import CheckedIndex, Expr
+from tensmith.loops.stmt import Function, Requirement, buffers_written, free_buffers, parts_of
+from tensmith.loops.walk import rewriter
 from tensmith.schedule.lower import lower_with_layouts
 from tensmith.target import Target
-from tensmith.te.tensor import Placeholder, Tensor, Weight, define
+from tensmith.te.tensor import Computed, Placeholder, Tensor, Weight, define
 
 Layout = tuple[int, ...]
 
@@ -36,6 +40,9 @@ class Kernel:
     whole: Function
     steps: tuple[Function, ...]
     result_layout: Layout
+    requirements: tuple[Requirement, ...]
+    # False if it checks indices from data, because its errors then name this group's nodes.
+    is_shareable: bool
 
 
 def structure_of(group: Group) -> object:
@@ -43,7 +50,7 @@ def structure_of(group: Group) -> object:
     values = [*group.inputs, *(operation.result for operation in group.operations)]
     numbers = {value: number for number, value in enumerate(values)}
     operations = tuple(
-        (type(op), tuple(op.attributes.items()), tuple(numbers[value] for value in op.operands))
+        (type(op), op.attribute_key, tuple(numbers[value] for value in op.operands))
         for op in group.operations
     )
     return tuple(value.type for value in group.inputs), operations
@@ -57,20 +64,27 @@ def compile_group(
     for number, (value, operand) in enumerate(zip(group.inputs, operands, strict=True)):
         stored, tensors[value] = _input(f"input{number}", value, operand)
         placeholders.append(stored)
+    requirements: list[Requirement] = []
+    is_shareable = True
     for number, operation in enumerate(group.operations):
         sources = [tensors[operand] for operand in operation.operands]
-        tensors[operation.result] = _tensor(f"{_label(operation)}{number}", operation, sources)
+        tensor, checks_data = _tensor(f"{operation.label}{number}", operation, sources)
+        tensors[operation.result] = tensor
+        is_shareable &= not checks_data
+        place = operation.location
+        requirements += [replace(x, message=f"{place}: {x.message}") for x in tensor.requirements]
     (result,) = multiply_by_reciprocals([tensors[group.result]])
 
     schedule = auto_schedule([result], target, free_layouts=free_layout)
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations
-    name = "_".join(dict.fromkeys(map(_label, working)))
+    name = "_".join(dict.fromkeys(op.label for op in working))
     whole = lower_with_layouts(schedule, [*placeholders, result], name)
     steps = tuple(
         Function(name, tuple(free_buffers(step)), frozenset(buffers_written(step)), step)
         for step in parts_of(whole.body)
     )
-    return Kernel(whole, steps, schedule[result].layout)
+    requirements += whole.requirements
+    return Kernel(whole, steps, schedule[result].layout, tuple(requirements), is_shareable)
 
 
 def _input(name: str, value: ir.Value, operand: Operand) -> tuple[Tensor, Tensor]:
@@ -85,11 +99,21 @@ def _input(name: str, value: ir.Value, operand: Operand) -> tuple[Tensor, Tensor
     )
 
 
-def _tensor(name: str, operation: TensorOp, sources: Sequence[Tensor]) -> Tensor:
-    return define(
-        name, shape_of(operation.result), lambda index: operation.element(index, *sources)
-    )
+def _tensor(name: str, operation: TensorOp, sources: Sequence[Tensor]) -> tuple[Computed, bool]:
+    """The operator's result, and whether it checks indices that come from data."""
+    checks: list[Expr] = []
 
+    def locate(node: Expr) -> Expr:
+        if not isinstance(node, CheckedIndex):
+            return node
+        checks.append(node)
+        subject = f"{node.subject} (in {operation.location})"
+        return checked_index(*node.args, wraps=node.wraps, subject=subject)
 
-def _label(operation: TensorOp) -> str:
-    return str(operation.attributes.get("operator", operation.name.rpartition(".")[2]))
+    def element(index: Sequence[Expr]) -> Expr:
+        return rewriter(locate, lambda node: node.can_fail)(operation.element(index, *sources))
+
+    try:
+        return define(name, shape_of(operation.result), element), bool(checks)
+    except Error as error:
+        raise ir.located(error, operation.location) from error

@@ -9,7 +9,7 @@ from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in, translates
 from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph import decompose
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.dialect import dtype_of, shape_of
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops import operators as ops
 from tensmith.te import reduction

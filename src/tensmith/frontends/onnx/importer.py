@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from tensmith.errors import ArgumentError, FormatError, UnsupportedError, VerifyError
-from tensmith.frontends.onnx.node import TRANSLATORS, Node
+from tensmith.errors import ArgumentError, Error, FormatError, UnsupportedError, VerifyError
+from tensmith.frontends.onnx.node import TRANSLATORS, Node, Translator
 from tensmith.frontends.onnx.reading import read_dtype, read_tensor
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.dialect import Graph, TensorType
-from tensmith.ir import Value
+from tensmith.graph.dialect import Graph
+from tensmith.graph.types import TensorType
+from tensmith.ir import Location, Value, located
 from tensmith.loops.expr import Dim, Expr
 from tensmith.loops.polynomial import as_index
 from tensmith.ordering import post_order
@@ -23,15 +24,33 @@ _DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
 def import_model(
-    model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str] | None
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+    translators: Mapping[str, Translator] | None = None,
 ) -> Graph:
-    """Translates what `outputs` need, with the inputs in `shapes` pinned to those sizes."""
-    return _Importer(model, shapes).run(outputs)
+    """Translates what `outputs` need, with the inputs in `shapes` pinned to those sizes.
+
+    `translators` come before the built-in ones. A key is "domain.Type", or "Type" for ONNX's own.
+    """
+    given = {} if translators is None else translators
+    if not isinstance(given, Mapping) or not all(
+        isinstance(name, str) and callable(function) for name, function in given.items()
+    ):
+        raise ArgumentError(f"translators= maps 'domain.Type' to a function, got {given!r}")
+    return _Importer(model, shapes or {}, {**TRANSLATORS, **given}).run(outputs)
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        shapes: Mapping[str, Sequence[int]],
+        translators: Mapping[str, Translator],
+    ) -> None:
         self.graph = model.graph
+        self.translators = translators
+        self.versions = {entry.domain: entry.version for entry in model.opset_import}
         self.opset = next(
             (o.version for o in model.opset_import if o.domain in _DEFAULT_DOMAINS), 0
         )
@@ -55,17 +74,20 @@ class _Importer:
             raise ArgumentError(f"outputs= takes a list of names out of {declared}, got {wanted!r}")
         for number, node in self._needed_nodes(names):
             place = f"{node.op_type} node {repr(node.name) if node.name else number}"
-            self.builder.location = place
+            location = self.builder.location = Location(place)
             try:
                 self._translate(node)
             except UnsupportedError as error:
                 self.unsupported.setdefault(str(error), place)
                 self.lost.update(node.output)
             except (VerifyError, FormatError, onnx.checker.ValidationError) as error:
-                raise FormatError(f"{place}: {error}") from error
+                raise located(FormatError(str(error)), location) from error
+            except Error as error:
+                raise located(error, location) from error
         if self.unsupported:
             lines = (f"\n  {what} (first at {place})" for what, place in self.unsupported.items())
             raise UnsupportedError("the model uses what Tensmith cannot compile:" + "".join(lines))
+        self.builder.location = Location("the model's outputs")
         return self.builder.finish("model", [(name, self._value(name)) for name in names])
 
     def _needed_nodes(self, outputs: Sequence[str]) -> list[tuple[int, onnx.NodeProto]]:
@@ -82,24 +104,27 @@ class _Importer:
         return [(number, nodes[number]) for number in order]
 
     def _translate(self, node: onnx.NodeProto) -> None:
-        if node.domain not in _DEFAULT_DOMAINS:
-            raise UnsupportedError(f"operator {node.domain}.{node.op_type}")
-        if node.op_type not in TRANSLATORS:
-            raise UnsupportedError(f"operator {node.op_type}")
-        if not _is_known_version(node.op_type, self.opset):
+        is_standard = node.domain in _DEFAULT_DOMAINS
+        kind = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
+        if kind not in self.translators:
+            raise UnsupportedError(f"operator {kind}")
+        if is_standard and not _is_known_version(node.op_type, self.opset):
             raise UnsupportedError(f"opset {self.opset}")
         if not self.lost.isdisjoint(filter(None, node.input)):
             self.lost.update(node.output)
             return
-        onnx.checker.check_node(node, self.checker)
+        if is_standard:
+            onnx.checker.check_node(node, self.checker)
         inputs = [self._value(name) if name else None for name in node.input]
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
         count = max(number + 1 for number, name in enumerate(node.output) if name)
-        translator = TRANSLATORS[node.op_type]
-        made = translator(
-            self.builder, Node(self.opset, inputs, list(node.input), attributes, count)
+        opset = self.opset if is_standard else self.versions.get(node.domain, 1)
+        made = self.translators[kind](
+            self.builder, Node(opset, inputs, list(node.input), attributes, count)
         )
-        results = [made] if isinstance(made, Value) else list(made)
+        results = list(made) if isinstance(made, Sequence) else [made]
+        if not all(isinstance(result, Value) for result in results):
+            raise ArgumentError(f"the translator of {kind} must return values, got {made!r}")
         if len(results) < count:
             raise UnsupportedError(f"output {len(results)} of {node.op_type}")
         self.values.update(zip(node.output, results, strict=False))

@@ -10,7 +10,7 @@ from tensmith.frontends.onnx.node import Node, axis_in, translates
 from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph import decompose
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.dialect import Shape, dtype_of, shape_of
+from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO, Const, Expr
 from tensmith.loops.index import ceildiv, floordiv, maximum, minimum

@@ -16,7 +16,7 @@ from tensmith.loops.operators import Scalar
 
 @dataclass(frozen=True)
 class Node:
-    """An optional input that is left out is None."""
+    """`opset` is the version of the node's own domain. An input that is left out is None."""
 
     opset: int
     inputs: Sequence[Value | None]

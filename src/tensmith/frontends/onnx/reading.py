@@ -26,7 +26,7 @@ def read_model(source: object) -> onnx.ModelProto:
         except (onnx.checker.ValidationError, ValueError) as error:
             raise FormatError(f"{name}: cannot read its external data: {error}") from error
     else:
-        kinds = "a path, an onnx.ModelProto or a list of tensors"
+        kinds = "a path, an onnx.ModelProto, a Graph or a list of tensors"
         raise ArgumentError(f"ts.compile takes {kinds}, got {type(source).__name__}")
     if not (model.opset_import and model.graph.output):
         raise FormatError(f"{name} is not an ONNX model: it has no opset or no outputs")

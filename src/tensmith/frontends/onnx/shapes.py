@@ -9,7 +9,7 @@ from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
 from tensmith.graph import decompose, ops
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.dialect import dtype_of, shape_of
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal, less, select
 from tensmith.loops.expr import ONE, ZERO, Const, Expr

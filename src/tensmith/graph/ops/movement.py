@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensmith import ir
-from tensmith.graph.dialect import Fusion, TensorOp, TensorType
+from tensmith.graph.dialect import Fusion, TensorOp
+from tensmith.graph.types import TensorType
 from tensmith.loops.build import all_of, checked_index, less, load, select
 from tensmith.loops.expr import ZERO, Buffer, Expr
 from tensmith.loops.polynomial import add, sub
@@ -15,6 +16,7 @@ from tensmith.loops.polynomial import add, sub
 class Pad(TensorOp):
     name = "tensor.pad"
     fusion = Fusion.POINTWISE
+    operand_count = 1
     before = ir.Attribute[tuple[Expr, ...]]()
     after = ir.Attribute[tuple[Expr, ...]]()
     fill = ir.Attribute[Expr]()
@@ -24,6 +26,7 @@ class Pad(TensorOp):
         self.expect(
             len(self.before) == len(self.after) == len(source.shape), "pads must fit the rank"
         )
+        self.expect_indices(*self.before, *self.after)
         self.expect(self.fill.dtype is source.dtype, "the fill must have the operand's type")
         return replace(source, shape=tuple(map(add, self.before, source.shape, self.after)))
 
@@ -45,6 +48,8 @@ class Concat(TensorOp):
                 type, shape=(*type.shape[: self.axis], size, *type.shape[self.axis + 1 :])
             )
 
+        has_axis = all(0 <= self.axis < len(operand.shape) for operand in operands)
+        self.expect(has_axis, "the axis is outside an operand")
         others = {with_size(operand, ZERO) for operand in operands}
         self.expect(len(others) == 1, "the operands may differ only along the axis")
         return with_size(operands[0], add(*(operand.shape[self.axis] for operand in operands)))
@@ -70,12 +75,14 @@ class Gather(TensorOp):
 
     name = "tensor.gather"
     fusion = Fusion.POINTWISE
+    operand_count = 2
     axis = ir.Attribute[int]()
     subject = ir.Attribute[str]()
 
     def infer(self, *operands: TensorType) -> TensorType:
         table, indices = operands
         self.expect(indices.dtype.is_integer, "the indices must be integers")
+        self.expect(0 <= self.axis < len(table.shape), "the axis is outside the table")
         shape = (*table.shape[: self.axis], *indices.shape, *table.shape[self.axis + 1 :])
         return replace(table, shape=shape)
 

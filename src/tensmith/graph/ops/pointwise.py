@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from tensmith import ir
 from tensmith.dtypes import BOOL, DType
-from tensmith.graph.dialect import Fusion, TensorOp, TensorType
+from tensmith.graph.dialect import Fusion, TensorOp
+from tensmith.graph.syntax import takes
+from tensmith.graph.types import TensorType
 from tensmith.loops import math
 from tensmith.loops.build import apply, cast, load, select
 from tensmith.loops.expr import Buffer, Expr
@@ -19,7 +21,12 @@ class Elementwise(TensorOp):
     fusion = Fusion.POINTWISE
     operator = ir.Attribute[Operator]()
 
+    @property
+    def label(self) -> str:
+        return self.operator.name
+
     def infer(self, *operands: TensorType) -> TensorType:
+        self.expect(takes(self.operator, len(operands)), "the number of operands is wrong")
         self.expect(len(set(operands)) == 1, "the operands must have one type")
         dtype = operands[0].dtype
         self.expect(dtype.kind in self.operator.kinds, f"{self.operator} does not take {dtype}")
@@ -33,6 +40,7 @@ class Elementwise(TensorOp):
 class Cast(TensorOp):
     name = "tensor.cast"
     fusion = Fusion.POINTWISE
+    operand_count = 1
     dtype = ir.Attribute[DType]()
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -45,6 +53,7 @@ class Cast(TensorOp):
 class Select(TensorOp):
     name = "tensor.select"
     fusion = Fusion.POINTWISE
+    operand_count = 3
 
     def infer(self, *operands: TensorType) -> TensorType:
         condition, chosen, otherwise = operands

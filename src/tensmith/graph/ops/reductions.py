@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from tensmith import ir
 from tensmith.dtypes import BOOL
-from tensmith.graph.dialect import Fusion, TensorOp, TensorType
+from tensmith.graph.dialect import Fusion, TensorOp
+from tensmith.graph.types import TensorType
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, load
 from tensmith.loops.expr import ONE, ZERO, Buffer, Expr, Var
@@ -23,11 +24,15 @@ class Reduce(TensorOp):
 
     name = "tensor.reduce"
     fusion = Fusion.REDUCTION
+    operand_count = 1
     reducer = ir.Attribute[Reducer]()
     axes = ir.Attribute[tuple[int, ...]]()
 
     def infer(self, *operands: TensorType) -> TensorType:
         (source,) = operands
+        self.expect(
+            set(self.axes) <= set(range(len(source.shape))), "an axis is outside the operand"
+        )
         shape = tuple(ONE if axis in self.axes else size for axis, size in enumerate(source.shape))
         return replace(source, shape=shape)
 
@@ -43,6 +48,7 @@ class Contract(TensorOp):
 
     name = "tensor.contract"
     fusion = Fusion.CONTRACTION
+    operand_count = 2
     labels = ir.Attribute[tuple[tuple[int, ...], tuple[int, ...]]]()
     result_labels = ir.Attribute[tuple[int, ...]]()
 
@@ -52,6 +58,10 @@ class Contract(TensorOp):
             left.dtype is right.dtype is not BOOL, "the operands must have one numeric type"
         )
         sizes = self._sizes([left.shape, right.shape])
+        self.expect(
+            len(self.result_labels) == len(sizes.keys() & self.result_labels),
+            "the result's labels must differ, and come from the operands",
+        )
         return replace(left, shape=tuple(sizes[label] for label in self.result_labels))
 
     def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:

@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensmith import ir
-from tensmith.graph.dialect import Fusion, Shape, TensorOp, TensorType, shape_of
-from tensmith.loops.build import load
-from tensmith.loops.expr import ONE, ZERO, Buffer, Expr
+from tensmith.graph.dialect import Fusion, TensorOp
+from tensmith.graph.interfaces import Permutes, Regroups
+from tensmith.graph.types import Shape, TensorType, shape_of
+from tensmith.loops.build import equal, load
+from tensmith.loops.expr import FALSE, ONE, ZERO, Buffer, Expr
 from tensmith.loops.index import exact_quotient, ravel, unravel
 from tensmith.loops.polynomial import add, as_index, mul, product
 
 
 class View(TensorOp):
     fusion = Fusion.VIEW
+    operand_count = 1
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.view_shape(operands[0].shape), operands[0].dtype)
 
     def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:
         return load(operands[0], self.source_index(index, operands[0].dims))
+
+    def fold(self, constants: Sequence[Any]) -> Sequence[object] | None:
+        unchanged = self.operands[0].type is self.type and self.keeps_order()
+        return (self.operands[0],) if unchanged else super().fold(constants)
+
+    def keeps_order(self) -> bool:
+        """Whether it does nothing if it leaves the shape as it was."""
+        return False
 
     def view_shape(self, source: Shape) -> Shape:
         raise NotImplementedError
@@ -34,6 +46,9 @@ class Broadcast(View):
     name = "tensor.broadcast"
     shape = ir.Attribute[Shape]()
 
+    def keeps_order(self) -> bool:
+        return True
+
     def view_shape(self, source: Shape) -> Shape:
         pairs = zip(reversed(source), reversed(self.shape), strict=False)
         fits = len(source) <= len(self.shape) and all(old in (ONE, new) for old, new in pairs)
@@ -45,11 +60,14 @@ class Broadcast(View):
         return [ZERO if size is ONE else i for i, size in zip(kept, source, strict=True)]
 
 
-class Transpose(View):
+class Transpose(View, Permutes):
     """Axis `i` of the result is axis `order[i]` of the operand."""
 
     name = "tensor.transpose"
     order = ir.Attribute[tuple[int, ...]]()
+
+    def keeps_order(self) -> bool:
+        return list(self.order) == sorted(self.order)
 
     def view_shape(self, source: Shape) -> Shape:
         self.expect(
@@ -61,13 +79,19 @@ class Transpose(View):
         return [index[self.order.index(axis)] for axis in range(len(source))]
 
 
-class Reshape(View):
+class Reshape(View, Regroups):
     """The same elements in row-major order. A `Require` must ensure that the counts are equal."""
 
     name = "tensor.reshape"
     shape = ir.Attribute[Shape]()
 
+    def keeps_order(self) -> bool:
+        return True
+
     def view_shape(self, source: Shape) -> Shape:
+        self.expect_indices(*self.shape)
+        differ = equal(product(source), product(self.shape)) is FALSE
+        self.expect(not differ, "the shape holds another number of elements")
         return self.shape
 
     def source_index(self, index: Sequence[Expr], source: Shape) -> Sequence[Expr]:
@@ -80,7 +104,6 @@ class Reshape(View):
 
     @property
     def merges_axes(self) -> bool:
-        """If so, it is cheap only on an operand that is stored in row-major order."""
         return any(len(old) > 1 for old, _ in self._runs())
 
     def _runs(self) -> list[tuple[list[int], list[int]]]:
@@ -114,6 +137,7 @@ class Slice(View):
     def view_shape(self, source: Shape) -> Shape:
         ranks = {len(source), len(self.starts), len(self.steps), len(self.shape)}
         self.expect(len(ranks) == 1, "each axis needs a start, a step and a size")
+        self.expect_indices(*self.starts)
         return self.shape
 
     def source_index(self, index: Sequence[Expr], source: Shape) -> Sequence[Expr]:
@@ -132,6 +156,8 @@ class Windows(View):
     dilations = ir.Attribute[tuple[int, ...]]()
 
     def view_shape(self, source: Shape) -> Shape:
+        ranks = {len(self.counts), len(self.sizes), len(self.strides), len(self.dilations)}
+        self.expect(len(ranks) == 1, "each axis needs a count, a size, a stride and a dilation")
         self.expect(len(self.sizes) <= len(source), "the window has more axes than the operand")
         return (*source[: len(source) - len(self.sizes)], *self.counts, *map(as_index, self.sizes))
 

@@ -1,0 +1,34 @@
+"""Where in the user's program an operation came from."""
+
+from __future__ import annotations
+
+import sys
+from typing import NamedTuple, TypeVar
+
+from tensmith.errors import Error
+
+Failure = TypeVar("Failure", bound=Error)
+
+
+class Location(NamedTuple):
+    """A file and a line in it; or, with no line, a name such as a model's node."""
+
+    name: str
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.line}" if self.line else self.name
+
+
+def calling_line() -> Location:
+    """The innermost line that is running outside Tensmith."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensmith."):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def located(error: Failure, location: Location) -> Failure:
+    """An error of the same class that names the location, once."""
+    return type(error)(f"{location}: {str(error).removeprefix(f'{location}: ')}")
