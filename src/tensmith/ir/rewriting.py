@@ -71,7 +71,8 @@ class _Rewriter:
         self.waiting = dict.fromkeys(self.worklist, True)
 
     def run(self) -> int:
-        rewrites, last = 0, "none"
+        rewrites = 0
+        last: tuple[Operation, Pattern] | None = None
         steps_left = _SPARE_STEPS + _STEPS_PER_OPERATION * len(self.worklist)
         while self.worklist:
             operation = self.worklist.popleft()
@@ -80,11 +81,12 @@ class _Rewriter:
             self.waiting[operation] = False
             steps_left -= 1
             if steps_left < 0:
-                raise operation.error(f"the patterns never settle (the last to match was {last})")
+                culprit, cause = (last[0], last[1].name) if last else (operation, "none")
+                raise culprit.error(f"the patterns never settle (the last to match was {cause})")
             if is_dead(operation):
                 self._destroy(operation)
             elif matched := self._rewrite(operation):
-                rewrites, last = rewrites + 1, matched.name
+                rewrites, last = rewrites + 1, (operation, matched)
         return rewrites
 
     def _rewrite(self, operation: Operation) -> Pattern | None:

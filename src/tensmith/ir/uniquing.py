@@ -55,9 +55,12 @@ class Uniqued(metaclass=_Interned):
     def from_parameters(cls, *parameters: Any) -> Self:
         return cls(*parameters)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy must come back through the table, or it would equal nothing.
-        return type(self), tuple(Uniqued.parameters(self))
+    # A copy would equal nothing.
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 class Type(Uniqued):

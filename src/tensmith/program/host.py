@@ -105,6 +105,8 @@ class _Host:
         given = [self.buffers[value] for value in (*group.inputs, result)]
         actual = dict(zip(kernel.whole.params, given, strict=True))
         actual.update({buffer: self._temporary(buffer) for buffer in kernel.whole.temporaries})
+        actual.update({buffer: buffer for buffer in kernel.whole.constants})
+        self.constants.update(kernel.whole.constants)
         self.calls += [Call(step, tuple(actual[p] for p in step.params)) for step in kernel.steps]
 
     def requirements(self) -> tuple[Requirement, ...]:

@@ -1,0 +1,97 @@
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from xdsl.context import Context
+from xdsl.parser import Parser
+
+import tensmith as ts
+from support import assert_close, normal
+from support.models import Model, reference_session
+from tensmith import ir
+from tensmith.frontends.onnx import import_model
+from tensmith.graph import GraphBuilder, TensorDialect, ops, tensor_type
+
+CONTEXT = ir.Context(TensorDialect)
+
+
+def round_trip(graph):
+    """The graph read back from its text, in which xDSL must find the same operations and uses."""
+    text = ir.to_text(graph, CONTEXT)
+    (theirs,) = Parser(Context(allow_unregistered=True), text).parse_module().ops
+    assert [
+        (x.op_name.data, [len(list(r.uses)) for r in x.results], x.location is not None)
+        for x in theirs.walk()
+    ] == [(x.name, [len(r.uses) for r in x.results], True) for x in graph.walk()]
+    parsed = ir.parse(text, CONTEXT)
+    assert ir.to_text(parsed, CONTEXT) == text
+    assert [x.location for x in parsed.walk()] == [x.location for x in graph.walk()]
+    return parsed
+
+
+@pytest.mark.parametrize("name", ["resnet50", "squeezenet"])
+def test_xdsl_reads_a_real_model(name):
+    """These come with the onnx package, as published but for their weights."""
+    model = onnx.load(Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    for node in model.graph.node:
+        if node.op_type == "Dropout":
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output[:1]))
+    products = sum(node.op_type in ("Conv", "Gemm") for node in model.graph.node)
+    graph = round_trip(import_model(model))
+    assert sum(isinstance(x, ops.Contract) for x in graph.body) == products
+
+
+def every_operator():
+    m = Model()
+    image, ids = m.input("image", ["n", 2, "h", "w"]), m.input("ids", ["n", "length"], "int64")
+    x = m.Conv(image, normal(4, 2, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER")
+    x = m.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4)
+    length = m.Gather(m.Shape(ids), 1)
+    positions = m.Cast(m.Range(0, length, 1), to=1)
+    words = m.Transpose(m.Gather(normal(9, 4), ids), perm=[0, 2, 1])
+    words = m.Add(m.Add(words, positions), m.Slice(normal(8), [0], m.Unsqueeze(length, [0])))
+    tail = m.Slice(words, m.Sub([2], m.Shape(ids, start=1)), [99], [2])
+    both = m.Concat(m.ReduceMean(x, [2]), m.Unsqueeze(tail, [2]), axis=3)
+    return m.finish(m.Softmax(m.Where(m.Less(both, np.float32(-1)), np.float32(-np.inf), both)))
+
+
+def test_a_model_with_symbolic_sizes_compiles_from_its_text():
+    model = every_operator()
+    graph = round_trip(import_model(model))
+    assert {x.name for x in graph.walk()} == {kind.name for kind in TensorDialect.operations}
+    module, session = ts.compile(graph), reference_session(model)
+    for n, h, w, length in [(1, 5, 8, 1), (3, 12, 7, 6)]:
+        feed = {"image": normal(n, 2, h, w), "ids": np.arange(n * length).reshape(n, -1) % 9}
+        assert_close(module(**feed), session.run(None, feed)[0])
+    with pytest.raises(ts.ArgumentError, match="Add node"):
+        module(normal(1, 2, 4, 4), np.zeros((1, 9), np.int64))
+
+
+def test_special_values_and_names_survive():
+    special = np.array([np.nan, np.inf, -np.inf, -0.0, 1e-45], np.float32)
+    name = '"}>\n\\'
+    b = GraphBuilder({name: tensor_type([name])})
+    outputs = {f"y{i}": b.apply("mul", b.inputs[name], float(x)) for i, x in enumerate(special)}
+    graph = round_trip(b.finish("f", {**outputs, "all": b.constant(special)}))
+    *each, whole = ts.compile(graph, target="interpreter")(**{name: np.ones(1, np.float32)})
+    assert np.concatenate(each).tobytes() == whole.tobytes() == special.tobytes()
+
+
+def test_damaged_text_is_read_or_refused_but_never_crashes():
+    text = ir.to_text(import_model(every_operator()), CONTEXT)
+    pieces = re.findall(r'"[^"]*"|[#!%]?[\w.]+|\s+|.', text)
+    words = [number for number, piece in enumerate(pieces) if len(piece) > 1 or piece.isdigit()]
+    pick, messages = random.Random(0), []
+    for _ in range(300):
+        damaged = pieces.copy()
+        damaged[pick.choice(words)] = pick.choice([pieces[pick.choice(words)], "-1", "[]", "0.5"])
+        try:
+            ir.verify(ir.parse("".join(damaged), CONTEXT))
+        except ts.FormatError as error:
+            messages.append(str(error))
+    assert len(messages) > 200
+    assert all(re.match(r"line \d+, column \d+: ", message) for message in messages)
