@@ -4,7 +4,8 @@ import numpy as np
 
 import tensmith as ts
 from tensmith import ir
-from tensmith.graph import GraphBuilder, TensorDialect, decompose, tensor_type
+from tensmith.graph import GraphBuilder, TensorDialect, tensor_type
+from tensmith.graph.decompose import norms, products
 
 random = np.random.default_rng(0)
 weights = random.standard_normal((4, 3), np.float32)
@@ -12,8 +13,8 @@ bias = random.standard_normal(3, np.float32)
 
 b = GraphBuilder({"x": tensor_type(["batch", 2, 2], "float32")})
 rows = b.reshape(b.inputs["x"], ["batch", 4])
-scores = b.apply("add", decompose.matmul(b, rows, b.constant(weights)), b.constant(bias))
-graph = b.finish("classify", {"probabilities": decompose.softmax(b, scores, axes=[1])})
+scores = b.apply("add", products.matmul(b, rows, b.constant(weights)), b.constant(bias))
+graph = b.finish("classify", {"probabilities": norms.softmax(b, scores, axes=[1])})
 
 context = ir.Context(TensorDialect)
 text = ir.to_text(graph, context)

@@ -7,8 +7,8 @@ from functools import partial, reduce
 from tensmith.errors import UnsupportedError
 from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in, translates
 from tensmith.frontends.onnx.reading import read_dtype
-from tensmith.graph import decompose
 from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose import activations, arithmetic, reductions
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops import operators as ops
@@ -35,8 +35,8 @@ def _reduce(reducer: reduction.Reducer | None, b: GraphBuilder, node: Node) -> V
     axes = axes_in(node.integers("axes", 1) or [], rank)
     if not axes and not node.attributes.get("noop_with_empty_axes"):
         axes = list(range(rank))
-    result = decompose.reduce(b, reducer, x, axes) if reducer else decompose.mean(b, x, axes)
-    return result if node.attributes.get("keepdims", 1) else decompose.drop_axes(b, result, axes)
+    result = reductions.reduce(b, reducer, x, axes) if reducer else reductions.mean(b, x, axes)
+    return result if node.attributes.get("keepdims", 1) else reductions.drop_axes(b, result, axes)
 
 
 TRANSLATORS.update(
@@ -71,7 +71,7 @@ TRANSLATORS.update(
 
 @translates("Div")
 def _div(b: GraphBuilder, node: Node) -> Value:
-    return decompose.divide(b, node[0], node[1])
+    return arithmetic.divide(b, node[0], node[1])
 
 
 @translates("Reciprocal")
@@ -85,7 +85,7 @@ def _pow(b: GraphBuilder, node: Node) -> Value:
     if len(exponents) != 1 or not exponents <= set(range(_LARGEST_EXPONENT + 1)):
         raise UnsupportedError(f"Pow, except by one whole number from 0 to {_LARGEST_EXPONENT}")
     x, _ = b.broadcast_together(node[0], node[1])
-    return decompose.whole_power(b, x, int(exponents.pop()))
+    return arithmetic.whole_power(b, x, int(exponents.pop()))
 
 
 @translates("IsNaN")
@@ -124,9 +124,9 @@ def _clip(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Sigmoid")
 def _sigmoid(b: GraphBuilder, node: Node) -> Value:
-    return decompose.sigmoid(b, node[0])
+    return activations.sigmoid(b, node[0])
 
 
 @translates("Gelu")
 def _gelu(b: GraphBuilder, node: Node) -> Value:
-    return decompose.gelu(b, node[0], approximate=node.attributes.get("approximate") == b"tanh")
+    return activations.gelu(b, node[0], approximate=node.attributes.get("approximate") == b"tanh")

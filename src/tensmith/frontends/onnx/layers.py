@@ -8,8 +8,8 @@ from dataclasses import replace
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axis_in, translates
 from tensmith.frontends.onnx.reading import read_dtype
-from tensmith.graph import decompose
 from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose import norms, products, reductions, windows
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO, Const, Expr
@@ -21,7 +21,7 @@ from tensmith.te.reduction import MAX, SUM
 
 @translates("MatMul")
 def _matmul(b: GraphBuilder, node: Node) -> Value:
-    return decompose.matmul(b, node[0], node[1])
+    return products.matmul(b, node[0], node[1])
 
 
 @translates("Gemm")
@@ -37,7 +37,7 @@ def _gemm(b: GraphBuilder, node: Node) -> Value:
         return b.transpose(x, axes[:-2] + axes[:-3:-1]) if node.attributes.get(name) else x
 
     x, y = oriented(node[0], "transA"), oriented(node[1], "transB")
-    result = scaled(decompose.matmul(b, x, y), "alpha")
+    result = scaled(products.matmul(b, x, y), "alpha")
     bias = node.optional(2)
     if bias is None or node.attributes.get("beta") == 0:
         return result
@@ -51,14 +51,14 @@ def _conv(b: GraphBuilder, node: Node) -> Value:
     if not all(isinstance(size, Const) for size in kernel):
         raise UnsupportedError("Conv with a kernel of symbolic size")
     window = _window(node, [size.high for size in kernel])
-    result = decompose.convolution(b, x, weights, window, node.attributes.get("group", 1))
+    result = windows.convolution(b, x, weights, window, node.attributes.get("group", 1))
     return b.apply(ADD, result, _per_channel(b, bias, result)) if bias else result
 
 
 @translates("MaxPool")
 def _max_pool(b: GraphBuilder, node: Node) -> Value:
     window = _window(node, node.attributes["kernel_shape"])
-    return decompose.pool(b, MAX, node[0], _with_partial_windows(node, window))
+    return windows.pool(b, MAX, node[0], _with_partial_windows(node, window))
 
 
 @translates("AveragePool")
@@ -75,12 +75,12 @@ def _average_pool(b: GraphBuilder, node: Node) -> Value:
             # ONNX's test case counts what hangs over the padding here, and ONNX Runtime does not.
             raise UnsupportedError("AveragePool with dilations, ceil_mode and count_include_pad")
         counted = replace(window, before=(ZERO,) * len(beyond), after=beyond)
-    return b.apply(DIV, decompose.pool(b, SUM, x, window), decompose.pool(b, SUM, ones, counted))
+    return b.apply(DIV, windows.pool(b, SUM, x, window), windows.pool(b, SUM, ones, counted))
 
 
 @translates("GlobalAveragePool")
 def _global_average_pool(b: GraphBuilder, node: Node) -> Value:
-    return decompose.mean(b, node[0], range(2, len(shape_of(node[0]))))
+    return reductions.mean(b, node[0], range(2, len(shape_of(node[0]))))
 
 
 @translates("Softmax")
@@ -88,14 +88,14 @@ def _softmax(b: GraphBuilder, node: Node) -> Value:
     rank = len(shape_of(node[0]))
     # Before opset 13, the axis and all those after it are one row.
     axis = axis_in(node.attributes.get("axis", 1 if node.opset < 13 else -1), rank)
-    return decompose.softmax(b, node[0], range(axis, rank if node.opset < 13 else axis + 1))
+    return norms.softmax(b, node[0], range(axis, rank if node.opset < 13 else axis + 1))
 
 
 @translates("LayerNormalization")
 def _layer_normalization(b: GraphBuilder, node: Node) -> Sequence[Value]:
     x, bias, shape = node[0], node.optional(2), shape_of(node[0])
     axes = range(axis_in(node.attributes.get("axis", -1), len(shape)), len(shape))
-    result, *statistics = decompose.standardize(b, x, axes, node.attributes.get("epsilon", 1e-5))
+    result, *statistics = norms.standardize(b, x, axes, node.attributes.get("epsilon", 1e-5))
     result = b.apply(MUL, result, b.broadcast(node[1], shape))
     result = b.apply(ADD, result, b.broadcast(bias, shape)) if bias else result
     stash = read_dtype(node.attributes.get("stash_type", 1))
@@ -119,7 +119,7 @@ def _per_channel(b: GraphBuilder, values: Value, like: Value) -> Value:
     return b.reshape(values, (*shape[1:2], *(ONE,) * (len(shape) - 2)))
 
 
-def _window(node: Node, sizes: Sequence[int]) -> decompose.Window:
+def _window(node: Node, sizes: Sequence[int]) -> windows.Window:
     image, rank = shape_of(node[0])[2:], len(sizes)
     strides, dilations = (
         node.attributes.get(name) or [1] * rank for name in ("strides", "dilations")
@@ -134,7 +134,7 @@ def _window(node: Node, sizes: Sequence[int]) -> decompose.Window:
             "the kernel, strides and dilations must be positive, and pads not negative"
         )
     zeros: Shape = (ZERO,) * rank
-    window = decompose.Window(tuple(sizes), tuple(strides), tuple(dilations), zeros, zeros)
+    window = windows.Window(tuple(sizes), tuple(strides), tuple(dilations), zeros, zeros)
     mode = node.attributes.get("auto_pad") or b"NOTSET"
     if mode == b"NOTSET":
         amounts = tuple(map(as_index, pads))
@@ -153,7 +153,7 @@ def _window(node: Node, sizes: Sequence[int]) -> decompose.Window:
     return replace(window, before=before, after=after)
 
 
-def _with_partial_windows(node: Node, window: decompose.Window) -> decompose.Window:
+def _with_partial_windows(node: Node, window: windows.Window) -> windows.Window:
     """With `ceil_mode`, a last window may hang over the padding if it starts before it."""
     if not node.attributes.get("ceil_mode") or node.attributes.get("auto_pad") not in (
         None,
@@ -169,6 +169,6 @@ def _with_partial_windows(node: Node, window: decompose.Window) -> decompose.Win
     return replace(window, after=tuple(after))
 
 
-def _overhang(window: decompose.Window, axis: int, size: Expr, count: Expr) -> Expr:
+def _overhang(window: windows.Window, axis: int, size: Expr, count: Expr) -> Expr:
     """How far `count` windows reach past `size`."""
     return maximum(sub(mul(sub(count, 1), window.strides[axis]), size, window.span(axis)), 0)

@@ -7,8 +7,9 @@ import numpy as np
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
-from tensmith.graph import decompose, ops
+from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose import reductions
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal, less, select
@@ -91,7 +92,7 @@ def _squeeze(b: GraphBuilder, node: Node) -> Value:
                 is_not_one = apply(OR, less(size, 1), less(1, size))
                 b.require(is_not_one, f"{size} must not be 1, or the rank would change")
         axes = [axis for axis, size in enumerate(shape) if size is ONE]
-    return decompose.drop_axes(b, node[0], axes_in(axes, len(shape)))
+    return reductions.drop_axes(b, node[0], axes_in(axes, len(shape)))
 
 
 @translates("Unsqueeze")
