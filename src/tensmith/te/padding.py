@@ -23,8 +23,8 @@ def pad(
     tensor: Tensor, width: Widths, mode: str = "constant", constant_values: ValueLike = 0
 ) -> Tensor:
     """As `np.pad`, with the modes constant, edge, reflect, symmetric and wrap."""
-    if mode not in _BORDERS:
-        raise ArgumentError(f"the mode of ts.pad is one of {list(_BORDERS)}, got {mode!r}")
+    if mode not in BORDERS:
+        raise ArgumentError(f"the mode of ts.pad is one of {list(BORDERS)}, got {mode!r}")
     try:
         widths = np.broadcast_to(np.array(width, object), (tensor.ndim, 2))
     except ValueError:
@@ -37,7 +37,7 @@ def pad(
 
     def element(index: list[Expr]) -> Expr:
         inner = list(map(sub, index, before))
-        moved = list(map(_BORDERS[mode], inner, tensor.dims))
+        moved = list(map(BORDERS[mode], inner, tensor.dims))
         inside = all_of([*(less(-1, i) for i in inner), *map(less, inner, tensor.dims)])
         value = load(tensor, moved)
         return walk.where(inside, value, fill) if mode == "constant" else value
@@ -51,7 +51,7 @@ def _fold(index: Expr, period: Expr, turn: Expr) -> Expr:
     return ix.minimum(phase, sub(turn, phase))
 
 
-_BORDERS: dict[str, Callable[[Expr, Expr], Expr]] = {
+BORDERS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "constant": lambda index, _: index,
     "edge": lambda index, size: ix.clamp(index, 0, sub(size, 1)),
     "reflect": lambda index, size: _fold(index, add(size, size, -2), add(size, size, -2)),

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose.arithmetic import divide
+from tensmith.graph.decompose.arithmetic import divide, widen
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE
+from tensmith.loops.operators import MUL, SUB
 from tensmith.loops.polynomial import product
 from tensmith.te.reduction import SUM, Reducer
 
@@ -26,5 +27,18 @@ def drop_axes(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def mean(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    count = b.reshape(b.sizes([product(shape_of(x)[axis] for axis in axes)]), ())
-    return divide(b, reduce(b, SUM, x, axes), b.cast(count, dtype_of(x)))
+    total = reduce(b, SUM, widen(b, x), axes)
+    return b.cast(divide(b, total, b.cast(_count(b, x, axes), dtype_of(total))), dtype_of(x))
+
+
+def variance(b: GraphBuilder, x: Value, axes: Sequence[int], correction: float = 0) -> Value:
+    """Of floats, in two passes. The divisor is the count less `correction`, and at least 0."""
+    wide = widen(b, x)
+    centred = b.apply(SUB, wide, mean(b, wide, axes))
+    count = b.apply(SUB, b.cast(_count(b, x, axes), dtype_of(wide)), correction)
+    total = reduce(b, SUM, b.apply(MUL, centred, centred), axes)
+    return b.cast(divide(b, total, b.apply("max", count, 0)), dtype_of(x))
+
+
+def _count(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
+    return b.reshape(b.sizes([product(shape_of(x)[axis] for axis in axes)]), ())

@@ -1,0 +1,68 @@
+"""Padding and cropping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensmith.dtypes import BOOL
+from tensmith.graph import ops
+from tensmith.graph.builder import GraphBuilder, Operand
+from tensmith.graph.decompose.arithmetic import known_scalar
+from tensmith.graph.types import Shape, SizeLike, as_shape, shape_of
+from tensmith.ir import Value
+from tensmith.loops.build import apply, less
+from tensmith.loops.expr import ZERO
+from tensmith.loops.index import maximum, minimum
+from tensmith.loops.operators import OR
+from tensmith.loops.polynomial import add, sub
+from tensmith.te.padding import BORDERS
+
+
+def pad(
+    b: GraphBuilder,
+    x: Value,
+    before: Sequence[SizeLike],
+    after: Sequence[SizeLike],
+    mode: str = "constant",
+    fill: Operand = 0,
+) -> Value:
+    """As `np.pad`, with an amount for every axis. Negative amounts crop, before the rest pad."""
+    if mode not in BORDERS:
+        raise b.error(f"the padding mode must be one of {list(BORDERS)}, got {mode!r}")
+    first, last = as_shape(before), as_shape(after)
+    if {*first, *last} <= {ZERO}:
+        return x
+    if mode == "constant":
+        _require_sizes(b, shape_of(x), tuple(map(add, first, shape_of(x), last)))
+        return _pad_with(b, x, first, last, fill)
+
+    starts = [maximum(sub(0, amount), 0) for amount in first]
+    kept = tuple(map(add, map(sub, shape_of(x), starts), (minimum(n, 0) for n in last)))
+    _require_sizes(b, shape_of(x), kept)
+    first, last = (tuple(maximum(amount, 0) for amount in side) for side in (first, last))
+    for size, added in zip(kept, map(add, first, last), strict=True):
+        has_elements = apply(OR, less(0, size), less(added, 1))
+        b.require(has_elements, f"an empty axis cannot be padded in {mode} mode")
+    cropped = b.slice(x, starts, [1] * len(kept), kept)
+    return b.emit(ops.Extend, cropped, before=first, after=last, mode=mode)
+
+
+def pad_axis(b: GraphBuilder, x: Value, axis: int, before: SizeLike, after: SizeLike) -> Value:
+    """With zeros."""
+    rank = len(shape_of(x))
+    first, last = ([n if i == axis else 0 for i in range(rank)] for n in (before, after))
+    return pad(b, x, first, last)
+
+
+def _pad_with(b: GraphBuilder, x: Value, before: Shape, after: Shape, fill: Operand) -> Value:
+    if not isinstance(fill, Value):
+        return b.pad(x, before, after, fill)
+    if (known := known_scalar(fill)) is not None:
+        return b.pad(x, before, after, known)
+    inside = b.pad(b.broadcast(b.scalar(True, BOOL), shape_of(x)), before, after, False)
+    return b.select(inside, b.pad(x, before, after, 0), b.reshape(fill, ()))
+
+
+def _require_sizes(b: GraphBuilder, old: Shape, new: Shape) -> None:
+    for was, size in zip(old, new, strict=True):
+        b.require(less(-1, size), f"the padding takes more than {was} from a size of {was}")

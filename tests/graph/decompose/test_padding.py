@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+import tensmith as ts
+from support import normal
+from support.graphs import run_graph
+from tensmith.graph.decompose.padding import pad
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("shape", [[3, 40], ["n", "m"]])
+def test_pad_crops_and_then_pads(mode, shape):
+    x = normal(3, 40)
+    got = run_graph(lambda b, x: pad(b, x, [7, -3], [2, 5], mode), x, shapes=[shape])
+    np.testing.assert_array_equal(got, np.pad(x[:, 3:], [(7, 2), (0, 5)], mode))
+
+
+def test_the_fill_may_be_data():
+    x, fill = normal(5), np.array(np.inf, np.float32)
+    got = run_graph(lambda b, x, fill: pad(b, x, [2], [-1], fill=fill), x, fill)
+    np.testing.assert_array_equal(got, np.pad(x[:-1], (2, 0), constant_values=fill))
+
+
+@pytest.mark.parametrize(
+    ("mode", "before", "cause"), [("wrap", 1, "empty"), ("constant", -1, "more")]
+)
+def test_an_empty_axis_has_nothing_to_give(mode, before, cause):
+    with pytest.raises(ts.ArgumentError, match=cause):
+        run_graph(lambda b, x: pad(b, x, [before], [0], mode), normal(0), shapes=[["n"]])
