@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, NoReturn, Self, get_args
 
 from tensmith.errors import ScheduleError
-from tensmith.loops.expr import Const, Expr, Load, Var
+from tensmith.loops.expr import Expr, Load, Var
 from tensmith.loops.index import ceildiv
 from tensmith.loops.polynomial import as_index, mul
 from tensmith.loops.stmt import GridAxis, LoopKind
@@ -88,7 +88,7 @@ class Loops:
 
     def split(self, axis: Axis, factor: int, tail: Tail = "guard") -> tuple[Axis, Axis]:
         """Returns `(outer, inner)`, where inner runs `factor` steps. `Split` lists the tails."""
-        self.check_plain(axis)
+        self.check_loops(axis)
         if not isinstance(factor, Integral) or not 0 < factor < 2**31:
             self.refuse(axis, f"the factor must be a positive integer, got {factor!r}")
         if tail not in get_args(Tail):
@@ -102,7 +102,7 @@ class Loops:
 
     def fuse(self, outer: Axis, inner: Axis) -> Axis:
         """Makes one loop of `outer` and the loop just inside it."""
-        self.check_plain(outer, inner)
+        self.check_loops(outer, inner)
         if self.loops.index(inner) != self.loops.index(outer) + 1:
             self.refuse(outer, f"{inner} is not the next loop inside it")
         if (outer.reduces, outer.ordered) != (inner.reduces, inner.ordered):
@@ -142,12 +142,9 @@ class Loops:
 
     def unroll(self, axis: Axis) -> None:
         self.check_scalar(axis)
-        copies = self._constant_extent(axis)
-        for other, kind in self.kinds.items():
-            copies *= other.extent.high if kind == "unrolled" and other is not axis else 1
-        if copies > MOST_UNROLLED:
-            self.refuse(axis, f"unrolling makes {copies} copies; the limit is {MOST_UNROLLED}")
-        self.kinds[axis] = "unrolled"
+        with self._all_or_nothing():
+            self.kinds[axis] = "unrolled"
+            self._check_known_copies()
 
     def vectorize(self, axis: Axis, lanes: int | None = None) -> Axis:
         """Runs the loop's steps as the lanes of one vector, which makes it the innermost loop.
@@ -157,23 +154,22 @@ class Loops:
         """
         with self._all_or_nothing():
             outer, inner = (axis, axis) if lanes is None else self.split(axis, lanes)
-            self.check_plain(inner)
+            self._check_bare(inner)
             if inner.ordered:
                 self.refuse(axis, "its steps must run in order")
             if inner.reduces and isinstance(self.definition, Scattered):
                 self.refuse(axis, "two lanes could update one element; rfactor it first")
-            vectors = [*self._vector_loops(), inner]
+            self.kinds[inner] = "vectorized"
+            vectors = self._vector_loops()
             if len(vectors) > 2 or (len(vectors) == 2 and any(x.reduces for x in vectors)):
                 self.refuse(axis, "only one loop, or two that do not reduce, can be vectorized")
-            if self._constant_extent(inner) > MOST_LANES:
-                self.refuse(axis, f"a vector has at most {MOST_LANES} lanes")
-            self.kinds[inner] = "vectorized"
+            self._check_known_copies()
             self.reorder(*(other for other in self.loops if other is not inner), inner)
         return outer
 
     def tensorize(self, axis: Axis, intrinsic: DotIntrinsic) -> None:
         """Does all the steps of a reduction loop with one instruction, in each lane."""
-        self.check_plain(axis)
+        self._check_bare(axis)
         if not isinstance(intrinsic, DotIntrinsic):
             self.refuse(axis, f"{intrinsic!r} is not one of ts.intrinsics")
         if not axis.reduces or axis.extent is not as_index(intrinsic.length) or self.tensorized:
@@ -185,6 +181,8 @@ class Loops:
             self.refuse(
                 axis, f"{intrinsic.name} sums products of {factors}, cast to {intrinsic.total}"
             )
+        if axis in self._vector_loops():
+            self.refuse(axis, "it is vectorized")
         self.tensorized[axis] = intrinsic
         self.kinds[axis] = "unrolled"
 
@@ -211,7 +209,10 @@ class Loops:
         """
         if at is not None:
             self.check_scalar(at)
-        load = self._single_read(read)
+        load, *others = self._reads(read)
+        if others:
+            problem = f"it reads {load.buffer.name} in several places; use cache_read"
+            raise ScheduleError(f"stage {self.tensor.name}: {problem}")
         if any(pack.read is load for pack in self.packs):
             raise ScheduleError(f"stage {self.tensor.name}: {load} is already packed")
         if self.definition.itself in load.buffers:
@@ -223,7 +224,7 @@ class Loops:
         self.check_scalar(axis)
         if not isinstance(distance, Integral):
             self.refuse(axis, f"the distance must be an integer, got {distance!r}")
-        self.prefetches.append(PrefetchAhead(self._single_read(read), axis, int(distance)))
+        self.prefetches += [PrefetchAhead(load, axis, int(distance)) for load in self._reads(read)]
 
     # The rest is for the other files of this package.
 
@@ -258,7 +259,12 @@ class Loops:
             {axis: axis.extent for axis in self.variables}, self.relations, self.loops, {}
         )
 
+    def check_alive(self) -> None:
+        if self.tensor not in self.schedule.stages:
+            raise ScheduleError(f"stage {self.tensor.name}: it has been inlined")
+
     def check_loops(self, *axes: Axis) -> None:
+        self.check_alive()
         for position, axis in enumerate(axes):
             if not isinstance(axis, Axis) or axis not in self.loops:
                 self.refuse(axis, f"it is not one of the stage's loops, {self.loops}")
@@ -270,26 +276,45 @@ class Loops:
         if self.kinds.get(axis) == "vectorized" or axis in self.tensorized:
             self.refuse(axis, "it is vectorized or tensorized, so it is no longer a loop")
 
-    def check_plain(self, *axes: Axis) -> None:
-        """A loop that other primitives refer to cannot be replaced."""
-        self.check_loops(*axes)
-        named: set[Axis | None] = {*self.kinds, *self.partitioned, *self.accumulating}
-        named |= {*(pack.at for pack in self.packs), *(ahead.axis for ahead in self.prefetches)}
-        for axis in axes:
-            if axis in named or self.schedule.guests(self.tensor, axis):
-                self.refuse(axis, "another primitive has already been applied to it")
+    def check_copies(self, extents: Mapping[Axis, Expr]) -> None:
+        """Refuses these loops if they are vectorized or unrolled, and too long for it."""
+        copies = 1
+        for axis, extent in extents.items():
+            kind = self.kinds.get(axis)
+            if kind in ("vectorized", "unrolled") and extent.high >= 2**31:
+                self.refuse(axis, f"its extent is not a constant, so it cannot be {kind}; split it")
+            if kind == "vectorized" and extent.high > MOST_LANES:
+                self.refuse(axis, f"a vector has at most {MOST_LANES} lanes; split it")
+            copies *= extent.high if kind == "unrolled" else 1
+            if copies > MOST_UNROLLED:
+                self.refuse(axis, f"unrolling makes {copies} copies; the limit is {MOST_UNROLLED}")
 
     def refuse(self, axis: object, reason: str) -> NoReturn:
         raise ScheduleError(f"stage {self.tensor.name}, axis {axis}: {reason}")
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        before = self.clone()
+        before = [(x, x.clone()) for x in (self, *self.schedule.guests(self.tensor))]
         try:
             yield
         except ScheduleError:
-            vars(self).update(vars(before))
+            for stage, saved in before:
+                vars(stage).update(vars(saved))
             raise
+
+    def _check_bare(self, axis: Axis) -> None:
+        """Nothing can be placed between the steps that one instruction does."""
+        self.check_loops(axis)
+        named = [*self.accumulating, *self.tensorized, *(pack.at for pack in self.packs)]
+        named += [ahead.axis for ahead in self.prefetches]
+        if axis in named or self.schedule.guests(self.tensor, axis):
+            self.refuse(axis, "other work is placed in this loop; split it, and use the inner part")
+
+    def _check_known_copies(self) -> None:
+        """Inside another stage's loop, the part to compute is known only when lowering."""
+        stage = self.schedule[self.tensor]
+        is_placed = stage.attachment or stage.leader
+        self.check_copies({x: x.extent for x in self.loops if x.reduces or not is_placed})
 
     def _vector_loops(self) -> list[Axis]:
         return [axis for axis in self.loops if self.kinds.get(axis) == "vectorized"]
@@ -303,20 +328,43 @@ class Loops:
         with self._all_or_nothing():
             self.loops = _applied(relation, self.loops)
             self.relations.append(relation)
+            self._hand_over(relation.sources, relation.results[0])
+            self._inherit_kind(relation)
             self._check_order()
 
-    def _single_read(self, read: Tensor | Load) -> Load:
+    def _hand_over(self, old: tuple[Axis, ...], heir: Axis) -> None:
+        """What was placed in the loops that are gone now belongs to `heir`."""
+        for axis in old:
+            if axis in self.tensorized:
+                self.refuse(axis, "it is tensorized, so it is no longer a loop")
+            is_shared = self.schedule[self.tensor].specializations
+            if is_shared and self.schedule.guests(self.tensor, axis):
+                self.refuse(axis, "the specialisations share the stages that are placed in it")
+        self.schedule.move_guests(self.tensor, old, axis=heir)
+        self.partitioned = {heir if axis in old else axis for axis in self.partitioned}
+        self.accumulating = {heir if axis in old else axis for axis in self.accumulating}
+        self.packs = [replace(x, at=heir) if x.at in old else x for x in self.packs]
+        self.prefetches = [replace(x, axis=heir) if x.axis in old else x for x in self.prefetches]
+
+    def _inherit_kind(self, relation: Relation) -> None:
+        kinds = {self.kinds.pop(axis) for axis in relation.sources if axis in self.kinds}
+        if len(kinds) > 1:
+            self.refuse(relation.sources[0], f"one loop cannot be {' and '.join(sorted(kinds))}")
+        if kinds == {"vectorized"}:
+            self.vectorize(relation.results[-1])
+        elif kinds == {"unrolled"}:
+            for axis in relation.results:
+                self.unroll(axis)
+        elif kinds:
+            self.kinds[relation.results[0]] = kinds.pop()
+
+    def _reads(self, read: Tensor | Load) -> list[Load]:
         tensor = read.buffer if isinstance(read, Load) else read
         loads = [load for load in loads_of(self.body, tensor) if read in (load, tensor)]
-        if len(loads) != 1:
-            where = f"stage {self.tensor.name}: it reads {getattr(tensor, 'name', tensor)}"
-            raise ScheduleError(f"{where} in {len(loads)} places, and this primitive needs one")
-        return loads[0]
-
-    def _constant_extent(self, axis: Axis) -> int:
-        if not isinstance(axis.extent, Const):
-            self.refuse(axis, f"its extent {axis.extent} is not a constant; split it first")
-        return axis.extent.high
+        if not loads:
+            name = getattr(tensor, "name", tensor)
+            raise ScheduleError(f"stage {self.tensor.name}: it does not read {name}")
+        return loads
 
     def _check_independent(self, axis: Axis) -> None:
         self.check_scalar(axis)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
+from tensmith.dtypes import FLOAT64
 from tensmith.errors import ArgumentError, ScheduleError
-from tensmith.loops.expr import Buffer
-from tensmith.loops.stmt import Function, block, free_buffers
+from tensmith.loops import operators as ops
+from tensmith.loops.build import apply, cast, const
+from tensmith.loops.expr import FALSE, Buffer
+from tensmith.loops.polynomial import product
+from tensmith.loops.stmt import Allocate, Function, Requirement, block, free_buffers, walk
 from tensmith.ordering import post_order
 from tensmith.schedule.placement import Placement
 from tensmith.schedule.schedule import Schedule
@@ -15,6 +21,8 @@ from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, tensors_read
 from tensmith.te.value import Value
 
+_MOST_BYTES = 2**60
+
 
 def lower(
     schedule: Schedule, arguments: Sequence[Tensor | Value], name: str = "kernel"
@@ -22,11 +30,29 @@ def lower(
     """The loops for a schedule. Among the arguments, the computed tensors are the outputs."""
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"expected a ts.Schedule, got {type(schedule).__name__}")
+    if not isinstance(arguments, Sequence):
+        raise ArgumentError(f"expected a list of arguments, got {type(arguments).__name__}")
     for tensor in arguments:
         stage = schedule[tensor] if isinstance(tensor, Computed) else None
         if stage and stage.layout.indices != stage.layout.axes:
             raise ScheduleError(f"stage {stage.tensor.name}: an argument keeps the caller's layout")
-    return lower_with_layouts(schedule, arguments, name)
+    function = lower_with_layouts(schedule, arguments, name)
+    return replace(function, requirements=(*function.requirements, *_size_limits(function)))
+
+
+def _size_limits(function: Function) -> Iterator[Requirement]:
+    """An outer product can be so large that its size in bytes would wrap round to a small one."""
+    scratch = [part.buffer for part in walk(function.body) if isinstance(part, Allocate)]
+    existing = {param.dims for param in function.params}
+    for buffer in dict.fromkeys((*function.temporaries, *scratch)):
+        most = _MOST_BYTES // buffer.dtype.bytes
+        if buffer.dims not in existing and product(buffer.dims).high >= most:
+            count = reduce(partial(apply, ops.MUL), (cast(dim, FLOAT64) for dim in buffer.dims))
+            fits = apply(ops.LT, count, const(most, FLOAT64))
+            message = f"{buffer.name}, of shape {list(buffer.dims)}, is too large to store"
+            if fits is FALSE:
+                raise ArgumentError(message)
+            yield Requirement(fits, ArgumentError, message)
 
 
 def lower_with_layouts(

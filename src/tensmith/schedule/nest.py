@@ -40,6 +40,7 @@ class Nest:
             extents.update(zip(stage.axes, box.extents, strict=True))
             starts.update(zip(stage.axes, box.origin, strict=True))
         loops, self.binding = bind_loops(extents, stage.relations, stage.loops, stage.kinds)
+        stage.check_copies({x.axis: x.largest_extent for x in loops if not x.is_rolled})
         # A tensorized loop's steps are the innermost thing of all: they lie within a lane.
         self.loops = sorted(loops, key=lambda each: each.axis in stage.tensorized)
         values = {axis: add(starts.get(axis, 0), self.binding.values[axis]) for axis in extents}
@@ -116,10 +117,9 @@ class Nest:
                     body = Allocate(copy.packed.buffer, block((copy.fill, body)))
             runs = all_of(test for test, at in self.branches.items() if at is each.axis)
             body = plain([each], when(runs, self.host(self, each, body)))
-            if isinstance(body, For) and body.var is each.var and each.kind != "vectorized":
-                body = trim(body) if each.is_rolled else body
-                if isinstance(body, For) and each.axis in self.stage.partitioned and each.is_rolled:
-                    body = partition(body)
+            if isinstance(body, For) and body.var is each.var and each.is_rolled:
+                short, is_split = trim(body), each.axis in self.stage.partitioned
+                body = partition(short) if is_split else loop(short.var, short.body, short.kind)
             for storage in self.outside.get(each.axis, ()):
                 body = storage.allocate(body)
         return body

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
-from typing import cast
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 from tensmith.errors import ArgumentError, ScheduleError
 from tensmith.loops.expr import Buffer
@@ -63,6 +64,13 @@ class Schedule:
             for place in (stage.attachment, stage.storage, stage.leader)
             if place and place.host is host and axis in (None, place.axis)
         ]
+
+    def move_guests(self, host: Tensor, axes: Container[Axis], /, **changes: Any) -> None:
+        """Makes these changes to each place that is at one of the host's `axes`."""
+        for guest in self.guests(host):
+            for role in ("attachment", "storage", "leader"):
+                if (place := getattr(guest, role)) and place.host is host and place.axis in axes:
+                    setattr(guest, role, replace(place, **changes))
 
     def add_stage(self, stage: Stage, before: Sequence[Stage]) -> None:
         """Puts a new stage just before the first of these."""

@@ -173,10 +173,7 @@ class Stage(Loops):
         ):
             setattr(cache, name, getattr(kept, name))
         moved = [axis for axis in self.loops if axis.reduces or self.definition.itself]
-        for guest in self.schedule.guests(self.tensor):
-            for name in ("attachment", "storage", "leader"):
-                if (place := getattr(guest, name)) in (Place(self.tensor, axis) for axis in moved):
-                    setattr(guest, name, Place(cache.tensor, place.axis))
+        self.schedule.move_guests(self.tensor, moved, host=cache.tensor)
         self._redefine(derived.copies(self, caches), cache)
         return caches if len(caches) > 1 else caches[0]
 
@@ -212,6 +209,7 @@ class Stage(Loops):
         self.schedule.add_stage(source, before=[self])
 
     def _follow(self, host: Stage, axis: Axis) -> None:
+        self.check_alive()
         host.check_scalar(axis)
         leader: Stage | None = host
         while leader and leader is not self:
@@ -234,10 +232,12 @@ class Stage(Loops):
         return _stage_in(self.schedule, other)
 
     def _check_not_output(self, what: str) -> None:
+        self.check_alive()
         if any(member in self.schedule.outputs for member in self.tensor.family):
             self._refuse(f"an output cannot be {what}")
 
     def _check_can_move(self) -> None:
+        self.check_alive()
         if self.packs or self.prefetches or self.specializations:
             self._refuse("apply this primitive before pack, prefetch and specialize")
 
@@ -293,7 +293,8 @@ def _cache_read(
         _stage_in(schedule, x) for x in (readers if isinstance(readers, Sequence) else [readers])
     ]
     if not stages or any(tensor not in stage.body.buffers for stage in stages):
-        raise ScheduleError(f"stage {tensor.name}: cache_read needs readers that all read it")
+        names = [x.tensor.name for x in schedule.stages.values() if tensor in x.body.buffers]
+        raise ScheduleError(f"stage {tensor.name}: cache_read takes some of its readers, {names}")
     cache = Stage(schedule, derived.read_cache(tensor, names), scope)
     if index_map:
         cache.transform_layout(index_map)

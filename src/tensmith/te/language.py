@@ -17,6 +17,7 @@ from tensmith.loops.build import cast, load
 from tensmith.loops.expr import Const, Dim, Expr, Var
 from tensmith.loops.polynomial import as_index
 from tensmith.te.bounds_check import is_size
+from tensmith.te.reduction import apart_from
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, family_of
 from tensmith.te.value import Value, ValueLike, as_value, combine, common_type, convert
 
@@ -112,7 +113,8 @@ def where(condition: ValueLike, chosen: ValueLike, otherwise: ValueLike) -> Valu
     a, b = as_value(chosen), as_value(otherwise)
     dtype = common_type(a, b)
     test = cast(as_value(condition).expr, BOOL)
-    return Value(walk.where(test, convert(a, dtype), convert(b, dtype)), weak=a.weak and b.weak)
+    sides = (apart_from(convert(side, dtype), test) for side in (a, b))
+    return Value(walk.where(test, *sides), weak=a.weak and b.weak)
 
 
 def maximum(a: ValueLike, b: ValueLike) -> Value:
@@ -123,8 +125,15 @@ def minimum(a: ValueLike, b: ValueLike) -> Value:
     return combine(ops.MIN, a, b)
 
 
-def clip(x: ValueLike, low: ValueLike, high: ValueLike) -> Value:
-    return minimum(maximum(x, low), high)
+def clip(x: ValueLike, low: ValueLike | None = None, high: ValueLike | None = None) -> Value:
+    """A bound that is None, or a Python integer beyond the range of x's type, is no bound."""
+    result = as_value(x)
+    if result.dtype.is_integer and not result.weak:
+        limits = np.iinfo(result.dtype.numpy)
+        low = None if isinstance(low, int) and low < limits.min else low
+        high = None if isinstance(high, int) and high > limits.max else high
+    result = result if low is None else maximum(result, low)
+    return result if high is None else minimum(result, high)
 
 
 def truncdiv(a: ValueLike, b: ValueLike) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from tensmith.dtypes import BOOL, FLOAT32, UINT64, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import all_of, apply, cast, const, less, select
-from tensmith.loops.expr import TRUE, Apply, Expr, Var
+from tensmith.loops.expr import TRUE, Apply, Cast, Expr, Var
 from tensmith.loops.operators import Operator, Scalar
-from tensmith.loops.walk import find, guard, substituter
+from tensmith.loops.walk import find, guard, post_order, rewriter, substituter
 
 Exprs = Sequence[Expr]
 
@@ -158,8 +159,40 @@ def over_rectangle(
     widen = substituter(wider)
     inside = [less(new, widen(old.extent)) for old, new in wider.items()]
     condition = all_of((*inside, widen(condition)))
-    guarded = [guard(widen(expr), condition) for expr in exprs]
+    guarded = [guard(apart_from(widen(expr), condition), condition) for expr in exprs]
     return [wider.get(axis, axis) for axis in axes], (*guarded, condition)
+
+
+def apart_from(expr: Expr, condition: Expr) -> Expr:
+    """Renames the axes that a reduction would capture if `condition` were to guard its reads."""
+    fresh = {x: Var(x.name, x.extent) for x in condition.variables if isinstance(x, Var)}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Reduce) or condition.variables.isdisjoint(node.axes):
+            return node
+        own = {axis: fresh.get(axis, axis) for axis in node.axes}
+        args = tuple(map(substituter(own), node.args))
+        return Reduce(node.reducer, tuple(own.values()), args, node.component)
+
+    return rewriter(rule)(expr) if fresh else expr
+
+
+def round_shared_products(body: Expr) -> Expr:
+    """A product that has a use besides its sum is rounded, so that both see one value."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Reduce) and node.is_sum_of_products:
+            factors = [x.value if _is_widened_half(x) else x for x in node.terms]
+            is_float = factors[0].dtype is factors[1].dtype and node.dtype.is_float
+            if is_float and (product := apply(ops.MUL, *factors)) in post_order(body):
+                return Reduce(SUM, node.axes, (cast(product, node.dtype), node.condition), 0)
+        return node
+
+    return rewriter(rule)(body)
+
+
+def _is_widened_half(factor: Expr) -> TypeGuard[Cast]:
+    return isinstance(factor, Cast) and factor.value.dtype.is_half and factor.dtype is FLOAT32
 
 
 def reductions_in(body: Expr) -> list[Reduce]:

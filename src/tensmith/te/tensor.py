@@ -17,7 +17,7 @@ from tensmith.loops.stmt import Requirement
 from tensmith.loops.walk import guard, rewriter, substitute
 from tensmith.ordering import post_order
 from tensmith.te.bounds_check import check_reads, describe_axis, users_line
-from tensmith.te.reduction import Reduce, reductions_in
+from tensmith.te.reduction import Reduce, reductions_in, round_shared_products
 from tensmith.te.value import Value, ValueLike, as_value
 
 
@@ -147,7 +147,7 @@ def separate_reductions(name: str, body: Expr) -> Expr:
             made[first] = family_of(own, tuple(axes), node.components)
         return load(made[first][node.component], axes)
 
-    return rewriter(separate)(body)
+    return rewriter(separate)(round_shared_products(body))
 
 
 def define(name: str, dims: Sequence[Expr], element: Callable[[list[Expr]], Expr]) -> Computed:

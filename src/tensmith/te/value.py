@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -27,8 +28,9 @@ from tensmith.loops import operators as ops
 from tensmith.loops.expr import Const, Expr, Var
 from tensmith.loops.index import exact_quotient
 from tensmith.loops.operators import Operator
-from tensmith.loops.polynomial import as_index
+from tensmith.loops.polynomial import as_index, terms_of
 
+_LARGEST_SIZE = 2**31
 _DIVISIONS = (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV, ops.FMOD)
 _ON_BOOL = {ops.ADD: ops.OR, ops.MAX: ops.OR, ops.MUL: ops.AND, ops.MIN: ops.AND}
 
@@ -81,6 +83,9 @@ class Value:
     def __rpow__(self, base: ValueLike) -> Value:
         return as_value(base) ** self
 
+    def __divmod__(self, divisor: ValueLike) -> tuple[Value, Value]:
+        return self // divisor, self % divisor
+
     def __pos__(self) -> Value:
         return self
 
@@ -115,7 +120,7 @@ def as_value(value: ValueLike) -> Value:
     match value:
         case Value():
             return value
-        case np.bool_() | np.integer() | np.floating() | bool():
+        case np.generic() | np.ndarray(ndim=0) | bool():
             scalar = np.asarray(value)
             return Value(build.const(scalar.item(), as_dtype(scalar.dtype)))
         case int() if -(2**63) <= value < 2**63:
@@ -144,7 +149,7 @@ def convert(value: Value, dtype: DType) -> Expr:
     result = build.cast(value.expr, dtype)
     source = value.expr
     if isinstance(source, Const) and dtype.is_integer and result is not Const(source.value, dtype):
-        raise ArgumentError(f"the Python integer {source.value} does not fit in {dtype}")
+        raise ArgumentError(f"the number {source.value} does not fit in {dtype}")
     return result
 
 
@@ -154,12 +159,19 @@ def combine(op: Operator, *operands: ValueLike) -> Value:
     if op.compares and all(value.dtype.is_integer for value in values):
         return Value(_compare_integers(op, *values))
     dtype = common_type(*values)
+    for operand, value in zip(operands, values, strict=True):
+        is_too_long = isinstance(operand, int) and value.dtype.is_float
+        alone = not any(other.dtype.is_float for other in values if other is not value)
+        if is_too_long and alone and not (op.compares or op.kinds == ("float",)):
+            raise ArgumentError(f"the Python integer {operand} does not fit in 64 bits")
     if dtype is BOOL and op is ops.ABS:
         return values[0]
     if dtype is BOOL:
         op = _ON_BOOL.get(op, op)
     dtype = _operand_type(op, dtype, values)
     result = build.apply(op, *(convert(value, dtype) for value in values))
+    if result.dtype is INDEX and op in (ops.ADD, ops.SUB, ops.MUL) and _may_overflow(result):
+        result = build.apply(op, *(convert(value, INT64) for value in values))
     return Value(result, weak=all(value.weak for value in values) and not op.compares)
 
 
@@ -182,6 +194,26 @@ def _operand_type(op: Operator, dtype: DType, values: list[Value]) -> DType:
     if dtype is INDEX and op in _DIVISIONS and not _is_positive(values[1].expr, values[0].expr):
         return INT64
     return dtype
+
+
+def _may_overflow(index: Expr) -> bool:
+    """Indices never wrap, so a hash of loop variables, say, has to become an int64, which does.
+
+    A product of different sizes and axes counts as one size: it is some tensor's, or a position.
+    """
+    if isinstance(index, Const):
+        return not -(2**63) <= index.value < 2**63
+    total = 0
+    for atoms, coefficient in terms_of(index).items():
+        sizes = [x for x in atoms if x.high >= _LARGEST_SIZE and _is_sized_at_the_call(x)]
+        bounds = [max(-x.low, x.high, 1) for x in atoms if x not in sizes]
+        power = max(map(sizes.count, sizes), default=0)
+        total += abs(coefficient) * math.prod(bounds) * _LARGEST_SIZE**power
+    return total >= 2**63 and any(isinstance(symbol, Var) for symbol in index.variables)
+
+
+def _is_sized_at_the_call(atom: Expr) -> bool:
+    return any(symbol.high >= _LARGEST_SIZE for symbol in atom.variables)
 
 
 def _is_positive(divisor: Expr, dividend: Expr) -> bool:

@@ -42,7 +42,7 @@ def partition(statement: For) -> Stmt:
         else:
             stop = minimum(stop, add(floordiv(rest, -step), 1))
     if not settled:
-        return statement
+        return loop(var, body, statement.kind)
     start = minimum(start, extent)
     stop = clamp(stop, start, extent)
     interior = map_expressions(body, replacer(dict.fromkeys(settled, TRUE)))
@@ -56,7 +56,7 @@ def partition(statement: For) -> Stmt:
     )
 
 
-def trim(statement: For) -> Stmt:
+def trim(statement: For) -> For:
     """Ends a loop where a test round its whole body starts to fail for good."""
     var, body = statement.var, statement.body
     if not isinstance(body, If):
@@ -72,6 +72,6 @@ def trim(statement: For) -> Stmt:
     if all_of(kept) is body.condition:
         return statement
     shorter = Var(var.name, extent)
-    return loop(
+    return For(
         shorter, substitute_in(when(all_of(kept), body.body), {var: shorter}), statement.kind
     )

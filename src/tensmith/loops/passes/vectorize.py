@@ -44,10 +44,12 @@ def _predicate(statement: Stmt, lanes: Set[Var], mask: Expr) -> Stmt:
         case If(condition, body):
             parts = conjuncts(condition)
             uniform = [part for part in parts if lanes.isdisjoint(part.variables)]
-            mask = all_of((mask, *(part for part in parts if part not in uniform)))
+            for part in parts:
+                mask = mask if part in uniform else all_of((mask, guard(part, mask)))
             return when(all_of(uniform), _predicate(body, lanes, mask))
         case Store(buffer, indices, value, predicate):
-            return Store(buffer, indices, guard(value, mask), all_of((mask, predicate)))
+            mask = all_of((mask, guard(predicate, mask)))
+            return Store(buffer, tuple(guard(x, mask) for x in indices), guard(value, mask), mask)
     return map_children(statement, lambda child: _predicate(child, lanes, mask))
 
 
