@@ -1,31 +1,38 @@
-"""What the compiler knows about the processor that it compiles for."""
+"""What the compiler knows about the machine that it compiles for."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tensmith import processors
 from tensmith.dtypes import DType
 from tensmith.errors import UnsupportedError
 
 CACHE_LINE = 64
 BACKENDS = ("llvm", "interpreter")
 
-# Each x86 vector level needs all those before it.
-_X86_LADDER = ("sse2", "sse4.2", "avx", "avx2", "avx512f")
-# LLVM ends the process on a name that it does not know, so only these and the host's are passed.
-_X86_LEVELS = {"x86-64": 1, "x86-64-v2": 2, "x86-64-v3": 4, "x86-64-v4": 5}
 _ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
+
+_ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+# For each system: what follows the architecture in a triple, and the form that LLVM is given.
+_SYSTEMS = {
+    "linux": (r"(\w+-)?linux(-gnu|-musl)?", "unknown-linux-gnu"),
+    "macos": (r"apple-(darwin|macosx?)[0-9.]*", "apple-macosx11.0"),
+    "windows": (r"(\w+-)?windows(-msvc)?", "pc-windows-msvc"),
+}
 
 
 @dataclass(frozen=True)
 class Target:
-    """A processor and a back end. What is left out is this machine's.
+    """A machine and a back end. What is left out is this machine's.
 
-    `features` adjusts the processor in LLVM's syntax: "-avx512f" switches AVX-512 off.
+    `triple` is an architecture and a system, as in "aarch64-linux-gnu". For another machine than
+    this, the default `cpu` is the plainest of its architecture. `features` adjusts the processor in
+    LLVM's syntax: "-avx512f" switches AVX-512 off.
     """
 
     triple: str | None = None
@@ -36,98 +43,153 @@ class Target:
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
             raise UnsupportedError(f"back end {self.backend!r} is not one of {BACKENDS}")
-        if self.llvm_triple != llvm.get_process_triple():
-            raise UnsupportedError(
-                f"cannot compile for {self.triple!r}, only for {llvm.get_process_triple()!r}"
-            )
-        known = [llvm.get_host_cpu_name(), *(_X86_LEVELS if self.is_x86 else ())]
+        if not all(isinstance(x, str) for x in (self.triple or "", self.cpu or "", self.features)):
+            raise UnsupportedError("a target's triple, cpu and features are strings")
+        known = [*self._levels, *[llvm.get_host_cpu_name()] * self._is_this_platform]
         if self.llvm_cpu not in known:
             raise UnsupportedError(f"processor {self.cpu!r} is not one of {known}")
-        for switch in self._switches:
-            if switch[0] not in "+-" or switch[1:] not in _host_features():
-                raise UnsupportedError(f"{switch!r} is not + or - followed by a processor feature")
-        wanted = {s[1:] for s in self._switches if s[0] == "+"} | self._vector_levels
-        if missing := sorted(name for name in wanted if not _host_features()[name]):
-            raise UnsupportedError(f"this processor cannot run {', '.join(missing)}")
+        if missing := processors.BASELINE[self.architecture] - self.instructions:
+            raise UnsupportedError(f"{self.architecture} code needs {', '.join(sorted(missing))}")
 
     @property
-    def llvm_triple(self) -> str:
-        return self.triple or str(llvm.get_process_triple())
+    def architecture(self) -> str:
+        """x86_64 or aarch64."""
+        return _platform(self.triple)[0]
 
     @property
-    def llvm_cpu(self) -> str:
-        return self.cpu or str(llvm.get_host_cpu_name())
-
-    @property
-    def llvm_features(self) -> str:
-        host = {} if self.cpu in _X86_LEVELS else _host_features()
-        return ",".join([*("-+"[on] + name for name, on in host.items()), *self._switches])
+    def system(self) -> str:
+        """linux, macos or windows."""
+        return _platform(self.triple)[1]
 
     @property
     def is_x86(self) -> bool:
-        return self.llvm_triple.startswith("x86_64")
+        return self.architecture == "x86_64"
+
+    @property
+    def llvm_triple(self) -> str:
+        return f"{self.architecture}-{_SYSTEMS[self.system][1]}"
+
+    @cached_property
+    def llvm_cpu(self) -> str:
+        default = llvm.get_host_cpu_name() if self._is_this_platform else next(iter(self._levels))
+        return self.cpu or str(default)
+
+    @property
+    def llvm_features(self) -> str:
+        """Names every feature, so that the processor's name decides only the tuning."""
+        off = sorted(self._known_features - self.instructions)
+        return ",".join([*(f"+{x}" for x in sorted(self.instructions)), *(f"-{x}" for x in off)])
+
+    @cached_property
+    def instructions(self) -> frozenset[str]:
+        """The features that the code may use."""
+        architecture = self.architecture
+        if self._is_this_processor:
+            features = processors.usable_host_features()
+        else:
+            features = processors.with_needs(architecture, self._levels[self.llvm_cpu].split())
+        features |= processors.BASELINE[architecture]
+        for switch in self.features.replace(",", " ").split():
+            sign, name = switch[0], switch[1:]
+            if sign not in "+-" or name not in self._known_features:
+                raise UnsupportedError(f"{switch!r} is not + or - and a feature of {architecture}")
+            if sign == "+":
+                features |= processors.with_needs(architecture, [name])
+            else:
+                features = processors.without(architecture, features, name)
+        return features
 
     @property
     def vector_bytes(self) -> int:
-        levels = self._vector_levels
-        return 64 if "avx512f" in levels else 32 if "avx" in levels else 16
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
     @property
     def vector_registers(self) -> int:
-        return 16 if self.is_x86 and "avx512f" not in self._vector_levels else 32
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     def has(self, feature: str) -> bool:
-        """Whether an x86 extension to the vector instructions can be used."""
-        switches = [switch[0] == "+" for switch in self._switches if switch[1:] == feature]
-        on_level = feature == "f16c" and "avx2" in self._vector_levels
-        by_default = on_level if self.cpu in _X86_LEVELS else _host_features().get(feature, False)
-        needs = {"f16c": "avx", "avxvnni": "avx2"}.get(feature, "avx512f")
-        return needs in self._vector_levels and (switches[-1] if switches else by_default)
+        return feature in self.instructions
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
 
     def cache_bytes(self, level: int) -> int:
         """The size of one core's level 1 or level 2 data cache."""
-        return _host_caches().get(level, _ASSUMED_CACHE_BYTES[level])
+        measured = processors.host_caches() if self._is_this_processor else {}
+        return measured.get(level, _ASSUMED_CACHE_BYTES[level])
 
     @property
-    def _switches(self) -> list[str]:
-        return self.features.replace(",", " ").split()
+    def machine(self) -> Machine:
+        return Machine(self.llvm_triple, self.llvm_cpu, tuple(sorted(self.instructions)))
 
-    @cached_property
-    def _vector_levels(self) -> frozenset[str]:
-        if not self.is_x86:
-            return frozenset()
-        host = sum(_host_features()[name] for name in _X86_LADDER)
-        count = _X86_LEVELS.get(self.llvm_cpu, host)
-        for switch in self._switches:
-            if switch[1:] in _X86_LADDER:
-                rung = _X86_LADDER.index(switch[1:])
-                count = max(count, rung + 1) if switch[0] == "+" else min(count, rung)
-        if count == 0:
-            raise UnsupportedError("x86-64 code needs sse2")
-        return frozenset(_X86_LADDER[:count])
+    @property
+    def _levels(self) -> dict[str, str]:
+        return dict(processors.LEVELS[self.architecture])
+
+    @property
+    def _is_this_platform(self) -> bool:
+        return _platform(self.triple) == _platform(None)
+
+    @property
+    def _is_this_processor(self) -> bool:
+        return self._is_this_platform and (self.cpu is None or self.cpu not in self._levels)
+
+    @property
+    def _known_features(self) -> set[str]:
+        detectable = processors.host_features() if self._is_this_platform else ()
+        return {*processors.NEEDS[self.architecture], *detectable}
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A target with nothing left to "this machine", so that it means the same anywhere."""
+
+    triple: str
+    cpu: str
+    instructions: tuple[str, ...]
+
+    def obstacle(self) -> str | None:
+        """Why code for this machine cannot run in this process, if it cannot."""
+        if _platform(self.triple) != _platform(None):
+            return f"the code is for {self.triple}, and this machine is {Target().llvm_triple}"
+        here, given = processors.host_features(), processors.BASELINE[_platform(None)[0]]
+        if missing := [name for name in self.instructions if not (here.get(name) or name in given)]:
+            return f"the code needs {', '.join(missing)}, which this processor lacks"
+        return None
+
+    def target(self, backend: str) -> Target:
+        """The same instructions. The tuning is the same too, if this process knows the name."""
+        plain = Target(self.triple)
+        known = self.cpu in plain._levels or self.cpu == plain.llvm_cpu
+        base = Target(self.triple, self.cpu if known else next(iter(plain._levels)))
+        wanted = base._known_features.intersection(self.instructions)
+        switches = [f"-{name}" for name in sorted(base.instructions - wanted)]
+        switches += [f"+{name}" for name in sorted(wanted - base.instructions)]
+        return Target(self.triple, base.cpu, ",".join(switches), backend)
 
 
 def as_target(spec: Target | str) -> Target:
     if isinstance(spec, Target):
         return spec
-    if spec not in ("cpu", "interpreter"):
-        raise UnsupportedError(f"target {spec!r} is not 'cpu', 'interpreter' or a ts.Target")
-    return Target(backend="llvm" if spec == "cpu" else spec)
+    names = ["cpu" if backend == "llvm" else backend for backend in BACKENDS]
+    if spec not in names:
+        raise UnsupportedError(f"target {spec!r} is not one of {names}, or a ts.Target")
+    return _this_machine(BACKENDS[names.index(spec)])
 
 
 @cache
-def _host_features() -> dict[str, bool]:
-    return dict(sorted(llvm.get_host_cpu_features().items()))
+def _this_machine(backend: str) -> Target:
+    return Target(backend=backend)
 
 
 @cache
-def _host_caches() -> dict[int, int]:
-    sizes = {}
-    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        if size.with_name("type").read_text().strip() != "Instruction":
-            level = int(size.with_name("level").read_text())
-            sizes[level] = int(size.read_text().strip().removesuffix("K")) << 10
-    return sizes
+def _platform(triple: str | None) -> tuple[str, str]:
+    """The architecture and the system that a triple names."""
+    first, _, rest = (triple or str(llvm.get_process_triple())).partition("-")
+    for system, (pattern, _) in _SYSTEMS.items():
+        if first in _ARCHITECTURES and re.fullmatch(pattern, rest):
+            return _ARCHITECTURES[first], system
+    raise UnsupportedError(
+        f"cannot compile for {first}-{rest}: a triple is x86_64 or aarch64, then -linux-gnu, "
+        "-apple-darwin or -pc-windows-msvc"
+    )

@@ -44,6 +44,8 @@ def build(
     names = [function.name for function in ordered]
     if len({*names, ENTRY}) <= len(names):
         raise ArgumentError(f"function names must differ from each other and {ENTRY}, got {names}")
+    if target.backend == "llvm" and (obstacle := target.machine.obstacle()):
+        raise UnsupportedError(obstacle)
     signatures = [signature_of(function) for function in ordered]
 
     kernels: Sequence[runtime.Kernel]

@@ -23,8 +23,8 @@ def compile_to_object(source: str, target: Target) -> bytes:
 
 
 def _target_machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.llvm_triple).create_target_machine(
         target.llvm_cpu, target.llvm_features, opt=2, reloc="pic", codemodel="small"
     )

@@ -8,5 +8,6 @@ from tensmith.target import Target
 
 
 def compile_support_library() -> bytes:
-    parts = (system, pool, arena, arguments, python_call)
-    return compile_to_object("\n".join(part.SOURCE for part in parts), Target())
+    target = Target()
+    parts = (pool, arena, arguments, python_call)
+    return compile_to_object("\n".join([system.source(target), *(x.SOURCE for x in parts)]), target)
