@@ -111,6 +111,8 @@ class Formula:
 
 
 Size = int | str | Formula
+# The shape of an input or output whose rank only a call tells.
+UNKNOWN_RANK = ("...",)
 
 _OPERATIONS: dict[str, Callable[..., int]] = {
     "add": lambda *terms: sum(terms),

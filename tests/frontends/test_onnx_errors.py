@@ -43,10 +43,10 @@ def test_all_that_is_unsupported_is_listed_at_once():
     m = Model()
     x = m.input("x", [2, 2])
     chain = m.Frobnicate(m.Relu(m.Det(x, name="first")), domain="com.example")
-    model = m.finish(chain, m.Identity(m.input("words", [2], object)), m.Pow(x, x))
+    model = m.finish(chain, m.Identity(m.input("words", [2], object)))
     with pytest.raises(ts.UnsupportedError) as caught:
         ts.compile(model)
-    for part in ("Det node 'first'", "com.example.Frobnicate", "type string", "Pow node"):
+    for part in ("Det node 'first'", "com.example.Frobnicate", "type string"):
         assert part in str(caught.value)
 
 
@@ -78,7 +78,7 @@ def test_a_node_that_makes_no_sense_is_named(build, cause):
     ("options", "error", "cause"),
     [
         ({"shapes": {"y": (1, 40)}}, ts.ArgumentError, "the inputs are"),
-        ({"shapes": {"x": (1, 41)}}, ts.ArgumentError, r"\[1, 40\], got \(1, 41\)"),
+        ({"shapes": {"x": (1, 41)}}, ts.ArgumentError, r"\[n, 40\], got \(1, 41\)"),
         ({"shapes": {"x": (-1, 40)}}, ts.ArgumentError, "got"),
         ({"shapes": {"x": (1.5, 40)}}, ts.ArgumentError, "whole numbers"),
         ({"outputs": ["z"]}, ts.ArgumentError, "outputs="),

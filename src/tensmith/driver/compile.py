@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tensmith import ir
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 def compile(
     source: object,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    constants: Mapping[str, object] | None = None,
     outputs: Sequence[str] | None = None,
     schedule: Schedule | None = None,
     target: Target | str = "cpu",
@@ -36,35 +38,53 @@ def compile(
     patterns: Sequence[ir.Pattern] = (),
     translators: Mapping[str, Translator] | None = None,
 ) -> Module:
-    """Compiles an ONNX model (a path or an `onnx.ModelProto`), a Graph, or a list of tensors.
+    """Compiles an ONNX model (a path, bytes or a ModelProto), a Graph, or a list of tensors.
 
-    For a model, `shapes` pins the sizes of inputs, `outputs` picks what to compute, and
-    `translators` maps "domain.Type" to a function that builds such a node. A model or a Graph is
-    rewritten by `patterns` and by those of `dialects`; the caller's Graph is left as it was. For
-    tensors, `schedule` replaces the automatic one.
+    For a model, `shapes` pins the sizes of inputs and `constants` their values, `outputs` picks
+    what to compute, and `translators` maps "domain.Type" to a function that builds such a node. A
+    model or a Graph is rewritten by `patterns` and by those of `dialects`; the caller's Graph is
+    left as it was. For tensors, `schedule` replaces the automatic one.
     """
     target, threads = as_target(target), thread_count(threads)
     if precision != "float32":
         raise UnsupportedError(f"precision {precision!r} is not supported; use 'float32'")
-    is_kernel = isinstance(source, list | tuple)
-    if (is_kernel or isinstance(source, Graph)) and (shapes, outputs, translators) != (None,) * 3:
-        raise ArgumentError("shapes=, outputs= and translators= are for models in ONNX")
+    for_onnx = {
+        "shapes": shapes, "constants": constants, "outputs": outputs, "translators": translators,
+    }  # fmt: skip
+    given = [name for name, option in for_onnx.items() if option is not None]
+    if given and isinstance(source, list | tuple | Graph):
+        raise ArgumentError(f"{given[0]}= is for models in ONNX")
     if isinstance(source, list | tuple):
         if dialects or patterns:
             raise ArgumentError("dialects= and patterns= are for models, not for lists of tensors")
-        function = _lower_kernel(source, schedule, target)
-    else:
-        if schedule is not None:
-            raise ArgumentError("schedule= is for lists of tensors, not for models")
-        if not (isinstance(dialects, Sequence) and isinstance(patterns, Sequence)):
-            raise ArgumentError("dialects= and patterns= take lists")
-        context = ir.Context(TensorDialect, *dialects)
-        graph = _own_graph(source, shapes, outputs, translators)
-        # Operations are checked as they are made, so only a user's code can break a graph.
-        verify = isinstance(source, Graph) or bool(dialects or patterns or translators)
-        simplification(context, patterns, verify=verify).run(graph)
-        function = lower_graph(graph, target)
-    return build(function, target=target, threads=threads)
+        return build(_lower_kernel(source, schedule, target), target=target, threads=threads)
+    if schedule is not None:
+        raise ArgumentError("schedule= is for lists of tensors, not for models")
+    if not (isinstance(dialects, Sequence) and isinstance(patterns, Sequence)):
+        raise ArgumentError("dialects= and patterns= take lists")
+    # Operations are checked as they are made, so only a user's code can break a graph.
+    verify = isinstance(source, Graph) or bool(dialects or patterns or translators)
+    finish = partial(_compile_graph, target, threads, tuple(dialects), tuple(patterns), verify)
+    if isinstance(source, Graph):
+        # Copying a graph that uses another's values would add to that one's use lists.
+        ir.verify(source)
+        return finish(ir.clone(source))
+    from tensmith.driver.specializing import compile_model  # noqa: PLC0415 (it loads onnx)
+
+    return compile_model(source, finish, threads, **for_onnx)
+
+
+def _compile_graph(
+    target: Target,
+    threads: int,
+    dialects: Sequence[type[ir.Dialect]],
+    patterns: Sequence[ir.Pattern],
+    verify: bool,
+    graph: Graph,
+) -> Module:
+    """The passes change the graph."""
+    simplification(ir.Context(TensorDialect, *dialects), patterns, verify=verify).run(graph)
+    return build(lower_graph(graph, target), target=target, threads=threads)
 
 
 def _lower_kernel(
@@ -74,19 +94,3 @@ def _lower_kernel(
     if not results:
         raise ArgumentError("ts.compile needs at least one tensor from ts.compute in its list")
     return lower(schedule or auto_schedule(results, target), tensors)
-
-
-def _own_graph(
-    source: object,
-    shapes: Mapping[str, Sequence[int]] | None,
-    outputs: Sequence[str] | None,
-    translators: Mapping[str, Translator] | None,
-) -> Graph:
-    """A graph that the passes are free to change."""
-    if isinstance(source, Graph):
-        # Copying a graph that uses another's values would add to that one's use lists.
-        ir.verify(source)
-        return ir.clone(source)
-    from tensmith.frontends import onnx  # noqa: PLC0415 (loads the onnx package)
-
-    return onnx.import_model(onnx.read_model(source), shapes, outputs, translators)

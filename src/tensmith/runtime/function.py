@@ -58,8 +58,8 @@ class Function:
         """Takes the inputs by position or by name, and `out=` for the caller's own arrays."""
         out = None
         if named or len(args) != len(self.inputs):
-            args, out = self._match_names(args, named)
-        arrays = list(map(_as_input, args, self.inputs))
+            args, out = match_names(self.name, self.inputs, args, named)
+        arrays = list(map(as_input, args, self.inputs))
         shapes = tuple([array.shape for array in arrays])
         plan = self._plans.get(shapes) or self._make_plan(shapes)
         if out is not None:
@@ -71,23 +71,6 @@ class Function:
     def _run(self, arrays: list[Array], plan: _Plan) -> None:
         ordered = arrays if self._inputs_first else [arrays[place] for place in self._places]
         self.kernel.run(ordered, plan.sizes)
-
-    def _match_names(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
-        names = [spec.name for spec in self.inputs]
-        rest = names[len(args) :]
-        out = None if "out" in rest else named.pop("out", None)
-        takes = f"{self.name} takes {len(names)} inputs ({', '.join(names)})"
-        if len(args) > len(names):
-            raise ArgumentError(f"{takes}, got {len(args)}")
-        for name in named:
-            if name not in rest:
-                problem = "was given twice" if name in names else "is not one of them"
-                raise ArgumentError(f"{takes}; {name!r} {problem}")
-            if rest.count(name) > 1:
-                raise ArgumentError(f"{takes}; several are named {name!r}, so pass them in order")
-        if missing := [name for name in rest if name not in named]:
-            raise ArgumentError(f"{takes}; missing {', '.join(missing)}")
-        return (*args, *(named[name] for name in rest)), out
 
     def _make_plan(self, shapes: tuple[Shape, ...]) -> _Plan:
         for spec, shape in zip(self.inputs, shapes, strict=True):
@@ -141,7 +124,28 @@ class Function:
         return given[0] if len(given) == 1 else given
 
 
-def _as_input(value: Any, spec: TensorSpec) -> Array:
+def match_names(
+    title: str, inputs: Sequence[TensorSpec], args: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[Any, Any]:
+    """The arguments in the order of `inputs`, and `out`."""
+    names = [spec.name for spec in inputs]
+    rest = names[len(args) :]
+    out = None if "out" in rest else named.pop("out", None)
+    takes = f"{title} takes {len(names)} inputs ({', '.join(names)})"
+    if len(args) > len(names):
+        raise ArgumentError(f"{takes}, got {len(args)}")
+    for name in named:
+        if name not in rest:
+            problem = "was given twice" if name in names else "is not one of them"
+            raise ArgumentError(f"{takes}; {name!r} {problem}")
+        if rest.count(name) > 1:
+            raise ArgumentError(f"{takes}; several are named {name!r}, so pass them in order")
+    if missing := [name for name in rest if name not in named]:
+        raise ArgumentError(f"{takes}; missing {', '.join(missing)}")
+    return (*args, *(named[name] for name in rest)), out
+
+
+def as_input(value: Any, spec: TensorSpec) -> Array:
     if type(value) is np.ndarray and value.dtype is spec.dtype:
         flags = value.flags
         if flags.c_contiguous and flags.aligned:

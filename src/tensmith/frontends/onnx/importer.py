@@ -1,199 +1,202 @@
-"""Walks an ONNX graph, and hands each node to its translator."""
+"""From an ONNX model to a graph: its inputs, its outputs, and all that cannot be compiled."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 
-from tensmith.errors import ArgumentError, Error, FormatError, UnsupportedError, VerifyError
-from tensmith.frontends.onnx.node import TRANSLATORS, Node, Translator
-from tensmith.frontends.onnx.reading import read_dtype, read_tensor
-from tensmith.graph.builder import GraphBuilder
+from tensmith.abi import UNKNOWN_RANK, TensorSpec
+from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.frontends.onnx import inputs
+from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
+from tensmith.frontends.onnx.functions import domain_of, versions_of
+from tensmith.frontends.onnx.node import TRANSLATORS, Translator
+from tensmith.frontends.onnx.reading import read_dtype
+from tensmith.frontends.onnx.scopes import Scope, Translation, initializers_of
 from tensmith.graph.dialect import Graph
-from tensmith.graph.types import TensorType
-from tensmith.ir import Location, Value, located
-from tensmith.loops.expr import Dim, Expr
-from tensmith.loops.polynomial import as_index
-from tensmith.ordering import post_order
+from tensmith.graph.folding import MOST_ELEMENTS
+from tensmith.graph.types import Shape, TensorType
+from tensmith.ir import Location
+from tensmith.loops.expr import Expr
+from tensmith.loops.sizes import portable_size
 
-# Before this, operators did not broadcast as NumPy does.
-_OLDEST_OPSET = 7
-_DEFAULT_DOMAINS = ("", "ai.onnx")
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class NeedsCall(UnsupportedError):
+    """The model has no one graph: something that only a call tells decides it."""
 
 
 def import_model(
     model: onnx.ModelProto,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: inputs.Shapes | None = None,
     outputs: Sequence[str] | None = None,
     translators: Mapping[str, Translator] | None = None,
+    constants: Mapping[str, object] | None = None,
 ) -> Graph:
-    """Translates what `outputs` need, with the inputs in `shapes` pinned to those sizes.
-
-    `translators` come before the built-in ones. A key is "domain.Type", or "Type" for ONNX's own.
-    """
-    given = {} if translators is None else translators
-    if not isinstance(given, Mapping) or not all(
-        isinstance(name, str) and callable(function) for name, function in given.items()
-    ):
-        raise ArgumentError(f"translators= maps 'domain.Type' to a function, got {given!r}")
-    return _Importer(model, shapes or {}, {**TRANSLATORS, **given}).run(outputs)
+    """The graph that `ts.compile` would compile with these arguments."""
+    return Importer(model, None, shapes, outputs, translators, constants).graph()
 
 
-class _Importer:
+@dataclass
+class _Pins:
+    """What a call has to decide: the values of inputs, and sizes."""
+
+    inputs: set[str] = field(default_factory=set)
+    sizes: set[Expr] = field(default_factory=set)
+
+
+class Importer:
+    """`path` is where the model was read from. The other arguments are those of `ts.compile`."""
+
     def __init__(
         self,
         model: onnx.ModelProto,
-        shapes: Mapping[str, Sequence[int]],
-        translators: Mapping[str, Translator],
+        path: Path | None = None,
+        shapes: inputs.Shapes | None = None,
+        outputs: Sequence[str] | None = None,
+        translators: Mapping[str, Translator] | None = None,
+        constants: Mapping[str, object] | None = None,
     ) -> None:
-        self.graph = model.graph
-        self.translators = translators
-        self.versions = {entry.domain: entry.version for entry in model.opset_import}
-        self.opset = next(
-            (o.version for o in model.opset_import if o.domain in _DEFAULT_DOMAINS), 0
+        self._model, self._path = model, path
+        self._initializers = initializers_of(model.graph)
+        self._declared = {each.name: each for each in model.graph.input}
+        self._translators = {**TRANSLATORS, **_checked_translators(translators)}
+        self._constants = self._by_input("constants", constants)
+        pins = self._by_input("shapes", shapes)
+        self._shapes = inputs.pinned_shapes(
+            {name: inputs.declared_shape(each) for name, each in self._declared.items()}, pins
         )
-        self.checker = onnx.checker.C.CheckerContext()
-        self.checker.ir_version = model.ir_version
-        self.checker.opset_imports = dict.fromkeys(_DEFAULT_DOMAINS, min(self.opset, 2**31 - 1))
-        self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
-        # What cannot be compiled, with the first place where each was met.
-        self.unsupported: dict[str, str] = {}
-        # Values that cannot be made, because something unsupported comes before them.
-        self.lost: set[str] = {tensor.values.name for tensor in self.graph.sparse_initializer}
-        if self.lost:
-            self.unsupported["sparse initialisers"] = repr(min(self.lost))
-        self.builder = GraphBuilder(self._input_types(shapes))
-        self.values: dict[str, Value] = dict(self.builder.inputs)
+        # An initialiser that is listed as an input is that input's default.
+        fed = [name for name in self._declared if name not in self._constants]
+        self.required = [name for name in fed if name in pins or name not in self._initializers]
+        self.optional = [name for name in fed if name not in self.required]
+        declared = [output.name for output in model.graph.output]
+        self.output_names = declared if outputs is None else list(outputs)
+        if not self.output_names or not set(self.output_names) <= set(declared):
+            raise ArgumentError(
+                f"outputs= takes a list of names out of {declared}, got {outputs!r}"
+            )
 
-    def run(self, wanted: Sequence[str] | None) -> Graph:
-        declared = [output.name for output in self.graph.output]
-        names = declared if wanted is None else list(wanted)
-        if not names or not set(names) <= set(declared):
-            raise ArgumentError(f"outputs= takes a list of names out of {declared}, got {wanted!r}")
-        for number, node in self._needed_nodes(names):
-            place = f"{node.op_type} node {repr(node.name) if node.name else number}"
-            location = self.builder.location = Location(place)
+    def input_spec(self, name: str) -> TensorSpec:
+        return _spec(self._declared[name], self._shapes[name])
+
+    def output_spec(self, name: str) -> TensorSpec:
+        """As the model declares it."""
+        output = next(each for each in self._model.graph.output if each.name == name)
+        return _spec(output, inputs.declared_shape(output))
+
+    def graph(self, call: Arrays | None = None, pinned: Sequence[str] = ()) -> Graph:
+        """The graph for every call; or, given a call's arrays, for those that are like it.
+
+        An input whose value decides the graph, or that is `pinned`, is left out of the graph's.
+        """
+        pins = _Pins(set(pinned))
+        while True:
+            scope = self._top_scope(call, pins)
+            scope.run(self._model.graph.node, self.output_names)
+            shared = scope.shared
+            if not shared.unsupported and not shared.undecided:
+                shared.builder.location = Location("the model's outputs")
+                return shared.builder.finish("model", _results(scope, self.output_names))
+            if not (call is None or shared.unsupported) and _pin_more(pins, shared, call):
+                continue
+            raise _refusal(shared, call is not None)
+
+    def _by_input(self, option: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        if not isinstance(given, Mapping | None):
+            raise ArgumentError(f"{option}= takes a dict with the names of inputs, got {given!r}")
+        if unknown := [name for name in given or () if name not in self._declared]:
+            names = [name for name in self._declared if name not in self._initializers]
+            raise ArgumentError(f"{option}= names {unknown[0]!r}; the inputs are {names}")
+        return given or {}
+
+    def _top_scope(self, call: Arrays | None, pins: _Pins) -> Scope:
+        types, sizes, arrays = {}, dict[Expr, Expr](), {}
+        unsupported, undecided = dict[str, str](), {}
+        names = [*self._constants, *(self.required if call is None else call)]
+        for name in names:
+            shape, place = self._shapes[name], f"input {name!r}"
+            if not self._declared[name].type.HasField("tensor_type"):
+                unsupported.setdefault("inputs that are not tensors", place)
+                continue
             try:
-                self._translate(node)
+                dtype = read_dtype(self._declared[name].type.tensor_type.elem_type)
             except UnsupportedError as error:
-                self.unsupported.setdefault(str(error), place)
-                self.lost.update(node.output)
-            except (VerifyError, FormatError, onnx.checker.ValidationError) as error:
-                raise located(FormatError(str(error)), location) from error
-            except Error as error:
-                raise located(error, location) from error
-        if self.unsupported:
-            lines = (f"\n  {what} (first at {place})" for what, place in self.unsupported.items())
-            raise UnsupportedError("the model uses what Tensmith cannot compile:" + "".join(lines))
-        self.builder.location = Location("the model's outputs")
-        return self.builder.finish("model", [(name, self._value(name)) for name in names])
-
-    def _needed_nodes(self, outputs: Sequence[str]) -> list[tuple[int, onnx.NodeProto]]:
-        """Each after those that it reads, even if the file does not list them so."""
-        nodes = list(self.graph.node)
-        producers = {
-            name: number for number, node in enumerate(nodes) for name in node.output if name
-        }
-
-        def makers(names: Sequence[str]) -> list[int]:
-            return sorted(producers[name] for name in names if name in producers)
-
-        order = post_order(makers(outputs), lambda number: makers(nodes[number].input))
-        return [(number, nodes[number]) for number in order]
-
-    def _translate(self, node: onnx.NodeProto) -> None:
-        is_standard = node.domain in _DEFAULT_DOMAINS
-        kind = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
-        if kind not in self.translators:
-            raise UnsupportedError(f"operator {kind}")
-        if is_standard and not _is_known_version(node.op_type, self.opset):
-            raise UnsupportedError(f"opset {self.opset}")
-        if not self.lost.isdisjoint(filter(None, node.input)):
-            self.lost.update(node.output)
-            return
-        if is_standard:
-            onnx.checker.check_node(node, self.checker)
-        inputs = [self._value(name) if name else None for name in node.input]
-        attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-        count = max(number + 1 for number, name in enumerate(node.output) if name)
-        opset = self.opset if is_standard else self.versions.get(node.domain, 1)
-        made = self.translators[kind](
-            self.builder, Node(opset, inputs, list(node.input), attributes, count)
-        )
-        results = list(made) if isinstance(made, Sequence) else [made]
-        if not all(isinstance(result, Value) for result in results):
-            raise ArgumentError(f"the translator of {kind} must return values, got {made!r}")
-        if len(results) < count:
-            raise UnsupportedError(f"output {len(results)} of {node.op_type}")
-        self.values.update(zip(node.output, results, strict=False))
-
-    def _value(self, name: str) -> Value:
-        if name not in self.values:
-            if name not in self.initializers:
-                raise FormatError(f"nothing defines {name!r} before it is used")
-            self.values[name] = self.builder.constant(read_tensor(self.initializers[name]))
-        return self.values[name]
-
-    def _input_types(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, TensorType]:
-        inputs = {x.name: x.type for x in self.graph.input if x.name not in self.initializers}
-        if unknown := [name for name in shapes if name not in inputs]:
-            raise ArgumentError(f"shapes= names {unknown[0]!r}; the inputs are {list(inputs)}")
-        declared = {name: _declared_shape(name, type.tensor_type) for name, type in inputs.items()}
-        pinned: dict[Expr, Expr] = {}
-        for name, shape in shapes.items():
-            declared[name] = _pin(name, declared[name], shape, pinned)
-        types = {}
-        for name, type in inputs.items():
-            try:
-                if not type.HasField("tensor_type"):
-                    raise UnsupportedError("inputs that are not tensors")
-                if (sizes := declared[name]) is None:
-                    raise UnsupportedError("an input of unknown rank; give its shape in shapes=")
-                dtype = read_dtype(type.tensor_type.elem_type)
-                types[name] = TensorType(tuple(pinned.get(size, size) for size in sizes), dtype)
-            except UnsupportedError as error:
-                self.unsupported.setdefault(str(error), f"input {name!r}")
-                self.lost.add(name)
-        return types
+                unsupported.setdefault(str(error), place)
+                continue
+            if name in self._constants:
+                arrays[name] = inputs.as_constant(name, self._constants[name], shape, dtype)
+            elif call is not None:
+                shape = inputs.fit_shape(name, shape, call[name].shape, sizes)
+                if name in pins.inputs:
+                    arrays[name] = call[name].copy()
+                else:
+                    shape = tuple(sizes[size] if size in pins.sizes else size for size in shape)
+                    types[name] = TensorType(shape, dtype)
+            elif shape is None:
+                undecided[f"the rank of {place}"] = Undecided((), ())
+            else:
+                types[name] = TensorType(shape, dtype)
+        builder = ModelBuilder(types, sizes)
+        local = {(domain_of(f), f.name, f.overload): f for f in self._model.functions}
+        shared = Translation(builder, self._translators, local, self._path, unsupported, undecided)
+        values = {**builder.inputs, **{name: builder.constant(x) for name, x in arrays.items()}}
+        versions = {"": 0, **versions_of(self._model.opset_import)}
+        return Scope(shared, versions, {**values}, set(names) - set(values), self._initializers)
 
 
-def _is_known_version(op_type: str, opset: int) -> bool:
-    """An older opset will do for an operator that has not changed since."""
-    if opset < _OLDEST_OPSET and onnx.defs.has(op_type, _OLDEST_OPSET):
-        return opset >= onnx.defs.get_schema(op_type, _OLDEST_OPSET).since_version
-    return _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()
+def _checked_translators(given: Mapping[str, Translator] | None) -> Mapping[str, Translator]:
+    if given is not None and not (
+        isinstance(given, Mapping)
+        and all(isinstance(name, str) and callable(function) for name, function in given.items())
+    ):
+        raise ArgumentError(f"translators= maps 'domain.Type' to a function, got {given!r}")
+    return given or {}
 
 
-def _declared_shape(name: str, type: onnx.TypeProto.Tensor) -> list[Expr] | None:
-    if not type.HasField("shape"):
-        return None
-    shape: list[Expr] = []
-    for axis, size in enumerate(type.shape.dim):
-        if size.HasField("dim_value") and size.dim_value >= 0:
-            shape.append(as_index(size.dim_value))
-        else:
-            # Exporters write "?" or "None" for sizes that have nothing to do with each other.
-            is_named = size.dim_param not in ("", "?", "None", "-1")
-            shape.append(Dim(size.dim_param if is_named else f"{name}.shape[{axis}]"))
-    return shape
+def _results(scope: Scope, names: Sequence[str]) -> list[tuple[str, Any]]:
+    results = [(name, scope[name]) for name in names]
+    for name, value in results:
+        if not isinstance(value.type, TensorType):
+            raise UnsupportedError(f"outputs that are not tensors (first at output {name!r})")
+    return results
 
 
-def _pin(
-    name: str, declared: list[Expr] | None, shape: Sequence[int], pinned: dict[Expr, Expr]
-) -> list[Expr]:
-    """Pinning a named size pins it in every input."""
-    try:
-        sizes = [as_index(operator.index(size)) for size in shape]
-    except TypeError:
-        raise ArgumentError(f"shapes=: {name} needs whole numbers, got {shape!r}") from None
-    expected = sizes if declared is None else declared
-    fits = len(expected) == len(sizes) and all(
-        new.low >= 0 and new is (pinned.setdefault(old, new) if isinstance(old, Dim) else old)
-        for old, new in zip(expected, sizes, strict=True)
-    )
-    if not fits:
-        known = [pinned.get(size, size) for size in expected]
-        raise ArgumentError(f"shapes=: {name} has shape {known}, got {tuple(shape)}")
-    return sizes
+def _pin_more(pins: _Pins, shared: Translation, call: Arrays) -> bool:
+    """Whether another try would know more. Only small inputs fold, so only they are pinned."""
+    before = len(pins.inputs) + len(pins.sizes)
+    for each in shared.undecided.values():
+        if all(call[name].size <= MOST_ELEMENTS for name in each.inputs):
+            pins.inputs |= each.inputs
+            pins.sizes |= each.sizes
+    return len(pins.inputs) + len(pins.sizes) > before
+
+
+def _refusal(shared: Translation, has_call: bool) -> UnsupportedError:
+    if not (shared.unsupported or has_call):
+        lines = []
+        for place, each in shared.undecided.items():
+            values = [f"the value of {name!r}" for name in sorted(each.inputs)]
+            needs = ", ".join(values + sorted(f"the size {size}" for size in each.sizes))
+            lines.append(f"\n  {place} needs {needs}" if needs else f"\n  {place}")
+        advice = "pin values with constants=, and sizes and ranks with shapes="
+        return NeedsCall(f"the model is compiled for each kind of call; {advice}:{''.join(lines)}")
+    problems = shared.unsupported or {
+        "a rank, an axis or a setting that is computed from data": next(iter(shared.undecided))
+    }
+    found = "".join(f"\n  {what} (first at {place})" for what, place in problems.items())
+    return UnsupportedError(f"the model uses what Tensmith cannot compile:{found}")
+
+
+def _spec(value: onnx.ValueInfoProto, shape: Shape | None) -> TensorSpec:
+    code = value.type.tensor_type.elem_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code) if code else np.dtype(np.void)
+    sizes = UNKNOWN_RANK if shape is None else tuple(map(portable_size, shape))
+    return TensorSpec(value.name, sizes, dtype)

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.frontends.onnx.deciding import ModelBuilder
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.folding import as_size, known_elements
+from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
-from tensmith.loops.expr import Const, Expr
+from tensmith.loops.build import const
+from tensmith.loops.expr import Expr
 from tensmith.loops.operators import Scalar
 
 
@@ -23,6 +26,7 @@ class Node:
     input_names: Sequence[str]
     attributes: dict[str, Any]
     output_count: int
+    builder: ModelBuilder
 
     def __getitem__(self, number: int) -> Value:
         value = self.optional(number)
@@ -45,11 +49,12 @@ class Node:
         return [size for size in sizes if size]
 
     def numbers(self, number: int) -> list[Scalar]:
-        elements = self._known(number)
-        values = [element.value for element in elements if isinstance(element, Const)]
-        if len(values) < len(elements):
-            raise UnsupportedError(f"input {number} depends on a symbolic size")
-        return values
+        """If these depend on the model's inputs, it is compiled for each that a call brings."""
+        return self.builder.numbers(self[number])
+
+    def fixed(self, size: Expr) -> int:
+        """A size that must be known when compiling, in the same way."""
+        return int(self.builder.number(size))
 
     def integers(self, attribute: str, number: int) -> list[int] | None:
         """A list that was an attribute in older opsets, and is an input in newer ones."""
@@ -60,7 +65,7 @@ class Node:
     def _known(self, number: int) -> Sequence[Expr]:
         elements = known_elements(self[number])
         if elements is None:
-            raise UnsupportedError(f"input {number} must be known when compiling")
+            return [const(value, dtype_of(self[number])) for value in self.numbers(number)]
         return elements
 
 

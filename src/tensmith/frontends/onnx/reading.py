@@ -1,36 +1,17 @@
-"""Reads ONNX files and tensors, and says clearly what is wrong with them."""
+"""Reads ONNX tensors, and says clearly what is wrong with them."""
 
 from __future__ import annotations
 
-import os
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from tensmith.dtypes import DType, as_dtype
-from tensmith.errors import ArgumentError, FormatError, UnsupportedError
-
-
-def read_model(source: object) -> onnx.ModelProto:
-    """From a path, with any external data beside it; or a model that is already in memory."""
-    if isinstance(source, onnx.ModelProto):
-        model, name = source, "the model"
-    elif isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        try:
-            model = onnx.load(name, format="protobuf")
-        except (DecodeError, IsADirectoryError) as error:
-            raise FormatError(f"{name} is not an ONNX model: {error}") from error
-        except (onnx.checker.ValidationError, ValueError) as error:
-            raise FormatError(f"{name}: cannot read its external data: {error}") from error
-    else:
-        kinds = "a path, an onnx.ModelProto, a Graph or a list of tensors"
-        raise ArgumentError(f"ts.compile takes {kinds}, got {type(source).__name__}")
-    if not (model.opset_import and model.graph.output):
-        raise FormatError(f"{name} is not an ONNX model: it has no opset or no outputs")
-    return model
+from tensmith.errors import FormatError, UnsupportedError
+from tensmith.frontends.onnx.external import external_data
 
 
 def read_dtype(code: int) -> DType:
@@ -44,9 +25,30 @@ def read_dtype(code: int) -> DType:
 
 def read_tensor(tensor: onnx.TensorProto) -> NDArray[Any]:
     read_dtype(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise FormatError(f"the data of {tensor.name!r} is in another file: pass the model's path")
     try:
         return onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
         raise FormatError(f"the tensor {tensor.name!r} is damaged: {error}") from error
+
+
+def read_initializer(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path | None
+) -> NDArray[Any]:
+    """`model` is the file beside which external data lies."""
+    if isinstance(tensor, onnx.TensorProto):
+        if tensor.data_location != tensor.EXTERNAL:
+            return read_tensor(tensor)
+        dtype = read_dtype(tensor.data_type).numpy.newbyteorder("<")
+        try:
+            return np.frombuffer(external_data(tensor, model), dtype).reshape(tensor.dims)
+        except ValueError as error:
+            raise FormatError(
+                f"the external data of {tensor.name!r} does not fit: {error}"
+            ) from None
+    values, places = (read_initializer(part, model) for part in (tensor.values, tensor.indices))
+    try:
+        dense = np.zeros(tensor.dims, values.dtype)
+        (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
+    except (IndexError, ValueError) as error:
+        raise FormatError(f"the tensor {tensor.values.name!r} is damaged: {error}") from error
+    return dense

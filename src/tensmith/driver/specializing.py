@@ -1,0 +1,218 @@
+"""A module for an ONNX model that is compiled again for the calls that one graph cannot serve."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tensmith.abi import TensorSpec
+from tensmith.errors import ArgumentError, FormatError
+from tensmith.frontends.onnx.importer import Importer, NeedsCall
+from tensmith.frontends.onnx.sources import Source
+from tensmith.graph.dialect import Graph, Require
+from tensmith.graph.types import shape_of
+from tensmith.runtime.function import as_input, match_names
+from tensmith.runtime.module import Module
+from tensmith.runtime.threads import thread_count
+
+Arrays = Mapping[str, NDArray[Any]]
+
+MOST_VARIANTS = 32
+_MOST_REMEMBERED_CALLS = 1024
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """A module, and the inputs whose values are compiled into it."""
+
+    module: Module
+    constants: Mapping[str, Hashable]
+
+    def __call__(self, arrays: Arrays, out: Any) -> Any:
+        inputs = [arrays[spec.name] for spec in self.module.inputs]
+        return self.module(*inputs) if out is None else self.module(*inputs, out=out)
+
+    def may_take(self, arrays: Arrays) -> bool:
+        """Sizes are left to the module, which checks them itself."""
+        names = {*self.constants, *(spec.name for spec in self.module.inputs)}
+        return names == arrays.keys() and self.constants == _values(arrays, self.constants)
+
+
+def compile_model(
+    source: object, build: Callable[[Graph], Module], threads: int, **options: Any
+) -> Module:
+    """`options` are the importer's."""
+    origin = Source(source)
+    reopen = partial(_open, origin, options)
+    interface, graph = _general_graph(reopen())
+    if isinstance(graph, str):
+        origin.detach()
+        return Specializing(interface, reopen, build, graph, None, threads)
+    assumed = _assumptions(graph, {})
+    is_dynamic = any(size.variables for x in graph.body.arguments for size in shape_of(x))
+    module = build(graph)
+    if not (is_dynamic or interface.optional):
+        return module
+    origin.detach()
+    return Specializing(interface, reopen, build, module, assumed, threads)
+
+
+def _open(source: Source, options: Mapping[str, Any]) -> Importer:
+    return Importer(source.read(), source.path, **options)
+
+
+def _general_graph(importer: Importer) -> tuple[Interface, Graph | str]:
+    """In a function of its own, so that the model is freed before its weights are packed."""
+    try:
+        return Interface.of(importer), importer.graph()
+    except NeedsCall as reason:
+        return Interface.of(importer), str(reason)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`optional` are the initialisers that a call may replace."""
+
+    inputs: tuple[TensorSpec, ...]
+    optional: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    @classmethod
+    def of(cls, importer: Importer) -> Interface:
+        return cls(
+            tuple(map(importer.input_spec, importer.required)),
+            tuple(map(importer.input_spec, importer.optional)),
+            tuple(map(importer.output_spec, importer.output_names)),
+        )
+
+
+class Specializing(Module):
+    """It stands for its general module, and takes over the calls which that one refuses.
+
+    In place of a general module, `general` may be the reason why there is none.
+    """
+
+    def __init__(
+        self,
+        interface: Interface,
+        reopen: Callable[[], Importer],
+        build: Callable[[Graph], Module],
+        general: Module | str,
+        assumed: Hashable,
+        threads: int,
+    ) -> None:
+        self.interface, self._reopen, self._build = interface, reopen, build
+        self._general, self._assumed = general, assumed
+        self._count = threads
+        self._variants: dict[Hashable, _Variant] = {}
+        # For the shapes of recent calls, the variant that last took them.
+        self._recent: dict[Hashable, _Variant] = {}
+        self._compiling = threading.Lock()
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        refusal = None
+        if isinstance(self._general, Module):
+            try:
+                return self._general(*args, **named)
+            except ArgumentError as error:
+                refusal = error
+        arrays, out = self._bind(args, named)
+        shapes = tuple([(name, array.shape) for name, array in arrays.items()])
+        for variant in self._candidates(shapes, arrays):
+            with contextlib.suppress(ArgumentError):
+                return self._run(variant, shapes, arrays, out)
+        if len(arrays) > len(self.interface.inputs):
+            refusal = None
+        with self._compiling:
+            variant = self._compile(arrays, refusal)
+        return self._run(variant, shapes, arrays, out)
+
+    def __getattr__(self, name: str) -> Any:
+        """What the methods of Module find in `self`, they find in the general module."""
+        if name.startswith("__") or name == "_general":
+            raise AttributeError(name)
+        if isinstance(self._general, str):
+            raise ArgumentError(self._general)
+        return getattr(self._general, name)
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self.interface.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return (self._general if isinstance(self._general, Module) else self.interface).outputs
+
+    @property
+    def threads(self) -> int:
+        return self._count
+
+    @threads.setter
+    def threads(self, count: int | None) -> None:
+        self._count = thread_count(count)
+        for module in (self._general, *(each.module for each in list(self._variants.values()))):
+            if isinstance(module, Module):
+                module.threads = self._count
+
+    def __repr__(self) -> str:
+        return "<tensmith.Module model>"
+
+    def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Arrays, Any]:
+        replaced = [spec for spec in self.interface.optional if spec.name in named]
+        specs = (*self.interface.inputs, *replaced)
+        values, out = match_names("model", specs, args, named)
+        return {x.name: as_input(value, x) for value, x in zip(values, specs, strict=True)}, out
+
+    def _candidates(self, shapes: Hashable, arrays: Arrays) -> Iterator[_Variant]:
+        last = self._recent.get(shapes)
+        if last and last.may_take(arrays):
+            yield last
+        yield from (
+            x for x in list(self._variants.values()) if x is not last and x.may_take(arrays)
+        )
+
+    def _run(self, variant: _Variant, shapes: Hashable, arrays: Arrays, out: Any) -> Any:
+        results = variant(arrays, out)
+        if len(self._recent) >= _MOST_REMEMBERED_CALLS:
+            self._recent = {}
+        self._recent[shapes] = variant
+        return results
+
+    def _compile(self, arrays: Arrays, refusal: ArgumentError | None) -> _Variant:
+        """Raises the general module's `refusal` if no other would do better."""
+        try:
+            graph = self._reopen().graph(arrays)
+        except (ArgumentError, FormatError) as error:
+            # The model is sound, or ts.compile would have said so: the fault is in these values.
+            raise refusal or ArgumentError(str(error)) from None
+        constants = _values(arrays, [name for name in arrays if name not in graph.input_names])
+        assumed = _assumptions(graph, constants)
+        if refusal and assumed == self._assumed:
+            raise refusal
+        if assumed not in self._variants:
+            if len(self._variants) >= MOST_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+                self._recent = {}
+            module = self._build(graph)
+            module.threads = self._count
+            self._variants[assumed] = _Variant(module, constants)
+        return self._variants[assumed]
+
+
+def _values(arrays: Arrays, names: Iterable[str]) -> dict[str, Hashable]:
+    return {name: (arrays[name].shape, arrays[name].tobytes()) for name in names}
+
+
+def _assumptions(graph: Graph, constants: Mapping[str, Hashable]) -> Hashable:
+    """Equal for two graphs of one model if they take the same calls."""
+    conditions = frozenset(
+        op.requirement.condition for op in graph.walk() if isinstance(op, Require)
+    )
+    types = tuple(value.type for value in graph.body.arguments)
+    return graph.input_names, types, conditions, tuple(constants.items())

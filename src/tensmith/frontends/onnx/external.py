@@ -1,0 +1,64 @@
+"""Reads the tensors whose data is in a file beside the model, and in no other place."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+
+from tensmith.errors import FormatError
+
+
+def with_its_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.TensorProto:
+    """The tensor itself, or a copy that holds what it refers to."""
+    if tensor.data_location != tensor.EXTERNAL:
+        return tensor
+    data = external_data(tensor, model)
+    return onnx.TensorProto(
+        name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+    )
+
+
+def data_files(model: onnx.ModelProto, path: Path) -> set[Path]:
+    """Those that the initialisers name."""
+    external = (each for each in model.graph.initializer if each.data_location == each.EXTERNAL)
+    return {path.parent / name for name in {_fields(each).get("location", "") for each in external}}
+
+
+def _data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
+    if model is None:
+        raise FormatError(f"the data of {tensor.name!r} is in another file: pass the model's path")
+    location = Path(_fields(tensor).get("location", ""))
+    path = (model.parent / location).resolve()
+    # In a download cache, the model and its data are both links into one other folder.
+    folders = (model.parent.resolve(), model.resolve().parent)
+    if location.is_absolute() or not any(map(path.is_relative_to, folders)):
+        raise FormatError(f"the external data file {str(location)!r} is outside the model's folder")
+    if not path.is_file():
+        raise FormatError(f"the external data file {str(location)!r} is missing")
+    return path
+
+
+def external_data(tensor: onnx.TensorProto, model: Path | None) -> bytes:
+    try:
+        path, fields = _data_file(tensor, model), _fields(tensor)
+        size, offset = path.stat().st_size, int(fields.get("offset", 0))
+        length = int(fields.get("length", 0)) or min(_most_bytes(tensor), size - offset)
+        if not 0 <= offset <= offset + length <= size:
+            raise ValueError(f"{path.name} has {size} bytes, not {length} from byte {offset}")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, ValueError) as error:
+        raise FormatError(f"cannot read the external data of {tensor.name!r}: {error}") from error
+
+
+def _most_bytes(tensor: onnx.TensorProto) -> int:
+    size: int = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    for count in tensor.dims:
+        size *= count
+    return size
+
+
+def _fields(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}

@@ -1,0 +1,179 @@
+"""Calls that one graph cannot serve, but that ONNX Runtime runs."""
+
+import numpy as np
+import onnx
+import pytest
+
+import tensmith as ts
+from support import assert_close, normal
+from support.models import Model, check_model
+from tensmith.driver import compile as pipeline
+from tensmith.driver import specializing
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The input types of each graph that is compiled."""
+    seen, original = [], pipeline._compile_graph
+
+    def counted(*arguments):
+        seen.append([str(value.type) for value in arguments[-1].body.arguments])
+        return original(*arguments)
+
+    monkeypatch.setattr(pipeline, "_compile_graph", counted)
+    return seen
+
+
+def summing():
+    m = Model()
+    x, axes = m.input("x", ["n", 3, 4]), m.input("axes", [None], "int64")
+    return m.finish(m.ReduceSum(x, m.Neg(axes), keepdims=0))
+
+
+def test_axes_from_an_input_compile_once_for_each_value(compiles):
+    calls = [(2, [1]), (2, [1, 2]), (5, [1]), (7, [1, 2]), (2, [3])]
+    feeds = [{"x": normal(n, 3, 4), "axes": np.array(axes)} for n, axes in calls]
+    module = check_model(summing(), *feeds)
+    assert isinstance(module, ts.Module)
+    assert [spec.name for spec in module.inputs] == ["x", "axes"]
+    assert compiles == [["float32[n, 3, 4]"]] * 3
+
+
+def test_the_cache_is_bounded(compiles, monkeypatch):
+    monkeypatch.setattr(specializing, "MOST_VARIANTS", 2)
+    module, x = ts.compile(summing(), target="interpreter"), normal(2, 3, 4)
+    for axis in (1, 2, 3, 3, 2, 1):
+        assert_close(module(x, np.array([axis])), x.sum(-axis), 1e-6)
+    assert len(compiles) == 4
+
+
+def test_a_bad_value_is_the_calls_fault_and_leaves_the_module_usable():
+    module, x = ts.compile(summing()), normal(2, 3, 4)
+    with pytest.raises(ts.ArgumentError, match="axis -7"):
+        module(x, np.array([7]))
+    with pytest.raises(ts.ArgumentError, match="expected dtype int64"):
+        module(x, np.float32([1]))
+    with pytest.raises(ts.ArgumentError, match=r"x: expected shape \[n, 3, 4\], got \(2, 3\)"):
+        module(x[..., 0], np.array([1]))
+    out = np.empty((2, 3), np.float32)
+    assert module(axes=np.array([1]), x=x, out=out) is out
+    assert_close(out, x.sum(-1), 1e-6)
+
+
+def test_a_pinned_input_leaves_the_signature_and_gives_one_module():
+    with pytest.raises(ts.ArgumentError, match=r"(?s)constants=.*needs the value of 'axes'"):
+        ts.compile(summing()).source()
+    module, x = ts.compile(summing(), constants={"axes": [1]}), normal(2, 3, 4)
+    assert [spec.name for spec in module.inputs] == ["x"]
+    assert "define" in module.source()
+    assert_close(module(x), x.sum(-1), 1e-6)
+
+
+@pytest.mark.parametrize("constants", [{"axes": [1.5]}, {"axes": 1}, {"axes": "a"}, {"y": 1}, [1]])
+def test_bad_constants(constants):
+    with pytest.raises(ts.ArgumentError, match="constants="):
+        ts.compile(summing(), constants=constants)
+
+
+def test_unsupported_operators_behind_an_undecided_node_are_reported_when_compiling():
+    m = Model()
+    total = m.ReduceSum(m.input("x", [2, 3]), m.input("axes", [1], "int64"))
+    with pytest.raises(ts.UnsupportedError, match=r"(?s)a\.One.*a\.Two"):
+        ts.compile(m.finish(m.Two(m.One(total, domain="a"), domain="a")))
+
+
+def test_axes_that_come_from_a_large_input_are_refused():
+    m = Model()
+    axes = m.ReduceMax(m.input("data", [100], "int64"))
+    module = ts.compile(m.finish(m.ReduceSum(m.input("x", [2, 3]), axes)))
+    with pytest.raises(ts.UnsupportedError, match="computed from data"):
+        module(np.zeros(100, np.int64), normal(2, 3))
+
+
+def test_an_axis_that_follows_from_a_size_serves_all_sizes_that_give_it(compiles):
+    m = Model()
+    x = m.input("x", ["n", 3])
+    feeds = [{"x": normal(n, 3)} for n in (1, 2, 3, 9, 1)]
+    check_model(m.finish(m.ReduceSum(x, m.Min(m.Sub(m.Shape(x, end=1), [1]), [1]))), *feeds)
+    assert len(compiles) == 2
+
+
+def test_an_input_of_unknown_rank_compiles_once_for_each_rank(compiles):
+    m = Model()
+    model = m.finish(m.Softmax(m.input("x", None)))
+    module = check_model(model, *({"x": normal(*shape)} for shape in [[3], [2, 4], [5], [3, 3]]))
+    assert len(compiles) == 2
+    assert module.inputs[0].shape == ("...",)
+    assert ts.compile(model, shapes={"x": ("n", None, 2)}).inputs[0].shape == ("n", "x.shape[1]", 2)
+
+
+def test_one_name_for_sizes_that_differ(compiles):
+    m = Model()
+    model = m.finish(m.MatMul(m.input("a", ["n", "n"]), m.input("b", ["n", "n"])))
+    sizes = [(3, 3, 3), (2, 3, 4), (5, 1, 7), (4, 4, 4)]
+    module = check_model(model, *({"a": normal(i, k), "b": normal(k, j)} for i, k, j in sizes))
+    assert len(compiles) == 2
+    with pytest.raises(ts.ArgumentError, match="expected shape"):
+        module(normal(2, 3), normal(4, 5))
+    assert len(compiles) == 2
+    pinned = ts.compile(model, shapes={"a": (2, 3), "b": (3, 4)})
+    assert pinned.outputs[0].shape == (2, 4)
+
+
+def test_two_names_for_one_size_and_a_size_of_one_that_stretches(compiles):
+    m = Model()
+    a, b = m.input("a", ["rows", "columns"]), m.input("b", ["height", "width"])
+    shapes = [(2, 3, 2, 3), (1, 1, 1, 1), (4, 3, 1, 3), (6, 1, 1, 1), (1, 5, 4, 1), (1, 2, 0, 1)]
+    feeds = [{"a": normal(*shape[:2]), "b": normal(*shape[2:])} for shape in shapes]
+    module = check_model(m.finish(m.Add(a, b, name="sum")), *feeds)
+    assert len(compiles) == 3
+    with pytest.raises(ts.ArgumentError, match="Add node 'sum'"):
+        module(normal(2, 3), normal(4, 3))
+    assert len(compiles) == 3
+
+
+def test_a_computed_size_of_one_stretches_against_a_weight():
+    m = Model()
+    tail = m.Slice(m.input("x", ["n"]), [2], [99])
+    check_model(m.finish(m.Mul(tail, normal(4))), {"x": normal(6)}, {"x": normal(3)})
+
+
+def test_an_initialiser_that_is_listed_as_an_input_is_its_default():
+    m = Model()
+    model = m.finish(m.Add(m.input("x", [3]), m.input("bias", [3])))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "bias"))
+    x, bias = normal(3), np.float32([7, 8, 9])
+    module = check_model(model, {"x": x}, {"x": x, "bias": bias}, {"x": x, "bias": -bias}, {"x": x})
+    assert [spec.name for spec in module.inputs] == ["x"]
+    np.testing.assert_array_equal(ts.compile(model, shapes={"bias": [3]})(x, bias), x + bias)
+    np.testing.assert_array_equal(ts.compile(model, constants={"bias": bias})(x), x + bias)
+
+
+def test_later_changes_to_the_model_do_not_reach_the_module(tmp_path):
+    model, x = summing(), normal(2, 3, 4)
+    onnx.save(model, tmp_path / "m.onnx")
+    modules = [ts.compile(model), ts.compile(tmp_path / "m.onnx")]
+    model.graph.node[1].op_type = "ReduceMax"
+    (tmp_path / "m.onnx").unlink()
+    for module in modules:
+        assert_close(module(x, np.array([1])), x.sum(-1), 1e-6)
+
+
+def test_weights_that_have_changed_on_disk_are_not_mixed_in(tmp_path):
+    m = Model()
+    model = m.finish(m.Mul(m.input("x", ["n"]), normal(400)))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    module = ts.compile(tmp_path / "m.onnx")
+    (tmp_path / "m.data").write_bytes(bytes(1604))
+    np.testing.assert_array_equal(module(np.ones(400, np.float32)), normal(400))
+    with pytest.raises(FileNotFoundError, match=r"m\.data is no longer as it was"):
+        module(normal(1))
+
+
+def test_the_thread_count_reaches_every_variant():
+    module = ts.compile(summing(), threads=1)
+    assert module.threads == 1
+    module(normal(2, 3, 4), np.array([1]))
+    module.threads = 2
+    module(normal(2, 3, 4), np.array([2]))
+    assert [each.module.threads for each in module._variants.values()] == [2, 2]
