@@ -3,6 +3,17 @@
 from tensmith.autoschedule import auto_schedule
 from tensmith.driver.build import build
 from tensmith.driver.compile import compile
+from tensmith.driver.session import InferenceSession
+from tensmith.driver.session_options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from tensmith.driver.session_values import IOBinding, OrtValue
 from tensmith.errors import (
     ArgumentError,
     BoundsError,
@@ -84,10 +95,17 @@ __all__ = [
     "ArgumentError",
     "BoundsError",
     "Error",
+    "ExecutionMode",
     "FormatError",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
     "Module",
+    "OrtValue",
+    "RunOptions",
     "Schedule",
     "ScheduleError",
+    "SessionOptions",
     "Target",
     "Tensor",
     "UnsupportedError",
@@ -124,6 +142,8 @@ __all__ = [
     "external",
     "floor",
     "fmod",
+    "get_available_providers",
+    "get_device",
     "hypot",
     "intrinsics",
     "isfinite",
@@ -152,6 +172,7 @@ __all__ = [
     "scalar",
     "scan",
     "scatter",
+    "set_default_logger_severity",
     "sign",
     "signbit",
     "sin",
