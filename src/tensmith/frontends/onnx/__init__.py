@@ -1,7 +1,17 @@
 """The ONNX front end. Importing the files of operators registers their translators."""
 
-from tensmith.frontends.onnx import arithmetic, layers, shapes
+from tensmith.frontends.onnx import (  # noqa: F401
+    activations,
+    arithmetic,
+    movement,
+    norms,
+    products,
+    quantized,
+    reductions,
+    shapes,
+    windows,
+)
 from tensmith.frontends.onnx.importer import import_model
 from tensmith.frontends.onnx.node import Node
 
-__all__ = ["Node", "arithmetic", "import_model", "layers", "shapes"]
+__all__ = ["Node", "import_model"]

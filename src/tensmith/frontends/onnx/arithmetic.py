@@ -1,20 +1,34 @@
-"""Element-wise operators and reductions."""
+"""Element-wise arithmetic, logic and casts."""
 
 from __future__ import annotations
 
+import math
 from functools import partial, reduce
 
-from tensmith.errors import UnsupportedError
-from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in, translates
+from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
+from tensmith.frontends.onnx.node import TRANSLATORS, Node, translates
 from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import activations, arithmetic, reductions
-from tensmith.graph.types import dtype_of, shape_of
+from tensmith.graph.decompose import arithmetic
+from tensmith.graph.decompose.terms import Term
+from tensmith.graph.ops import Bitcast
+from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
 from tensmith.loops import operators as ops
-from tensmith.te import reduction
+from tensmith.loops.math import functions
 
-_LARGEST_EXPONENT = 8
+_OPERATORS = {
+    "Abs": ops.ABS, "Acos": functions.ARCCOS, "Acosh": functions.ARCCOSH, "Add": ops.ADD,
+    "And": ops.AND, "Asin": functions.ARCSIN, "Asinh": functions.ARCSINH,
+    "Atan": functions.ARCTAN, "Atanh": functions.ARCTANH, "BitwiseAnd": ops.AND,
+    "BitwiseNot": ops.NOT, "BitwiseOr": ops.OR, "BitwiseXor": ops.XOR, "Ceil": functions.CEIL,
+    "Cos": functions.COS, "Cosh": functions.COSH, "Equal": ops.EQ, "Erf": ops.ERF, "Exp": ops.EXP,
+    "Expm1": functions.EXPM1, "Floor": functions.FLOOR, "Less": ops.LT, "LessOrEqual": ops.LE,
+    "Log": functions.LOG, "Log1p": functions.LOG1P, "Mul": ops.MUL, "Neg": ops.NEG,
+    "Not": ops.NOT, "Or": ops.OR, "Round": functions.RINT, "Sin": functions.SIN,
+    "Sinh": functions.SINH, "Sqrt": ops.SQRT, "Sub": ops.SUB, "Tan": functions.TAN,
+    "Tanh": ops.TANH, "Xor": ops.XOR,
+}  # fmt: skip
 
 
 def _apply(operator: ops.Operator, b: GraphBuilder, node: Node) -> Value:
@@ -29,49 +43,30 @@ def _apply_in_turn(operator: ops.Operator, b: GraphBuilder, node: Node) -> Value
     return reduce(partial(b.apply, operator), node.operands)
 
 
-def _reduce(reducer: reduction.Reducer | None, b: GraphBuilder, node: Node) -> Value:
-    """With no reducer, the mean."""
-    x, rank = node[0], len(shape_of(node[0]))
-    axes = axes_in(node.integers("axes", 1) or [], rank)
-    if not axes and not node.attributes.get("noop_with_empty_axes"):
-        axes = list(range(rank))
-    result = reductions.reduce(b, reducer, x, axes) if reducer else reductions.mean(b, x, axes)
-    return result if node.attributes.get("keepdims", 1) else reductions.drop_axes(b, result, axes)
-
-
 TRANSLATORS.update(
-    Abs=partial(_apply, ops.ABS),
-    Add=partial(_apply, ops.ADD),
-    And=partial(_apply, ops.AND),
-    Equal=partial(_apply, ops.EQ),
-    Erf=partial(_apply, ops.ERF),
-    Exp=partial(_apply, ops.EXP),
+    {name: partial(_apply, operator) for name, operator in _OPERATORS.items()},
     Greater=partial(_apply_swapped, ops.LT),
     GreaterOrEqual=partial(_apply_swapped, ops.LE),
-    Less=partial(_apply, ops.LT),
-    LessOrEqual=partial(_apply, ops.LE),
     Max=partial(_apply_in_turn, ops.MAX),
     Min=partial(_apply_in_turn, ops.MIN),
-    Mul=partial(_apply, ops.MUL),
-    Neg=partial(_apply, ops.NEG),
-    Not=partial(_apply, ops.NOT),
-    Or=partial(_apply, ops.OR),
-    ReduceMax=partial(_reduce, reduction.MAX),
-    ReduceMean=partial(_reduce, None),
-    ReduceMin=partial(_reduce, reduction.MIN),
-    ReduceProd=partial(_reduce, reduction.PROD),
-    ReduceSum=partial(_reduce, reduction.SUM),
-    Sqrt=partial(_apply, ops.SQRT),
-    Sub=partial(_apply, ops.SUB),
     Sum=partial(_apply_in_turn, ops.ADD),
-    Tanh=partial(_apply, ops.TANH),
-    Xor=partial(_apply, ops.XOR),
 )
+
+
+@translates("Mean")
+def _mean(b: GraphBuilder, node: Node) -> Value:
+    total = reduce(partial(b.apply, ops.ADD), (arithmetic.widen(b, x) for x in node.operands))
+    return b.cast(b.apply(ops.DIV, total, len(node.inputs)), dtype_of(node[0]))
 
 
 @translates("Div")
 def _div(b: GraphBuilder, node: Node) -> Value:
     return arithmetic.divide(b, node[0], node[1])
+
+
+@translates("Mod")
+def _mod(b: GraphBuilder, node: Node) -> Value:
+    return b.apply(ops.FMOD if node.attributes.get("fmod") else ops.MOD, node[0], node[1])
 
 
 @translates("Reciprocal")
@@ -81,11 +76,32 @@ def _reciprocal(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Pow")
 def _pow(b: GraphBuilder, node: Node) -> Value:
-    exponents = set(node.numbers(1))
-    if len(exponents) != 1 or not exponents <= set(range(_LARGEST_EXPONENT + 1)):
-        raise UnsupportedError(f"Pow, except by one whole number from 0 to {_LARGEST_EXPONENT}")
-    x, _ = b.broadcast_together(node[0], node[1])
-    return arithmetic.whole_power(b, x, int(exponents.pop()))
+    """The result has the base's type, whatever the exponent's."""
+    base, exponent = dtype_of(node[0]), dtype_of(node[1])
+    if base.is_integer:
+        common = FLOAT64 if exponent.is_float else base if base is exponent else INT64
+    else:
+        # In a narrower float a large odd exponent would round to an even one.
+        is_known = (known := arithmetic.known_scalar(node[1])) is not None and abs(known) < 2**24
+        is_narrow = is_known or (exponent.is_float and exponent.bits <= 32)
+        common = FLOAT32 if is_narrow and base.bits <= 32 else FLOAT64
+    result = arithmetic.power(b, b.cast(node[0], common), b.cast(node[1], common))
+    if base.is_integer and common.is_float:
+        # The general power may fall a few last places short of a result that is whole.
+        result = b.apply(ops.MUL, result, 1 + 2.0**-50)
+    return b.cast(result, base)
+
+
+@translates("BitShift")
+def _bit_shift(b: GraphBuilder, node: Node) -> Value:
+    is_left = node.choice("direction", "LEFT", "RIGHT") == "LEFT"
+    return b.apply(ops.SHL if is_left else ops.SHR, node[0], node[1])
+
+
+@translates("Sign")
+def _sign(b: GraphBuilder, node: Node) -> Value:
+    x = Term(b, node[0])
+    return ((x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)).where(x.equals(x), x).value
 
 
 @translates("IsNaN")
@@ -93,9 +109,28 @@ def _is_nan(b: GraphBuilder, node: Node) -> Value:
     return b.apply(ops.NE, node[0], node[0])
 
 
+@translates("IsInf")
+def _is_inf(b: GraphBuilder, node: Node) -> Value:
+    # Nothing equals NaN, so that switches a side off.
+    x = Term(b, node[0])
+    above = math.inf if node.attributes.get("detect_positive", 1) else math.nan
+    below = -math.inf if node.attributes.get("detect_negative", 1) else math.nan
+    return (x.equals(above) | x.equals(below)).value
+
+
 @translates("Where")
 def _where(b: GraphBuilder, node: Node) -> Value:
     return b.select(*node.operands)
+
+
+@translates("Clip")
+def _clip(b: GraphBuilder, node: Node) -> Value:
+    x = node[0]
+    for number, (name, operator) in enumerate((("min", ops.MAX), ("max", ops.MIN)), 1):
+        given = node.optional(number)
+        limit = b.reshape(given, ()) if given else node.attributes.get(name)
+        x = x if limit is None else b.apply(operator, x, limit)
+    return x
 
 
 @translates("Cast")
@@ -108,25 +143,9 @@ def _cast_like(b: GraphBuilder, node: Node) -> Value:
     return b.cast(node[0], dtype_of(node[1]))
 
 
-@translates("Relu")
-def _relu(b: GraphBuilder, node: Node) -> Value:
-    return b.apply(ops.MAX, node[0], 0)
-
-
-@translates("Clip")
-def _clip(b: GraphBuilder, node: Node) -> Value:
-    x = node[0]
-    for number, (name, operator) in enumerate((("min", ops.MAX), ("max", ops.MIN)), 1):
-        limit = node.optional(number) or node.attributes.get(name)
-        x = x if limit is None else b.apply(operator, x, limit)
-    return x
-
-
-@translates("Sigmoid")
-def _sigmoid(b: GraphBuilder, node: Node) -> Value:
-    return activations.sigmoid(b, node[0])
-
-
-@translates("Gelu")
-def _gelu(b: GraphBuilder, node: Node) -> Value:
-    return activations.gelu(b, node[0], approximate=node.attributes.get("approximate") == b"tanh")
+@translates("BitCast")
+def _bit_cast(b: GraphBuilder, node: Node) -> Value:
+    # A bool is the byte 0 or 1.
+    dtype = read_dtype(node.attributes["to"])
+    source = b.cast(node[0], UINT8) if dtype_of(node[0]) is BOOL else node[0]
+    return b.cast(b.emit(Bitcast, source, dtype=UINT8 if dtype is BOOL else dtype), dtype)

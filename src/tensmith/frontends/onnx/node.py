@@ -10,10 +10,10 @@ from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.deciding import ModelBuilder
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.folding import as_size, known_elements
-from tensmith.graph.types import dtype_of
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import const
-from tensmith.loops.expr import Expr
+from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.operators import Scalar
 
 
@@ -40,6 +40,18 @@ class Node:
 
     def optional(self, number: int) -> Value | None:
         return self.inputs[number] if number < len(self.inputs) else None
+
+    def nonempty(self, number: int) -> Value | None:
+        """An optional input for which exporters also write an empty tensor."""
+        value = self.optional(number)
+        return None if value is None or ZERO in shape_of(value) else value
+
+    def choice(self, attribute: str, *choices: str) -> str:
+        """A text attribute. The first choice is the default."""
+        given: str = self.attributes.get(attribute, b"").decode(errors="replace") or choices[0]
+        if given not in choices:
+            raise VerifyError(f"{attribute} must be one of {list(choices)}, got {given!r}")
+        return given
 
     def sizes(self, number: int) -> list[Expr]:
         """An input that decides a shape. It may depend on other shapes, but not on data."""
@@ -73,6 +85,13 @@ def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise VerifyError(f"axis {axis} is outside a tensor of rank {rank}")
     return axis % rank
+
+
+def of_rank(value: Value, *ranks: int) -> Value:
+    if len(shape_of(value)) not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise VerifyError(f"expected a tensor of rank {wanted}, got {value.type}")
+    return value
 
 
 def axes_in(axes: Sequence[int], rank: int) -> list[int]:

@@ -62,6 +62,11 @@ def _shape(b: GraphBuilder, node: Node) -> Value:
     return b.sizes(shape_of(node[0])[node.attributes.get("start") : node.attributes.get("end")])
 
 
+@translates("Size")
+def _size(b: GraphBuilder, node: Node) -> Value:
+    return b.reshape(b.sizes([product(shape_of(node[0]))]), ())
+
+
 @translates("Reshape")
 def _reshape(b: GraphBuilder, node: Node) -> Value:
     old, shape = shape_of(node[0]), node.sizes(1)

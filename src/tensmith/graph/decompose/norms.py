@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose.arithmetic import widen
+from tensmith.graph.decompose.arithmetic import power, widen
+from tensmith.graph.decompose.padding import pad_axis
 from tensmith.graph.decompose.reductions import mean, reduce
-from tensmith.graph.types import dtype_of
+from tensmith.graph.decompose.terms import Term
+from tensmith.graph.decompose.windows import in_groups
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.loops.math.functions import LOG
+from tensmith.loops.math.functions import LOG, LOG1P
 from tensmith.loops.operators import ABS, ADD, DIV, EXP, LT, MUL, SQRT, SUB
 from tensmith.te.reduction import MAX, SUM
 
@@ -22,9 +25,11 @@ def softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def log_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    shifted = _below_peak(b, x, axes)
-    total = reduce(b, SUM, b.apply(EXP, shifted), axes)
-    return b.cast(b.apply(SUB, shifted, b.apply(LOG, total)), dtype_of(x))
+    # Summed with the peak's 1, the others would be lost when the peak is nearly certain.
+    shifted = Term(b, _below_peak(b, x, axes))
+    others = shifted.apply(EXP).where(shifted.differs(0), 0).reduce(SUM, *axes, keep=True)
+    peaks = shifted.equals(0).astype(shifted.dtype).reduce(SUM, *axes, keep=True)
+    return (shifted - (others + (peaks - 1)).apply(LOG1P)).astype(dtype_of(x)).value
 
 
 def _below_peak(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
@@ -63,3 +68,34 @@ def inverse_root_mean_square(
     wide = widen(b, x)
     mean_square = mean(b, b.apply(MUL, wide, wide), axes)
     return b.apply(DIV, 1, b.apply(SQRT, b.apply(ADD, mean_square, epsilon)))
+
+
+def standardize_groups(b: GraphBuilder, x: Value, groups: int, epsilon: float) -> Value:
+    """Each group of channels in each image. The result has the channels' axis split in two."""
+    if len(shape := shape_of(x)) < 2:
+        raise b.error(f"expected a batch and channels, got {x.type}")
+    grouped = b.reshape(x, [shape[0], *in_groups(b, shape[1], groups), *shape[2:]])
+    return standardize(b, grouped, range(2, len(shape) + 1), epsilon)[0]
+
+
+def vector_norm(b: GraphBuilder, x: Value, axes: Sequence[int], order: float) -> Value:
+    """For a finite order other than 0. Keeps the reduced axes, with size 1."""
+    wide = widen(b, x)
+    powers = power(b, wide if order == 2 else b.apply(ABS, wide), order)
+    return b.cast(power(b, reduce(b, SUM, powers, axes), 1 / order), dtype_of(x))
+
+
+def local_response(
+    b: GraphBuilder, x: Value, size: int, alpha: float, beta: float, bias: float
+) -> Value:
+    """Divides by a power of the mean square of `size` channels, the odd one out coming after."""
+    wide = Term(b, widen(b, x))
+    padded = Term(b, pad_axis(b, wide.value, 1, (size - 1) // 2, size // 2))
+    near = [padded.part(1, offset, wide.shape[1]) for offset in range(size)]
+    total = sum((channel * channel for channel in near[1:]), near[0] * near[0])
+    base = total * (alpha / size) + bias
+    if beta == 0.75:
+        # The usual exponent costs two square roots, far less than the general power.
+        root = base.apply(SQRT)
+        return (wide / (root * root.apply(SQRT))).astype(dtype_of(x)).value
+    return (wide * power(b, base.value, -beta)).astype(dtype_of(x)).value

@@ -15,13 +15,13 @@ from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.index import ceildiv, maximum, minimum
 from tensmith.loops.operators import DIV, EQ, NE, OR
-from tensmith.loops.polynomial import add, mul, product, sub
+from tensmith.loops.polynomial import add, product, sub
 from tensmith.te.reduction import MAX, MIN, SUM, highest
 
 
 def overhang(window: Window, axis: int, size: Expr, count: Expr) -> Expr:
     """How far `count` windows reach past `size`."""
-    return maximum(sub(add(mul(sub(count, 1), window.strides[axis]), window.span(axis)), size), 0)
+    return maximum(sub(window.reach(axis, count), size), 0)
 
 
 def with_partial_windows(window: Window, image: Shape) -> Window:

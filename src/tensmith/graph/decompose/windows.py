@@ -33,19 +33,29 @@ class Window:
     def span(self, axis: int) -> int:
         return (self.sizes[axis] - 1) * self.dilations[axis] + 1
 
+    def reach(self, axis: int, count: Expr) -> Expr:
+        """From the start of the first of `count` windows to the end of the last."""
+        return add(mul(sub(count, 1), self.strides[axis]), self.span(axis))
 
-def windows(b: GraphBuilder, x: Value, window: Window, fill: Scalar) -> Value:
-    """The result's axes are batch, channel, the window's positions, and the window's own."""
-    x = b.pad(x, (ZERO, ZERO, *window.before), (ZERO, ZERO, *window.after), fill)
+
+def positions(b: GraphBuilder, window: Window, padded: Sequence[Expr]) -> Shape:
+    """How many windows fit along each axis."""
     counts = []
-    for axis, size in enumerate(shape_of(x)[2:]):
+    for axis, size in enumerate(padded):
         span = window.span(axis)
         b.require(
             less(span - 1, size), f"a window of {span} does not fit in a padded size of {size}"
         )
         counts.append(add(floordiv(sub(size, span), window.strides[axis]), 1))
+    return tuple(counts)
+
+
+def windows(b: GraphBuilder, x: Value, window: Window, fill: Scalar) -> Value:
+    """The result's axes are batch, channel, the window's positions, and the window's own."""
+    x = b.pad(x, (ZERO, ZERO, *window.before), (ZERO, ZERO, *window.after), fill)
+    counts = positions(b, window, shape_of(x)[2:])
     geometry = {"sizes": window.sizes, "strides": window.strides, "dilations": window.dilations}
-    return b.emit(ops.Windows, x, counts=tuple(counts), **geometry)
+    return b.emit(ops.Windows, x, counts=counts, **geometry)
 
 
 def pool(b: GraphBuilder, reducer: Reducer, x: Value, window: Window) -> Value:
@@ -59,7 +69,7 @@ def convolution(b: GraphBuilder, x: Value, weights: Value, window: Window, group
     """`x` is (batch, channel, ...), and `weights` is (filter, channel in its group, ...)."""
     rank = len(window.sizes)
     filters, depth = shape_of(weights)[:2]
-    grouped = _in_groups(b, filters, groups)
+    grouped = in_groups(b, filters, groups)
     b.same_size(shape_of(x)[1], product((groups, depth)))
 
     patches = windows(b, x, window, 0)
@@ -77,7 +87,7 @@ def convolution(b: GraphBuilder, x: Value, weights: Value, window: Window, group
     return b.reshape(result, [batch_size, filters, *rest[:rank]])
 
 
-def _in_groups(b: GraphBuilder, size: Expr, groups: int) -> list[Expr]:
+def in_groups(b: GraphBuilder, size: Expr, groups: int) -> list[Expr]:
     problem = f"{size} channels do not divide into {groups} groups"
     if groups < 1:
         raise b.error(problem)
@@ -135,7 +145,7 @@ def _reversed(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
 def _trimmed(b: GraphBuilder, x: Value, counts: Shape, window: Window) -> Value:
     """What `counts` windows cover, less the padding. `x` starts where the first window does."""
     surplus = [
-        sub(size, mul(sub(count, 1), window.strides[axis]), -window.span(axis))
+        sub(size, window.reach(axis, count))
         for axis, (size, count) in enumerate(zip(shape_of(x)[2:], counts, strict=True))
     ]
     before = [sub(0, amount) for amount in window.before]
@@ -154,7 +164,7 @@ def transposed_convolution(
     """
     batch_size, channels, *counts = shape_of(x)
     b.same_size(channels, shape_of(weights)[0])
-    grouped = _in_groups(b, shape_of(weights)[0], groups)
+    grouped = in_groups(b, shape_of(weights)[0], groups)
     weights = b.reshape(weights, [*grouped, *shape_of(weights)[1:]])
     geometry = zip(window.sizes, window.strides, window.dilations, strict=True)
     if all(stride == 1 or (size % stride, gap) == (0, 1) for size, stride, gap in geometry):

@@ -1,0 +1,139 @@
+"""Quantisation, and the products of quantised tensors, which are summed exactly in int32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensmith.dtypes import FLOAT32, INT32, UINT8, DType
+from tensmith.errors import VerifyError
+from tensmith.frontends.onnx.node import Node, axis_in, of_rank, translates
+from tensmith.frontends.onnx.reading import read_dtype
+from tensmith.frontends.onnx.windows import kernel_sizes, sliding_window, with_bias
+from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose import products, windows
+from tensmith.graph.decompose.arithmetic import known_scalar
+from tensmith.graph.decompose.terms import Term
+from tensmith.graph.types import dtype_of, shape_of
+from tensmith.ir import Value
+from tensmith.loops.expr import ONE
+from tensmith.loops.index import ceildiv
+from tensmith.loops.math.functions import RINT
+from tensmith.loops.polynomial import mul, product
+from tensmith.te.reduction import MAX, MIN
+
+
+def _spread(b: GraphBuilder, node: Node, number: int) -> Term:
+    """A scale or a zero point that is one for all, for each slice of an axis, or for each block."""
+    given, shape = Term(b, node[number]), shape_of(node[0])
+    if product(given.shape) is ONE:
+        return given.reshape()
+    axis = axis_in(node.attributes.get("axis", 1), len(shape))
+    if (block := node.attributes.get("block_size", 0)) < 1:
+        return given.reshape(shape[axis]).along(axis, len(shape))
+    outer, blocks, inner = shape[:axis], ceildiv(shape[axis], block), shape[axis + 1 :]
+    repeated = given.reshape(*outer, blocks, 1, *inner).broadcast(*outer, blocks, block, *inner)
+    return repeated.reshape(*outer, mul(blocks, block), *inner).part(axis, 0, shape[axis])
+
+
+def _attribute_type(node: Node, name: str, default: DType) -> DType:
+    return read_dtype(node.attributes[name]) if node.attributes.get(name) else default
+
+
+def _quantize(steps: Term, zero: Term | None, dtype: DType) -> Value:
+    """Halves round to even, and the cast saturates."""
+    if not dtype.is_integer:
+        raise VerifyError(f"a quantised tensor holds integers, not {dtype}")
+    rounded = steps.astype(FLOAT32).apply(RINT)
+    return (rounded + zero.astype(FLOAT32) if zero else rounded).astype(dtype).value
+
+
+def _centred(x: Term, zero: Term | None) -> Term:
+    if zero is None or known_scalar(zero.value) == 0:
+        return x.astype(INT32)
+    return x.astype(INT32) - zero.astype(INT32)
+
+
+@translates("QuantizeLinear")
+def _quantize_linear(b: GraphBuilder, node: Node) -> Value:
+    scale, zero = _spread(b, node, 1), _spread(b, node, 2) if node.optional(2) else None
+    precision = _attribute_type(node, "precision", scale.dtype if scale.dtype.is_float else FLOAT32)
+    steps = Term(b, node[0]).astype(precision) / scale.astype(precision)
+    return _quantize(
+        steps, zero, zero.dtype if zero else _attribute_type(node, "output_dtype", UINT8)
+    )
+
+
+@translates("DequantizeLinear")
+def _dequantize_linear(b: GraphBuilder, node: Node) -> Value:
+    scale, zero = _spread(b, node, 1), _spread(b, node, 2) if node.optional(2) else None
+    result = _centred(Term(b, node[0]), zero).astype(FLOAT32) * scale.astype(FLOAT32)
+    return result.astype(_attribute_type(node, "output_dtype", scale.dtype)).value
+
+
+@translates("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(b: GraphBuilder, node: Node) -> Sequence[Value]:
+    """The standard's body divides by zero if every element is zero."""
+    x = Term(b, node[0])
+    axes = range(len(x.shape))
+    low, high = x.reduce(MIN, *axes).at_most(0), x.reduce(MAX, *axes).at_least(0)
+    scale = ((high - low) / 255).where(high.differs(low), 1)
+    zero = _quantize(-low / scale, None, UINT8)
+    return [_quantize(x / scale, Term(b, zero), UINT8), scale.value, zero]
+
+
+def _parameter(b: GraphBuilder, node: Node, number: int, trailing: int) -> Term | None:
+    """One number, or a vector for the axis that has so many after it, or a tensor to broadcast."""
+    if node.optional(number) is None:
+        return None
+    given = Term(b, node[number])
+    if product(given.shape) is ONE:
+        return given.reshape()
+    return given.along(0, 1 + trailing) if len(given.shape) == 1 else given
+
+
+def _integer_product(b: GraphBuilder, node: Node, second: int, zeros: tuple[int, int]) -> Value:
+    left = _centred(Term(b, node[0]), _parameter(b, node, zeros[0], 1))
+    right = _centred(Term(b, node[second]), _parameter(b, node, zeros[1], 0))
+    return products.matmul(b, left.value, right.value)
+
+
+def _integer_convolution(b: GraphBuilder, node: Node, second: int, zeros: tuple[int, int]) -> Value:
+    rank = len(shape_of(node[0]))
+    weights = Term(b, of_rank(node[second], rank))
+    image = _centred(Term(b, node[0]), _parameter(b, node, zeros[0], rank - 2))
+    filters = _centred(weights, _parameter(b, node, zeros[1], rank - 1))
+    window = sliding_window(node, kernel_sizes(weights.value))
+    return windows.convolution(
+        b, image.value, filters.value, window, node.attributes.get("group", 1)
+    )
+
+
+def _requantize(b: GraphBuilder, node: Node, total: Value, trailing: tuple[int, int]) -> Value:
+    """For the QLinear operators, whose inputs 1, 4 and 6 are scales."""
+    first, second = _parameter(b, node, 1, trailing[0]), _parameter(b, node, 4, trailing[1])
+    scale, zero = _parameter(b, node, 6, trailing[0]), _parameter(b, node, 7, trailing[0])
+    if not (first and second and scale and zero):
+        raise VerifyError("every scale and zero point must be given")
+    steps = Term(b, total).astype(FLOAT32) * (first * second / scale).astype(FLOAT32)
+    return _quantize(steps, zero, dtype_of(node[7]))
+
+
+@translates("MatMulInteger")
+def _matmul_integer(b: GraphBuilder, node: Node) -> Value:
+    return _integer_product(b, node, 1, (2, 3))
+
+
+@translates("QLinearMatMul")
+def _quantized_matmul(b: GraphBuilder, node: Node) -> Value:
+    return _requantize(b, node, _integer_product(b, node, 3, (2, 5)), (1, 0))
+
+
+@translates("ConvInteger")
+def _conv_integer(b: GraphBuilder, node: Node) -> Value:
+    return _integer_convolution(b, node, 1, (2, 3))
+
+
+@translates("QLinearConv")
+def _quantized_conv(b: GraphBuilder, node: Node) -> Value:
+    total = with_bias(b, _integer_convolution(b, node, 3, (2, 5)), node.optional(8))
+    return _requantize(b, node, total, (len(shape_of(total)) - 2,) * 2)

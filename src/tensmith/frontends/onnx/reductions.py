@@ -1,0 +1,54 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tensmith.dtypes import FLOAT64
+from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in
+from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose import norms, reductions
+from tensmith.graph.decompose.arithmetic import widen
+from tensmith.graph.types import dtype_of, shape_of
+from tensmith.ir import Value
+from tensmith.loops.math.functions import LOG
+from tensmith.loops.operators import ABS, MUL
+from tensmith.te.reduction import MAX, MIN, PROD, SUM, Reducer
+
+# It keeps the reduced axes, and may give a wider type.
+_Rule = Callable[[GraphBuilder, Value, Sequence[int]], Value]
+
+
+def _plain(reducer: Reducer) -> _Rule:
+    return lambda b, x, axes: reductions.reduce(b, reducer, widen(b, x), axes)
+
+
+def _real(b: GraphBuilder, x: Value) -> Value:
+    return widen(b, x) if dtype_of(x).is_float else b.cast(x, FLOAT64)
+
+
+_RULES: dict[str, _Rule] = {
+    "ReduceL1": lambda b, x, axes: _plain(SUM)(b, b.apply(ABS, x), axes),
+    "ReduceL2": lambda b, x, axes: norms.vector_norm(b, _real(b, x), axes, 2),
+    "ReduceLogSum": lambda b, x, axes: b.apply(LOG, _plain(SUM)(b, _real(b, x), axes)),
+    "ReduceLogSumExp": lambda b, x, axes: norms.log_sum_exp(b, _real(b, x), axes),
+    "ReduceMax": _plain(MAX),
+    "ReduceMean": reductions.mean,
+    "ReduceMin": _plain(MIN),
+    "ReduceProd": _plain(PROD),
+    "ReduceSum": _plain(SUM),
+    "ReduceSumSquare": lambda b, x, axes: _plain(SUM)(b, b.apply(MUL, *[widen(b, x)] * 2), axes),
+}
+
+
+def _reduce(rule: _Rule, b: GraphBuilder, node: Node) -> Value:
+    x, rank = node[0], len(shape_of(node[0]))
+    axes = axes_in(node.integers("axes", 1) or [], rank)
+    if not axes and not node.attributes.get("noop_with_empty_axes"):
+        axes = list(range(rank))
+    result = b.cast(rule(b, x, axes), dtype_of(x))
+    return result if node.attributes.get("keepdims", 1) else reductions.drop_axes(b, result, axes)
+
+
+TRANSLATORS.update({name: partial(_reduce, rule) for name, rule in _RULES.items()})
