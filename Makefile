@@ -4,13 +4,17 @@ BIN := $(VENV)/bin
 # Where these are set, they hold NumPy to slow kernels.
 FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test test-models test-wheel lint bench
+.PHONY: demo test conformance test-models test-wheel lint bench
 
 demo: $(VENV)/has-base
 	$(FULL_SPEED) $(BIN)/python -m tensmith.demo
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -q -n auto
+
+# Every one of ONNX's own cases; `test` runs a sample.
+conformance: $(VENV)/has-test
+	$(BIN)/python -m tools.conformance
 
 # Downloads MiniLM and ResNet-50 from Hugging Face.
 test-models: $(VENV)/has-test $(VENV)/has-examples

@@ -42,11 +42,11 @@ def test_external_data_that_is_missing_or_short(tmp_path, damage):
 def test_all_that_is_unsupported_is_listed_at_once():
     m = Model()
     x = m.input("x", [2, 2])
-    chain = m.Frobnicate(m.Relu(m.Det(x, name="first")), domain="com.example")
+    chain = m.Frobnicate(m.Relu(m.StringSplit(x, name="first")), domain="com.example")
     model = m.finish(chain, m.Identity(m.input("words", [2], object)))
     with pytest.raises(ts.UnsupportedError) as caught:
         ts.compile(model)
-    for part in ("Det node 'first'", "com.example.Frobnicate", "type string"):
+    for part in ("StringSplit node 'first'", "com.example.Frobnicate", "type string"):
         assert part in str(caught.value)
 
 

@@ -125,7 +125,7 @@ def test_only_the_named_outputs_are_compiled():
     m = Model()
     x = m.input("x", [3])
     wanted = m.Neg(x)
-    module = ts.compile(m.finish(m.Det(x), wanted), outputs=[wanted])
+    module = ts.compile(m.finish(m.StringSplit(x), wanted), outputs=[wanted])
     assert [spec.name for spec in module.outputs] == [wanted]
     np.testing.assert_array_equal(module(normal(3)), -normal(3))
 

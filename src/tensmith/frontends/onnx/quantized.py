@@ -102,7 +102,7 @@ def _integer_convolution(b: GraphBuilder, node: Node, second: int, zeros: tuple[
     weights = Term(b, of_rank(node[second], rank))
     image = _centred(Term(b, node[0]), _parameter(b, node, zeros[0], rank - 2))
     filters = _centred(weights, _parameter(b, node, zeros[1], rank - 1))
-    window = sliding_window(node, kernel_sizes(weights.value))
+    window = sliding_window(node, kernel_sizes(node, second))
     return windows.convolution(
         b, image.value, filters.value, window, node.attributes.get("group", 1)
     )

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensmith.dtypes import INT64
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import reductions
+from tensmith.graph.decompose.arithmetic import widen
+from tensmith.graph.decompose.terms import Term, counting
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal, less, select
 from tensmith.loops.expr import ONE, ZERO, Const, Expr
 from tensmith.loops.index import ceildiv, clamp, floordiv, maximum
-from tensmith.loops.operators import ADD, MUL, OR
+from tensmith.loops.operators import OR
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 
 _CONSTANT_TYPES = {
@@ -47,9 +50,13 @@ def _constant_of_shape(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Range")
 def _range(b: GraphBuilder, node: Node) -> Value:
-    (start,), (limit,), (step,) = node.sizes(0), node.sizes(1), node.numbers(2)
-    steps = b.emit(ops.Iota, length=_count(start, limit, int(step)))
-    return b.apply(ADD, b.apply(MUL, b.cast(steps, dtype_of(node[0])), node[2]), node[0])
+    start, limit, step = (Term(b, widen(b, x)).reshape() for x in node.operands)
+    if start.dtype.is_float:
+        (length,) = node.builder.numbers(((limit - start) / step).apply("ceil").astype(INT64).value)
+        count = as_index(max(int(length), 0))
+    else:
+        count = _count(node.sizes(0)[0], node.sizes(1)[0], int(node.numbers(2)[0]))
+    return (counting(b, count, start.dtype) * step + start).astype(dtype_of(node[0])).value
 
 
 @translates("Identity")

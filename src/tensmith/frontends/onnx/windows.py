@@ -14,7 +14,7 @@ from tensmith.graph.decompose.terms import Term, counting, size_term
 from tensmith.graph.decompose.windows import Window
 from tensmith.graph.types import Shape, as_shape, dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.loops.expr import ZERO, Const, Expr
+from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.index import ceildiv, floordiv, maximum
 from tensmith.loops.operators import ABS, ADD
 from tensmith.loops.polynomial import add, mul, product, sub
@@ -50,11 +50,8 @@ def sliding_window(node: Node, sizes: Sequence[int]) -> Window:
     return _padded_evenly(node, window, totals)
 
 
-def kernel_sizes(weights: Value) -> list[int]:
-    kernel = shape_of(weights)[2:]
-    if not all(isinstance(size, Const) for size in kernel):
-        raise UnsupportedError("a convolution with a kernel of symbolic size")
-    return [size.high for size in kernel]
+def kernel_sizes(node: Node, weights: int) -> list[int]:
+    return [node.fixed(size) for size in shape_of(node[weights])[2:]]
 
 
 def with_bias(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
@@ -78,7 +75,7 @@ def _padded_evenly(node: Node, window: Window, totals: Sequence[Expr]) -> Window
 
 @translates("Conv")
 def _conv(b: GraphBuilder, node: Node) -> Value:
-    window, groups = sliding_window(node, kernel_sizes(node[1])), node.attributes.get("group", 1)
+    window, groups = sliding_window(node, kernel_sizes(node, 1)), node.attributes.get("group", 1)
     return with_bias(b, windows.convolution(b, node[0], node[1], window, groups), node.optional(2))
 
 
@@ -86,7 +83,7 @@ def _conv(b: GraphBuilder, node: Node) -> Value:
 def _conv_transpose(b: GraphBuilder, node: Node) -> Value:
     counts = shape_of(node[0])[2:]
     rank = len(counts)
-    window = declared_window(node, kernel_sizes(node[1]), rank)
+    window = declared_window(node, kernel_sizes(node, 1), rank)
     extra = node.attributes.get("output_padding") or [0] * rank
     # Some exporters put the batch and the channels in output_shape too.
     wanted: Shape = as_shape(node.attributes.get("output_shape", [])[-rank:])
