@@ -33,9 +33,12 @@ RESET_POOL = "tensmith_reset_pool"
 ACQUIRE_ARENA = "tensmith_acquire_arena"
 RELEASE_ARENA = "tensmith_release_arena"
 REPLACE_ARENA = "tensmith_replace_arena"
+GROW = "tensmith_grow"
+ALLOCATE = "tensmith_allocate"
+FREE = "tensmith_free"
 CHECK_ARGUMENTS = "tensmith_check_arguments"
 CALL_FROM_PYTHON = "tensmith_call_from_python"
-MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, CHECK_ARGUMENTS)
+MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, GROW, ALLOCATE, CHECK_ARGUMENTS)
 
 
 class BufferDescriptor(ctypes.Structure):
@@ -158,9 +161,16 @@ class SizeSource:
 
 @dataclass(frozen=True)
 class Signature:
+    """The function allocates each output that `is_provided`, because its size depends on data.
+
+    The caller passes an int64 vector in its place, which receives its address and then its sizes.
+    Unless that address is 0, the caller frees it, even after a failure.
+    """
+
     name: str
     params: tuple[TensorSpec, ...]
     is_output: tuple[bool, ...]
+    is_provided: tuple[bool, ...]
     sizes: tuple[SizeSource, ...]
 
 

@@ -25,7 +25,7 @@ def multiply_by_reciprocals(outputs: Sequence[Tensor]) -> list[Tensor]:
             )
             body = _rewrite(tensor, reread(tensor.body))
             if body is not tensor.body:
-                replaced[tensor] = Computed(tensor.name, tensor.axes, body)
+                replaced[tensor] = tensor.with_body(body)
     return [replaced.get(tensor, tensor) for tensor in outputs]
 
 

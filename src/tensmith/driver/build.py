@@ -110,5 +110,5 @@ class _Interpreted:
     def set_threads(self, count: int) -> None:
         """The interpreter has one thread."""
 
-    def run(self, arrays: Sequence[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+    def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
         interpret(self.function, arrays, sizes)

@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import itertools
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tensmith import ir
 from tensmith.dtypes import INT64, DType, DTypeLike, as_dtype
-from tensmith.errors import ArgumentError
+from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, Require, Return, TensorOp
+from tensmith.graph.folding import as_size, every_index
 from tensmith.graph.ops import sources
 from tensmith.graph.syntax import operator_named
-from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, dtype_of, shape_of
+from tensmith.graph.tracing import Source, trace
+from tensmith.graph.types import (
+    Shape,
+    SizeLike,
+    TensorType,
+    as_shape,
+    as_size_expr,
+    dtype_of,
+    shape_of,
+)
 from tensmith.ir import Value
-from tensmith.loops.build import cast, const, equal
-from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Expr
+from tensmith.loops.build import cast, const, equal, less
+from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr
 from tensmith.loops.operators import Operator, Scalar
-from tensmith.loops.polynomial import as_index, product
+from tensmith.loops.polynomial import add, as_index, mul, product, sub
 from tensmith.loops.stmt import Requirement
+from tensmith.te.reduction import LAST, Reducer
 
 Operand = Value | Scalar
 
@@ -32,6 +46,20 @@ class GraphBuilder(ir.Builder):
                 raise ArgumentError(f"input {name!r} needs a tensor_type(...), got {type!r}")
         super().__init__(ir.Block(list(inputs.values())))
         self.inputs = dict(zip(inputs, self.block.arguments, strict=True))
+        taken = {str(x) for type in inputs.values() for size in type.shape for x in size.variables}
+        self._names = (name for n in itertools.count() if (name := f"?{n}") not in taken)
+        # The sizes read or named in the open blocks, and the negative part of each that was read.
+        self._late: ChainMap[Hashable, Expr] = ChainMap()
+        self._below: dict[Expr, Expr] = {}
+
+    @contextmanager
+    def inside(self, block: ir.Block) -> Iterator[None]:
+        outer, self._late = self._late, self._late.new_child()
+        try:
+            with super().inside(block):
+                yield
+        finally:
+            self._late = outer
 
     def finish(
         self, name: str, outputs: Mapping[str, Value] | Sequence[tuple[str, Value]]
@@ -66,6 +94,63 @@ class GraphBuilder(ir.Builder):
         elements = [cast(size, INT64) for size in sizes]
         return sources.known(self, elements, (as_index(len(sizes)),), INT64)
 
+    def iota(self, length: SizeLike) -> Value:
+        return self.emit(ops.Iota, length=self.as_size(as_size_expr(length)))
+
+    def new_size(self) -> Dim:
+        """A name for an operation to define."""
+        return Dim(next(self._names))
+
+    def read_size(self, value: Value) -> Expr:
+        (size,) = self.read_sizes(self.reshape(value, ()))
+        return size
+
+    def read_sizes(self, value: Value) -> list[Expr]:
+        """The elements of an integer tensor of fixed shape, as indices that may be negative.
+
+        Those that do not follow from other sizes are read at run time.
+        """
+        shape = shape_of(value)
+        if not (dtype_of(value).is_integer and all(isinstance(size, Const) for size in shape)):
+            raise UnsupportedError(f"sizes that come from a tensor of type {value.type}")
+        return [self._read_element(trace(value, index)) for index in every_index(shape)]
+
+    def _read_element(self, found: Expr | Source) -> Expr:
+        if isinstance(found, Expr) and (size := as_size(found)):
+            return size
+        if found not in self._late:
+            if isinstance(found, Expr):
+                element = sources.known(self, [found], (), found.dtype)
+            else:
+                ones = (ONE,) * len(found.place)
+                element = self.reshape(
+                    self.slice(found.value, found.place, [1] * len(ones), ones), ()
+                )
+            above, below = self.new_size(), self.new_size()
+            self.create(ops.ReadSizes, self.cast(element, INT64), defines=(above, below))
+            self._late[found], self._below[below] = sub(above, below), above
+        return self._late[found]
+
+    def as_size(self, size: Expr) -> Expr:
+        """Requires it not to be negative. One that was read at run time gets a plain name."""
+        negative = [part for part in size.variables if part in self._below]
+        shown = "a size" if negative else f"the size {size}"
+        self.require(less(-1, size), f"{shown} must not be negative")
+        if not negative:
+            return size
+        if size is sub(self._below[negative[0]], negative[0]):
+            return self._below[negative[0]]
+        if size not in self._late:
+            self._late[size] = name = self.new_size()
+            self.create(ops.NameSize, defines=(name,), value=size)
+        return self._late[size]
+
+    def _named(self, sizes: Sequence[SizeLike]) -> Shape:
+        return tuple(
+            size if self._below.keys().isdisjoint(size.variables) else self.as_size(size)
+            for size in as_shape(sizes)
+        )
+
     def require(self, condition: Expr, problem: str) -> None:
         """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""
         if condition is FALSE:
@@ -92,7 +177,7 @@ class GraphBuilder(ir.Builder):
 
     def broadcast(self, x: Value, sizes: Sequence[SizeLike]) -> Value:
         """Where a size is only required to equal the new one, the result takes the new one."""
-        old, shape = shape_of(x), as_shape(sizes)
+        old, shape = shape_of(x), self._named(sizes)
         if len(old) > len(shape):
             raise self.error(f"cannot broadcast {list(old)} to {list(shape)}")
         pairs = zip(old, shape[len(shape) - len(old) :], strict=True)
@@ -120,7 +205,7 @@ class GraphBuilder(ir.Builder):
         return x if dtype_of(x) is dtype else self.emit(ops.Cast, x, dtype=dtype)
 
     def reshape(self, x: Value, sizes: Sequence[SizeLike]) -> Value:
-        old, shape = shape_of(x), as_shape(sizes)
+        old, shape = shape_of(x), self._named(sizes)
         if old == shape:
             return x
         fits = equal(product(old), product(shape))
@@ -130,10 +215,49 @@ class GraphBuilder(ir.Builder):
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         return self.emit(ops.Transpose, x, order=tuple(order))
 
+    def move_axis(self, x: Value, source: int, destination: int) -> Value:
+        order = [axis for axis in range(len(shape_of(x))) if axis != source]
+        order.insert(destination, source)
+        return self.transpose(x, order)
+
     def slice(self, x: Value, starts: Sequence[Expr], steps: Sequence[int], shape: Shape) -> Value:
         if shape == shape_of(x) and set(starts) <= {ZERO} and set(steps) <= {1}:
             return x
-        return self.emit(ops.Slice, x, starts=tuple(starts), steps=tuple(steps), shape=shape)
+        return self.emit(
+            ops.Slice, x, starts=tuple(starts), steps=tuple(steps), shape=self._named(shape)
+        )
+
+    def insert_slice(
+        self, base: Value, update: Value, starts: Sequence[Expr], steps: Sequence[int]
+    ) -> Value:
+        """`base`, with `update` in the place that `slice` would read."""
+        shape = shape_of(update)
+        ends = [sub(size, 1) if step < 0 else ZERO for size, step in zip(shape, steps, strict=True)]
+        update = self.slice(update, ends, [-1 if step < 0 else 1 for step in steps], shape)
+        lowest = tuple(map(add, starts, map(mul, ends, steps)))
+        return self.emit(ops.Insert, base, update, starts=lowest, steps=tuple(map(abs, steps)))
+
+    def gather(self, table: Value, indices: Sequence[Value], axis: int, subject: str) -> Value:
+        """As `table[:, i, j]`, for indices that pick along consecutive axes from `axis`."""
+        indices = self.broadcast_together(*indices)
+        return self.emit(ops.Gather, table, *indices, axis=axis, subject=subject)
+
+    def scatter(
+        self,
+        table: Value,
+        indices: Sequence[Value],
+        updates: Value,
+        axis: int,
+        reducer: Reducer | None,
+        subject: str,
+    ) -> Value:
+        """Combines `updates` into what `gather` would read. With no reducer, the last one wins."""
+        indices, shape = self.broadcast_together(*indices), shape_of(table)
+        picked = (*shape[:axis], *shape_of(indices[0]), *shape[axis + len(indices) :])
+        operands = (table, self.broadcast(updates, picked), *indices)
+        return self.emit(
+            ops.Scatter, *operands, axis=axis, subject=subject, reducer=reducer or LAST
+        )
 
     def pad(self, x: Value, before: Shape, after: Shape, fill: Scalar) -> Value:
         if {*before, *after} <= {ZERO}:

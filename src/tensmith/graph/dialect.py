@@ -12,8 +12,8 @@ from tensmith.graph import folding
 from tensmith.graph.interfaces import Constrains
 from tensmith.graph.types import TensorType, dtype_of, shape_of
 from tensmith.loops.expr import Buffer, Expr
-from tensmith.loops.stmt import Requirement
-from tensmith.te.tensor import Placeholder
+from tensmith.loops.stmt import Requirement, Stmt
+from tensmith.te.tensor import Computed, Placeholder, Tensor, define
 from tensmith.te.value import Value, ValueLike, as_value, convert
 
 
@@ -22,6 +22,7 @@ class Fusion(enum.Enum):
     POINTWISE = "each element costs a fixed amount of work"
     REDUCTION = "each element combines many of its operand's"
     CONTRACTION = "a reduction that reads each operand's elements many times"
+    OPAQUE = "a statement of its own, over whole row-major arrays"
 
 
 class TensorOp(ir.Operation, ir.Pure, ir.Foldable):
@@ -47,6 +48,19 @@ class TensorOp(ir.Operation, ir.Pure, ir.Foldable):
             raise self.error(f"compute gives {value.dtype}, but infer says {dtype}")
         return convert(value, dtype)
 
+    def define(self, name: str, *operands: Tensor) -> Computed:
+        """The result. An operator whose elements depend on each other overrides this."""
+        return define(name, self.type.shape, lambda index: self.element(index, *operands))
+
+    def statement(self, result: Buffer, *operands: Buffer) -> Stmt:
+        """What an opaque operator has in place of an expression."""
+        raise self.error("it has no loops: define statement")
+
+    @property
+    def has_elements(self) -> bool:
+        """Whether each element can be worked out by itself."""
+        return self.fusion is not Fusion.OPAQUE and type(self).define is TensorOp.define
+
     @property
     def type(self) -> TensorType:
         assert isinstance(self.result.type, TensorType)
@@ -68,7 +82,7 @@ class TensorOp(ir.Operation, ir.Pure, ir.Foldable):
         return (result,)
 
     def fold(self, constants: Sequence[Any]) -> Sequence[object] | None:
-        if None in constants or not folding.is_small(self.type.shape):
+        if None in constants or not (self.has_elements and folding.is_small(self.type.shape)):
             return None
         known: dict[Buffer, Sequence[Expr]] = {
             Placeholder("operand", shape_of(operand), dtype_of(operand)): elements

@@ -45,29 +45,40 @@ def evaluate(
 ) -> list[Expr] | None:
     """Each `element(index, *known)`, if they all reduce to constants and sizes."""
 
-    def look_up(node: Expr) -> Expr:
+    def look_up(read: Load) -> Expr:
+        # A read outside the tensor stays, and is refused when its kernel is compiled.
+        pairs = zip(read.indices, read.buffer.dims, strict=True)
+        inside = all(isinstance(i, Const) and 0 <= i.high < size.high for i, size in pairs)
+        if not inside or read.buffer not in known:
+            return read
+        return known[read.buffer][ravel(read.indices, read.buffer.dims).high]
+
+    result = [simplify(element(index, *known), look_up) for index in every_index(shape)]
+    return result if all(map(is_known, result)) else None
+
+
+def is_known(element: Expr) -> bool:
+    return element.is_pure and not find(element, Reduce)
+
+
+def simplify(element: Expr, look_up: Callable[[Load], Expr]) -> Expr:
+    """Writes out short reductions, and replaces each read with what is known of it."""
+
+    def rule(node: Expr) -> Expr:
         if isinstance(node, Reduce):
             if node.condition is not TRUE or not is_small([axis.extent for axis in node.axes]):
                 return node
             totals = node.initial
-            for index in _every_index(axis.extent for axis in node.axes):
+            for index in every_index(axis.extent for axis in node.axes):
                 values = dict(zip(node.axes, index, strict=True))
                 totals = node.step(totals, [substitute(term, values) for term in node.terms])
-            return rewriter(look_up)(totals[node.component])
-        if isinstance(node, Load):
-            # A read outside the tensor stays, and is refused when its kernel is compiled.
-            pairs = zip(node.indices, node.buffer.dims, strict=True)
-            inside = all(isinstance(i, Const) and 0 <= i.high < size.high for i, size in pairs)
-            if not inside or node.buffer not in known:
-                return node
-            return known[node.buffer][ravel(node.indices, node.buffer.dims).high]
-        return _in_index_arithmetic(node)
+            return rewriter(rule)(totals[node.component])
+        return look_up(node) if isinstance(node, Load) else _in_index_arithmetic(node)
 
-    result = [rewriter(look_up)(element(i, *known)) for i in _every_index(shape)]
-    return result if all(x.is_pure and not find(x, Reduce) for x in result) else None
+    return rewriter(rule)(element)
 
 
-def _every_index(shape: Iterable[Expr]) -> Iterable[tuple[Expr, ...]]:
+def every_index(shape: Iterable[Expr]) -> Iterable[tuple[Expr, ...]]:
     return itertools.product(*([as_index(i) for i in range(size.high)] for size in shape))
 
 

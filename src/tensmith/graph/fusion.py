@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp
-from tensmith.graph.interfaces import InMemory, Permutes, Regroups
+from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups
 from tensmith.graph.types import shape_of
 from tensmith.ordering import post_order
 
@@ -39,7 +39,7 @@ class Group:
 def constant_values(graph: Graph) -> set[ir.Value]:
     """The values that depend on no input and no symbolic size."""
     known: set[ir.Value] = set()
-    for operation in graph.body:
+    for operation in graph.walk():
         if isinstance(operation, InMemory | TensorOp) and known.issuperset(operation.operands):
             (result,) = operation.results
             if not any(size.variables for size in shape_of(result)):
@@ -49,8 +49,7 @@ def constant_values(graph: Graph) -> set[ir.Value]:
 
 def fuse(graph: Graph) -> list[Group]:
     """The groups, each after those that it reads."""
-    operations = [operation for operation in graph.body if isinstance(operation, TensorOp)]
-    outputs = set(graph.outputs)
+    operations = [operation for operation in graph.walk() if isinstance(operation, TensorOp)]
     # Constants, and views of them that have symbolic sizes.
     weights = constant_values(graph)
     for operation in operations:
@@ -67,10 +66,8 @@ def fuse(graph: Graph) -> list[Group]:
         if is_view:
             alone = _reorders_its_producer(operation)
         else:
-            alone = (
-                len(homes) != 1 or result in reused or len(homes[0].operations) >= _MOST_OPERATORS
-            )
-        if alone or result in outputs:
+            alone = len(homes) != 1 or result in reused or not _can_join(operation, homes[0])
+        if alone or _is_needed_whole(result):
             homes = [Group()]
             groups += homes
         elif is_view and result in reused:
@@ -89,13 +86,32 @@ def fuse(graph: Graph) -> list[Group]:
     return groups[::-1]
 
 
+def _can_join(operation: TensorOp, group: Group) -> bool:
+    """While a group is being gathered, its first operation is the one that ends it."""
+    is_near = group.operations[0].parent is operation.parent
+    return is_near and len(group.operations) < _MOST_OPERATORS
+
+
+def _is_needed_whole(value: ir.Value) -> bool:
+    """Whether something other than a tensor expression writes it or reads it."""
+
+    def takes_memory(operation: object, *, is_first: bool) -> bool:
+        is_expression = isinstance(operation, TensorOp) and operation.fusion is not Fusion.OPAQUE
+        return not is_expression or (is_first and isinstance(operation, InPlace))
+
+    by_users = (takes_memory(user, is_first=number == 0) for user, number in value.uses)
+    return takes_memory(value.owner, is_first=True) or any(by_users)
+
+
 def _depth_first(root: TensorOp, members: set[TensorOp]) -> list[TensorOp]:
     """An order that follows from a group's structure alone, so that equal groups look equal."""
     return post_order([root], lambda op: [x.owner for x in op.operands if x.owner in members])
 
 
 def must_be_row_major(value: ir.Value) -> bool:
-    """Whether a reshape merges its axes, directly or through other views."""
+    """Whether it is needed whole, or a reshape merges its axes, directly or through other views."""
+    if _is_needed_whole(value):
+        return True
     pending, seen = [value], set()
     while pending:
         for user in pending.pop().users:

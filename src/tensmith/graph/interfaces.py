@@ -14,6 +14,10 @@ class Permutes(ir.Trait):
     """A view that only reorders its one operand's axes."""
 
 
+class InPlace(ir.Trait):
+    """Its result's memory starts out holding its first operand, which it changes only in part."""
+
+
 class Regroups(ir.Interface):
     """A view that splits or merges axes."""
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 
-from tensmith.dtypes import BOOL, INDEX, DType
+from tensmith.dtypes import BOOL, INDEX, INT64, DType
 from tensmith.loops import index as ix
 from tensmith.loops import operators as ops
 from tensmith.loops import polynomial as poly
@@ -162,6 +162,8 @@ def checked_index(
     value: Expr, extent: Expr, predicate: Expr = TRUE, *, wraps: bool = False, subject: str
 ) -> Expr:
     known = as_index(int(value.value)) if isinstance(value, Const) else value
+    if isinstance(value, Cast) and value.dtype is INT64 and value.value.dtype is INDEX:
+        known = value.value
     if known.dtype is INDEX and is_within(known, extent):
         return known
     if known.dtype is INDEX and wraps and is_within(poly.add(known, extent), extent):

@@ -32,13 +32,31 @@ from tensmith.loops.expr import (
     Word,
 )
 from tensmith.loops.operators import Scalar
-from tensmith.loops.stmt import Allocate, Block, Call, For, Function, If, Stmt, Store
+from tensmith.loops.stmt import (
+    Allocate,
+    Bind,
+    Block,
+    Call,
+    Check,
+    For,
+    Function,
+    Growable,
+    If,
+    Provide,
+    Requirement,
+    Stmt,
+    Store,
+    View,
+    While,
+)
 from tensmith.loops.walk import post_order
 
 
-def interpret(function: Function, arrays: Sequence[NDArray[Any]], sizes: Mapping[str, int]) -> None:
-    """Runs `function` on one array for each parameter."""
-    _Machine({Dim(name): size for name, size in sizes.items()}).call(function, arrays)
+def interpret(function: Function, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+    """Runs `function` on one array for each parameter, and replaces those that it provides."""
+    machine = _Machine({Dim(name): size for name, size in sizes.items()})
+    machine.call(function, arrays)
+    arrays[:] = [machine.arrays[param] for param in function.params]
 
 
 def _unspecified(dtype: DType) -> Scalar:
@@ -53,17 +71,32 @@ class _Machine:
 
     def call(self, function: Function, arrays: Sequence[NDArray[Any]]) -> None:
         for requirement in function.requirements:
-            if not self.value(requirement.condition):
-                raise requirement.error(requirement.message)
+            self.check(requirement)
         self.arrays.update(zip(function.params, arrays, strict=True))
         self.arrays.update(function.constants)
         for buffer in function.temporaries:
             self.allocate(buffer)
         self.run(function.body)
 
+    def check(self, requirement: Requirement) -> None:
+        if not self.value(requirement.condition):
+            raise requirement.error(requirement.message)
+
+    def shape(self, buffer: Buffer) -> list[int]:
+        return [max(int(self.value(dim)), 0) for dim in buffer.dims]
+
     def allocate(self, buffer: Buffer) -> None:
-        shape = [max(int(self.value(dim)), 0) for dim in buffer.dims]
-        self.arrays[buffer] = np.full(shape, _unspecified(buffer.dtype), buffer.dtype.numpy)
+        dtype = buffer.dtype
+        self.arrays[buffer] = np.full(self.shape(buffer), _unspecified(dtype), dtype.numpy)
+
+    def view(self, buffer: Buffer, base: Buffer, offset: int) -> None:
+        shape = self.shape(buffer)
+        end = offset + math.prod(shape)
+        if isinstance(base, Growable):
+            held = self.arrays.get(base, np.empty(0, base.dtype.numpy))
+            more = np.full(max(end - held.size, 0), _unspecified(base.dtype), held.dtype)
+            self.arrays[base] = np.concatenate([held, more])
+        self.arrays[buffer] = self.arrays[base].reshape(-1)[offset:end].reshape(shape)
 
     def run(self, statement: Stmt) -> None:
         match statement:
@@ -82,6 +115,21 @@ class _Machine:
             case Store(buffer, indices, value, predicate) if self.value(predicate):
                 position = self.position(buffer, [self.value(index) for index in indices])
                 self.arrays[buffer][position] = self.value(value)
+            case While(var, condition, body):
+                for step in range(int(self.value(var.extent))):
+                    self.symbols[var] = step
+                    if not self.value(condition):
+                        break
+                    self.run(body)
+            case Bind(size, value):
+                self.symbols[size] = int(self.value(value))
+                assert self.symbols[size] >= 0, f"{size} is negative"
+            case Check(requirement):
+                self.check(requirement)
+            case View(buffer, base, offset):
+                self.view(buffer, base, int(self.value(offset)))
+            case Provide(buffer):
+                self.allocate(buffer)
             case Call(callee, arguments):
                 self.call(callee, [self.arrays[argument] for argument in arguments])
 
@@ -106,7 +154,9 @@ class _Machine:
             case Symbol():
                 return self.symbols[node]
             case Poly():
-                return sum(c * math.prod(values[a] for a in atoms) for atoms, c in node.terms)
+                total = sum(c * math.prod(values[a] for a in atoms) for atoms, c in node.terms)
+                # Sizes from data can overflow in a check that comes before the one on their size.
+                return total if abs(total) < 1 << 63 else ops.convert(total, node.dtype)
             case Apply(op):
                 return op.evaluate(node.args[0].dtype, *args)
             case Load(buffer) if args[-1]:

@@ -20,7 +20,22 @@ from tensmith.loops.expr import (
     Select,
     Symbol,
 )
-from tensmith.loops.stmt import Allocate, Block, Call, For, Function, If, Prefetch, Stmt, Store
+from tensmith.loops.stmt import (
+    Allocate,
+    Bind,
+    Block,
+    Call,
+    Check,
+    For,
+    Function,
+    If,
+    Prefetch,
+    Provide,
+    Stmt,
+    Store,
+    View,
+    While,
+)
 from tensmith.loops.walk import post_order
 
 # A shared node with longer text is named once, or a chain of reuse would print exponentially.
@@ -113,5 +128,15 @@ def _lines(statement: Stmt) -> Iterator[str]:
             yield f"{buffer.name}{list(indices)} = {value}{condition_text}"
         case Prefetch(buffer, position):
             yield f"prefetch({buffer.name}, {position})"
+        case While(var, condition, body):
+            yield from _braced(f"for ({var.name}, 0, {var.extent}) while {condition}", body)
+        case Bind(size, value):
+            yield f"size {size} = {value}"
+        case Check(requirement):
+            yield f"check {requirement.condition}"
+        case View(buffer, base, offset):
+            yield f"view {buffer} of {base.name} from {offset}"
+        case Provide(buffer):
+            yield f"provide {buffer}"
         case Call(callee, arguments):
             yield f"{callee.name}({', '.join(argument.name for argument in arguments)})"

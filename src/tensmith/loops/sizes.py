@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
+
 from tensmith.abi import Formula, Signature, Size, SizeSource, TensorSpec
+from tensmith.dtypes import FLOAT64
 from tensmith.errors import ArgumentError
+from tensmith.loops import operators as ops
+from tensmith.loops.build import all_of, apply, cast, const
 from tensmith.loops.expr import Apply, Buffer, Const, Dim, Expr, Poly, Select
-from tensmith.loops.polynomial import constant_of, factor_out
+from tensmith.loops.index import maximum
+from tensmith.loops.polynomial import Index, as_index, constant_of, factor_out
 from tensmith.loops.stmt import Function, free_symbols
+
+_MOST_ELEMENTS = 2.0**48
 
 
 def signature_of(function: Function) -> Signature:
@@ -15,7 +24,8 @@ def signature_of(function: Function) -> Signature:
         for p in function.params
     )
     is_output = tuple(param in function.outputs for param in function.params)
-    return Signature(function.name, params, is_output, _size_sources(function))
+    provided = tuple(map(function.provided.__contains__, function.params))
+    return Signature(function.name, params, is_output, provided, _size_sources(function))
 
 
 def _size_sources(function: Function) -> tuple[SizeSource, ...]:
@@ -24,7 +34,7 @@ def _size_sources(function: Function) -> tuple[SizeSource, ...]:
         if param not in function.outputs:
             for size, source in _solvable_sizes(position, param):
                 sources.setdefault(size, source)
-    exprs = [dim for param in function.params for dim in param.dims]
+    exprs = [dim for param in set(function.params) - function.provided for dim in param.dims]
     exprs += [requirement.condition for requirement in function.requirements]
     needed = {*free_symbols(function.body), *(size for expr in exprs for size in expr.variables)}
     if unknown := sorted(size.name for size in needed if size not in sources):
@@ -40,6 +50,26 @@ def _solvable_sizes(position: int, param: Buffer) -> list[tuple[Dim, SizeSource]
             if isinstance(size, Dim) and scale is not None and scale > 0 and offset is not None:
                 found.append((size, SizeSource(size.name, position, axis, scale, offset)))
     return found
+
+
+def fits_in_memory(dims: Sequence[Expr]) -> Expr:
+    """Whether an array of this shape could exist. It is found in floats, which do not overflow."""
+
+    def magnitude(size: Expr) -> Expr:
+        match size:
+            case Poly():
+                terms = (times([abs(c), *map(magnitude, atoms)]) for atoms, c in size.terms)
+                return reduce(partial(apply, ops.ADD), terms)
+            case Apply(ops.MIN | ops.MAX | ops.FLOORDIV | ops.MOD, args) | Select((_, *args)):
+                return reduce(partial(apply, ops.MAX), map(magnitude, args))
+        return apply(ops.ABS, cast(size, FLOAT64))
+
+    def times(factors: Iterable[Index]) -> Expr:
+        return reduce(partial(apply, ops.MUL), (cast(as_index(x), FLOAT64) for x in factors))
+
+    exact = [apply(ops.LT, magnitude(dim), const(2.0**63, FLOAT64)) for dim in dims]
+    elements = times(maximum(dim, 1) for dim in dims)
+    return all_of([*exact, apply(ops.LT, elements, const(_MOST_ELEMENTS, FLOAT64))])
 
 
 def portable_size(size: Expr) -> Size:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from tensmith.errors import Error
+from tensmith.dtypes import DType
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Buffer, Dim, Expr, Symbol, Var
 from tensmith.loops.walk import Node, Rewriter, substituter
 
@@ -72,21 +72,68 @@ class Call:
     arguments: tuple[Buffer, ...]
 
 
-Stmt = Store | For | If | Block | Allocate | Prefetch | Call
+@dataclass(frozen=True, eq=False)
+class While:
+    """Runs `var` from 0 up to its extent, but stops before a step at which `condition` fails."""
+
+    var: Var
+    condition: Expr
+    body: Stmt
+
+
+@dataclass(frozen=True, eq=False)
+class Bind:
+    """For the rest of its block, `size` is `value`: an index or an int64, and never negative."""
+
+    size: Dim
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Ends the call with the requirement's error unless it holds."""
+
+    requirement: Requirement
+
+
+class Growable(Buffer):
+    """Memory that grows to hold each view of it, and keeps its contents as it does."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        super().__init__(name, (), dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """For the rest of its block, `buffer` is the elements of `base` from `offset` on."""
+
+    buffer: Buffer
+    base: Buffer
+    offset: Expr = ZERO
+
+
+@dataclass(frozen=True, eq=False)
+class Provide:
+    """Allocates an output whose size depends on data. The caller comes to own it."""
+
+    buffer: Buffer
+
+
+Stmt = Store | For | If | Block | Allocate | Prefetch | Call | While | Bind | Check | View | Provide
 
 
 @dataclass(frozen=True)
 class Requirement:
-    """A condition on sizes that is checked once, at entry."""
+    """A condition on sizes. A function's own are checked once, at entry."""
 
     condition: Expr
-    error: type[Error]
+    error: type[Exception]
     message: str
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """No two of a function's buffers overlap. `temporaries` live for the whole call."""
+    """Only a view overlaps another buffer. `temporaries` have sizes that are known at entry."""
 
     name: str
     params: tuple[Buffer, ...]
@@ -100,6 +147,11 @@ class Function:
         from tensmith.loops.printer import format_function  # noqa: PLC0415 (it imports this file)
 
         return format_function(self)
+
+    @property
+    def provided(self) -> frozenset[Buffer]:
+        """The outputs that it allocates itself."""
+        return frozenset(x.buffer for x in parts_of(self.body) if isinstance(x, Provide))
 
 
 NOTHING = Block(())
@@ -134,7 +186,7 @@ def walk(statement: Stmt) -> Iterator[Stmt]:
         yield current
         if isinstance(current, Block):
             stack.extend(reversed(current.statements))
-        elif isinstance(current, For | If | Allocate):
+        elif isinstance(current, For | If | Allocate | While):
             stack.append(current.body)
 
 
@@ -145,15 +197,21 @@ def expressions_in(statement: Stmt) -> Iterator[Expr]:
                 yield from (*indices, value, predicate)
             case For(var):
                 yield var.extent
-            case If(expr) | Prefetch(_, expr):
+            case While(var, condition):
+                yield from (var.extent, condition)
+            case If(expr) | Prefetch(_, expr) | Bind(_, expr) | View(_, _, expr):
                 yield expr
+            case Check(requirement):
+                yield requirement.condition
 
 
 def buffers_written(statement: Stmt) -> set[Buffer]:
     written = set()
     for part in walk(statement):
-        if isinstance(part, Store):
+        if isinstance(part, Store | Provide):
             written.add(part.buffer)
+        elif isinstance(part, View):
+            written |= {part.buffer, part.base}
         elif isinstance(part, Call):
             pairs = zip(part.callee.params, part.arguments, strict=True)
             written |= {argument for param, argument in pairs if param in part.callee.outputs}
@@ -164,8 +222,10 @@ def free_buffers(statement: Stmt) -> list[Buffer]:
     """The buffers that a statement uses and does not allocate, oldest first."""
     used = {buffer for expr in expressions_in(statement) for buffer in expr.buffers}
     for part in walk(statement):
-        if isinstance(part, Store | Prefetch):
+        if isinstance(part, Store | Prefetch | Provide):
             used.add(part.buffer)
+        elif isinstance(part, View):
+            used |= {part.buffer, part.base}
         elif isinstance(part, Call):
             used.update(part.arguments)
     used -= {part.buffer for part in walk(statement) if isinstance(part, Allocate)}
@@ -180,7 +240,8 @@ def free_symbols(statement: Stmt) -> list[Symbol]:
     used: set[Symbol] = {s for expr in exprs for s in expr.variables if isinstance(s, Dim | Var)}
     for callee in {part.callee for part in parts if isinstance(part, Call)}:
         used.update(free_symbols(callee.body))
-    used -= {part.var for part in parts if isinstance(part, For)}
+    used -= {part.var for part in parts if isinstance(part, For | While)}
+    used -= {part.size for part in parts if isinstance(part, Bind)}
     return sorted(used, key=lambda symbol: symbol.order)
 
 
@@ -194,6 +255,8 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
             return when(condition, change(body))
         case Allocate(buffer, body):
             return Allocate(buffer, change(body))
+        case While(var, condition, body):
+            return While(var, condition, change(body))
     return statement
 
 
@@ -205,6 +268,18 @@ def map_expressions(statement: Stmt, change: Rewriter) -> Stmt:
             return Store(buffer, tuple(map(change, indices)), change(value), predicate)
         case Prefetch(_, position):
             return replace(statement, position=change(position))
+        case Bind(size, value):
+            return Bind(size, change(value))
+        case View(buffer, base, offset):
+            return View(buffer, base, change(offset))
+        case Check(requirement):
+            return Check(replace(requirement, condition=change(requirement.condition)))
+        case While(var, condition, body):
+            if (extent := change(var.extent)) is not var.extent:
+                fresh = Var(var.name, extent)
+                rename = substituter({var: fresh})
+                var, condition, body = fresh, rename(condition), map_expressions(body, rename)
+            return While(var, change(condition), map_expressions(body, change))
         case If(condition, body):
             return when(change(condition), map_expressions(body, change))
         case For(var, body, kind) if (extent := change(var.extent)) is not var.extent:

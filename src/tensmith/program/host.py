@@ -2,120 +2,212 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tensmith import ir
 from tensmith.errors import UnsupportedError
-from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, TensorOp
 from tensmith.graph.fusion import Group, constant_values, fuse, must_be_row_major
-from tensmith.graph.interfaces import Constrains, InMemory
-from tensmith.graph.types import dtype_of, shape_of
-from tensmith.loops.expr import Buffer
-from tensmith.loops.stmt import Call, Function, Requirement, Stmt, block
-from tensmith.program.kernel import Kernel, Layout, Operand, compile_group, structure_of
+from tensmith.graph.interfaces import Constrains, InMemory, InPlace
+from tensmith.graph.ops.control import Control
+from tensmith.graph.types import TensorType, dtype_of, shape_of, type_of
+from tensmith.loops.expr import TRUE, ZERO, Buffer, Dim, Expr
+from tensmith.loops.sizes import fits_in_memory
+from tensmith.loops.stmt import (
+    Bind,
+    Call,
+    Check,
+    Function,
+    Growable,
+    Provide,
+    Requirement,
+    Stmt,
+    View,
+    block,
+)
+from tensmith.program import control
+from tensmith.program.kernel import (
+    Kernel,
+    Layout,
+    Operand,
+    compile_copy,
+    compile_group,
+    structure_of,
+)
 from tensmith.target import Target
+
+# Makes the buffer that a value of this type is to be written to, in row-major order.
+Sink = Callable[[TensorType], Buffer]
 
 
 def lower_graph(graph: Graph, target: Target) -> Function:
-    """Adds to the graph the copies that its outputs need."""
     _refuse_other_operations(graph)
-    _give_each_output_a_producer(graph)
-    host = _Host(graph, target)
-    for group in fuse(graph):
-        host.call(group)
-    outputs = [host.buffers[value] for value in graph.outputs]
+    host = Host(graph, target)
+    named = zip(graph.output_names, graph.outputs, strict=True)
+    outputs = [Buffer(name, shape_of(value), dtype_of(value)) for name, value in named]
+    host.run(graph.body, [partial(host.output, buffer) for buffer in outputs])
     return Function(
         graph.symbol,
         (*(host.buffers[value] for value in graph.body.arguments), *outputs),
         frozenset(outputs),
-        block(host.calls),
+        block(host.statements),
         tuple(host.temporaries),
         host.constants,
-        host.requirements(),
+        tuple(host.at_entry),
     )
 
 
 def _refuse_other_operations(graph: Graph) -> None:
     first: dict[str, ir.Location] = {}
-    for operation in graph.body:
-        if not isinstance(operation, TensorOp | InMemory | Constrains | ir.Terminator):
+    for operation in list(graph.walk())[1:]:
+        if not isinstance(operation, TensorOp | InMemory | Constrains | ir.Terminator | Control):
             first.setdefault(operation.name, operation.location)
     if first:
         lines = "".join(f"\n  {name} (first at {place})" for name, place in first.items())
         raise UnsupportedError(f"these have no tensor expression, and no rewrite took them:{lines}")
 
 
-def _give_each_output_a_producer(graph: Graph) -> None:
-    """An input, a constant or a repeated output has to be copied into the caller's array."""
-    terminator = graph.body.last
-    assert terminator is not None
-    builder = ir.Builder(graph.body, before=terminator)
-    taken: set[ir.Value] = set()
-    for number, value in enumerate(list(graph.outputs)):
-        if not isinstance(value.owner, TensorOp) or value in taken:
-            copy = builder.create(ops.Reshape, value, shape=shape_of(value))
-            terminator.set_operand(number, copy.result)
-        taken.add(value)
-
-
-class _Host:
+class Host:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
-        self.calls: list[Stmt] = []
+        self.statements: list[Stmt] = []
         self.temporaries: list[Buffer] = []
         self.constants: dict[Buffer, NDArray[Any]] = {}
-        self.buffers: dict[ir.Value, Buffer] = {}
+        self.at_entry: list[Requirement] = []
+        inputs = zip(graph.input_names, graph.body.arguments, strict=True)
+        self.buffers = {x: Buffer(name, shape_of(x), dtype_of(x)) for name, x in inputs}
+        self._groups: dict[object, Group] = {x.result.owner: x for x in fuse(graph)}
+        self._known = constant_values(graph)
+        self._sinks: dict[ir.Value, Sink] = {}
         self._layouts: dict[ir.Value, Layout] = {}
         self._kernels: dict[object, Kernel] = {}
-        self._known = constant_values(graph)
-        self._required = [
-            need for op in graph.body if isinstance(op, Constrains) for need in op.requirements()
+        # The sizes that come from data, and the conditions that are known to hold by now.
+        self._late: set[Dim] = set()
+        self._checked: ChainMap[Expr, None] = ChainMap({TRUE: None})
+
+    def run(self, body: ir.Block, sinks: Sequence[Sink]) -> list[Buffer]:
+        """Adds a block's work, and writes each value that it ends with to its sink."""
+        assert body.last is not None
+        ends = list(zip(body.last.operands, sinks, strict=True))
+        direct = [self._direct(value, sink, body) for value, sink in ends]
+        for operation in body:
+            if isinstance(operation, InPlace) and len(operation.operands[0].uses) == 1:
+                self._direct(operation.operands[0], partial(self._result, operation.result), body)
+        for operation in body:
+            self._lower(operation)
+        return [
+            self.buffers[value]
+            if is_there
+            else self.copy(self.buffers[value], sink(type_of(value)))
+            for (value, sink), is_there in zip(ends, direct, strict=True)
         ]
-        names = (*graph.input_names, *graph.output_names)
-        for name, value in zip(names, (*graph.body.arguments, *graph.outputs), strict=True):
-            self.buffers[value] = Buffer(name, shape_of(value), dtype_of(value))
-        for operation in graph.body:
-            if isinstance(operation, InMemory):
+
+    def nested(self, build: Callable[[], object]) -> Stmt:
+        """The statements that `build` adds, which may not run."""
+        outer, self.statements, self._checked = self.statements, [], self._checked.new_child()
+        build()
+        inner, self.statements, self._checked = self.statements, outer, self._checked.parents
+        return block(inner)
+
+    def bind(self, size: Dim, value: Expr) -> None:
+        self._late.add(size)
+        self.statements.append(Bind(size, value))
+
+    def require(self, requirements: Iterable[Requirement]) -> None:
+        """Of those with one condition the first is kept: the graph's, in the user's terms."""
+        for each in requirements:
+            if each.condition not in self._checked:
+                self._checked[each.condition] = None
+                if len(self._checked.maps) == 1 and not self._is_late([each.condition]):
+                    self.at_entry.append(each)
+                else:
+                    self.statements.append(Check(each))
+
+    def output(self, buffer: Buffer, _: TensorType) -> Buffer:
+        if self._is_late(buffer.dims):
+            self.statements.append(Provide(buffer))
+        return buffer
+
+    def temporary(self, type: TensorType) -> Buffer:
+        if self._is_late(type.shape):
+            return self.view(Growable("late", type.dtype), ZERO, type)
+        self.temporaries.append(Buffer(f"t{len(self.temporaries)}", type.shape, type.dtype))
+        return self.temporaries[-1]
+
+    def view(self, base: Buffer, offset: Expr, type: TensorType) -> Buffer:
+        buffer = Buffer(f"{base.name}_view", type.shape, type.dtype)
+        self.statements.append(View(buffer, base, offset))
+        return buffer
+
+    def copy(self, source: Buffer, target: Buffer) -> Buffer:
+        key = (source.dims, source.dtype)
+        if key not in self._kernels:
+            self._kernels[key] = compile_copy(source, self.target)
+        self._call(self._kernels[key], [source, target])
+        return target
+
+    def _is_late(self, sizes: Iterable[Expr]) -> bool:
+        return any(not self._late.isdisjoint(size.variables) for size in sizes)
+
+    def _direct(self, value: ir.Value, sink: Sink, body: ir.Block) -> bool:
+        """Has the kernel that makes `value` write to `sink`, if one in this block is free to."""
+        group = self._groups.get(value.owner)
+        if group is None or group.operations[-1].parent is not body or value in self._sinks:
+            return False
+        self._sinks[value] = sink
+        return True
+
+    def _result(self, value: ir.Value, stored: TensorType) -> Buffer:
+        if value not in self.buffers:
+            self.buffers[value] = self._sinks.get(value, self.temporary)(stored)
+        return self.buffers[value]
+
+    def _lower(self, operation: ir.Operation) -> None:
+        if isinstance(operation, TensorOp) and self._is_late(operation.type.shape):
+            problem = f"{operation.location}: a size from the data is too large for any memory"
+            self.require([Requirement(fits_in_memory(operation.type.shape), MemoryError, problem)])
+        match operation:
+            case TensorOp() if operation in self._groups:
+                self._compute(self._groups[operation])
+            case InMemory():
                 (value,) = operation.results
                 self.buffers[value] = Buffer("constant", shape_of(value), dtype_of(value))
                 self.constants[self.buffers[value]] = operation.array
+            case Constrains():
+                self.require(operation.requirements())
+            case Control():
+                control.lower(self, operation)
 
-    def call(self, group: Group) -> None:
-        result = group.result
+    def _compute(self, group: Group) -> None:
+        result, root = group.result, group.operations[-1]
         operands = tuple(
             Operand(self._layouts.get(x, tuple(range(len(shape_of(x))))), x in self._known)
             for x in group.inputs
         )
-        is_output = result in self.buffers
-        free_layout = not is_output and not must_be_row_major(result)
+        free_layout = result not in self._sinks and not must_be_row_major(result)
         key = (structure_of(group), operands, free_layout)
         kernel = self._kernels.get(key)
         if kernel is None:
             kernel = compile_group(group, operands, self.target, free_layout=free_layout)
-            self._required += kernel.requirements
             if kernel.is_shareable:
                 self._kernels[key] = kernel
+        self.require(kernel.requirements)
+        stored = kernel.whole.params[-1]
+        target = self._result(result, TensorType(stored.dims, stored.dtype))
+        self._layouts[result] = kernel.result_layout
+        if isinstance(root, InPlace) and self.buffers[root.operands[0]] is not target:
+            self.copy(self.buffers[root.operands[0]], target)
+        self._call(kernel, [*(self.buffers[value] for value in group.inputs), target])
 
-        if not is_output:
-            self.buffers[result] = self._temporary(kernel.whole.params[-1])
-            self._layouts[result] = kernel.result_layout
-        given = [self.buffers[value] for value in (*group.inputs, result)]
-        actual = dict(zip(kernel.whole.params, given, strict=True))
-        actual.update({buffer: self._temporary(buffer) for buffer in kernel.whole.temporaries})
-        actual.update({buffer: buffer for buffer in kernel.whole.constants})
-        self.constants.update(kernel.whole.constants)
-        self.calls += [Call(step, tuple(actual[p] for p in step.params)) for step in kernel.steps]
-
-    def requirements(self) -> tuple[Requirement, ...]:
-        """The graph's own come first, because they are in the user's terms."""
-        first: dict[object, Requirement] = {}
-        for requirement in self._required:
-            first.setdefault(requirement.condition, requirement)
-        return tuple(first.values())
-
-    def _temporary(self, like: Buffer) -> Buffer:
-        self.temporaries.append(Buffer(f"t{len(self.temporaries)}", like.dims, like.dtype))
-        return self.temporaries[-1]
+    def _call(self, kernel: Kernel, given: Sequence[Buffer]) -> None:
+        whole = kernel.whole
+        actual = dict(zip(whole.params, given, strict=True))
+        actual.update({x: self.temporary(TensorType(x.dims, x.dtype)) for x in whole.temporaries})
+        actual.update({buffer: buffer for buffer in whole.constants})
+        self.constants.update(whole.constants)
+        self.statements += [Call(x, tuple(actual[p] for p in x.params)) for x in kernel.steps]

@@ -13,7 +13,7 @@ from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.fusion import Group
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.loops.build import checked_index, load
-from tensmith.loops.expr import CheckedIndex, Expr
+from tensmith.loops.expr import Buffer, CheckedIndex, Expr
 from tensmith.loops.stmt import Function, Requirement, buffers_written, free_buffers, parts_of
 from tensmith.loops.walk import rewriter
 from tensmith.schedule.lower import lower_with_layouts
@@ -59,6 +59,14 @@ def structure_of(group: Group) -> object:
 def compile_group(
     group: Group, operands: Sequence[Operand], target: Target, *, free_layout: bool
 ) -> Kernel:
+    root = group.operations[-1]
+    if root.fusion is Fusion.OPAQUE:
+        inputs = {x: Buffer("input", shape_of(x), dtype_of(x)) for x in group.inputs}
+        output = Buffer(root.label, root.type.shape, root.type.dtype)
+        body = root.statement(output, *(inputs[operand] for operand in root.operands))
+        whole = Function(root.label, (*inputs.values(), output), frozenset([output]), body)
+        return Kernel(whole, (whole,), tuple(range(len(output.dims))), (), is_shareable=True)
+
     placeholders = []
     tensors: dict[ir.Value, Tensor] = {}
     for number, (value, operand) in enumerate(zip(group.inputs, operands, strict=True)):
@@ -79,12 +87,23 @@ def compile_group(
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations
     name = "_".join(dict.fromkeys(op.label for op in working))
     whole = lower_with_layouts(schedule, [*placeholders, result], name)
-    steps = tuple(
-        Function(name, tuple(free_buffers(step)), frozenset(buffers_written(step)), step)
+    requirements += whole.requirements
+    layout = schedule[result].layout.order
+    return Kernel(whole, _steps(whole), layout, tuple(requirements), is_shareable)
+
+
+def compile_copy(like: Buffer, target: Target) -> Kernel:
+    source = Placeholder("source", like.dims, like.dtype)
+    copy = define("copy", like.dims, lambda index: load(source, index))
+    whole = lower_with_layouts(auto_schedule([copy], target), [source, copy], "copy")
+    return Kernel(whole, _steps(whole), tuple(range(len(like.dims))), (), is_shareable=True)
+
+
+def _steps(whole: Function) -> tuple[Function, ...]:
+    return tuple(
+        Function(whole.name, tuple(free_buffers(step)), frozenset(buffers_written(step)), step)
         for step in parts_of(whole.body)
     )
-    requirements += whole.requirements
-    return Kernel(whole, steps, schedule[result].layout.order, tuple(requirements), is_shareable)
 
 
 def _input(name: str, value: ir.Value, operand: Operand) -> tuple[Tensor, Tensor]:
@@ -110,10 +129,9 @@ def _tensor(name: str, operation: TensorOp, sources: Sequence[Tensor]) -> tuple[
         subject = f"{node.subject} (in {operation.location})"
         return checked_index(*node.args, wraps=node.wraps, subject=subject)
 
-    def element(index: Sequence[Expr]) -> Expr:
-        return rewriter(locate, lambda node: node.can_fail)(operation.element(index, *sources))
-
     try:
-        return define(name, shape_of(operation.result), element), bool(checks)
+        tensor = operation.define(name, *sources)
     except Error as error:
         raise ir.located(error, operation.location) from error
+    tensor.body = rewriter(locate, lambda node: node.can_fail)(tensor.body)
+    return tensor, bool(checks)

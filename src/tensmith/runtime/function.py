@@ -22,12 +22,15 @@ _MOST_REMEMBERED_SHAPES = 1024
 
 
 class Kernel(Protocol):
-    """Runs on one array for each parameter: contiguous, aligned, of the right type and shape."""
+    """Runs on one array for each parameter: contiguous, aligned, of the right type and shape.
+
+    It puts each output that it provides into the list, in place of what was there.
+    """
 
     @property
     def address(self) -> int: ...
     def set_threads(self, count: int) -> None: ...
-    def run(self, arrays: Sequence[Array], sizes: Mapping[str, int]) -> None: ...
+    def run(self, arrays: list[Array], sizes: Mapping[str, int]) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,8 @@ class Function:
         self.outputs = tuple(param for param, is_output in roles if is_output)
         # Where each parameter stands among the inputs followed by the outputs.
         by_role = sorted(range(len(roles)), key=signature.is_output.__getitem__)
+        self._is_provided = [signature.is_provided[place] for place in by_role[len(self.inputs) :]]
+        self._by_role = by_role
         self._places = [by_role.index(position) for position in range(len(roles))]
         self._inputs_first = by_role == sorted(by_role)
         self._plans: dict[tuple[Shape, ...], _Plan] = {}
@@ -64,13 +69,16 @@ class Function:
         plan = self._plans.get(shapes) or self._make_plan(shapes)
         if out is not None:
             return self._call_into(arrays, plan, out)
-        results = [make(shape, dtype) for make, shape, dtype in plan.outputs]
-        self._run(arrays + results, plan)
+        results = self._run(
+            arrays, [make(shape, dtype) for make, shape, dtype in plan.outputs], plan
+        )
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _run(self, arrays: list[Array], plan: _Plan) -> None:
+    def _run(self, inputs: list[Array], results: list[Array], plan: _Plan) -> list[Array]:
+        arrays = inputs + results
         ordered = arrays if self._inputs_first else [arrays[place] for place in self._places]
         self.kernel.run(ordered, plan.sizes)
+        return [ordered[place] for place in self._by_role[len(inputs) :]]
 
     def _make_plan(self, shapes: tuple[Shape, ...]) -> _Plan:
         for spec, shape in zip(self.inputs, shapes, strict=True):
@@ -85,9 +93,9 @@ class Function:
                 problem = f"{spec.name}: expected shape {_text(spec)}, got {shape}"
                 raise ArgumentError(with_sizes(problem, sizes))
         plan = _Plan(sizes, [])
-        for spec in self.outputs:
+        for spec, is_provided in zip(self.outputs, self._is_provided, strict=True):
             # The kernel says which requirement is broken if a size comes out negative.
-            shape = tuple(max(size, 0) for size in _shape_of(spec, sizes))
+            shape = () if is_provided else tuple(max(size, 0) for size in _shape_of(spec, sizes))
             large = math.prod(shape) * spec.dtype.itemsize >= LEAST_ALIGNED_BYTES
             plan.outputs.append((aligned_empty if large else np.empty, shape, spec.dtype))
         if len(self._plans) >= _MOST_REMEMBERED_SHAPES:
@@ -103,21 +111,21 @@ class Function:
             )
         targets: list[Array] = []
         results = []
-        for value, spec, (make, shape, dtype) in zip(
-            given, self.outputs, plan.outputs, strict=True
+        for value, spec, (make, shape, dtype), is_provided in zip(
+            given, self.outputs, plan.outputs, self._is_provided, strict=True
         ):
             target = _as_array(value, f"out for {spec.name}", dtype)
-            if target.shape != shape:
-                raise ArgumentError(
-                    f"out for {spec.name}: expected shape {shape}, got {target.shape}"
-                )
+            if not is_provided:
+                _check_out_shape(spec, target, shape)
             if not target.flags.writeable or isinstance(value, np.generic):
                 raise ArgumentError(f"out for {spec.name}: the array is read-only")
             overlaps = any(np.may_share_memory(target, other) for other in inputs + targets)
             usable = target.flags.carray and target.dtype == dtype and not overlaps
             targets.append(target)
             results.append(target if usable else make(shape, dtype))
-        self._run(inputs + results, plan)
+        results = self._run(inputs, results, plan)
+        for spec, target, result in zip(self.outputs, targets, results, strict=True):
+            _check_out_shape(spec, target, result.shape)
         for target, result in zip(targets, results, strict=True):
             if result is not target:
                 target[...] = result
@@ -143,6 +151,11 @@ def match_names(
     if missing := [name for name in rest if name not in named]:
         raise ArgumentError(f"{takes}; missing {', '.join(missing)}")
     return (*args, *(named[name] for name in rest)), out
+
+
+def _check_out_shape(spec: TensorSpec, target: Array, shape: Shape) -> None:
+    if target.shape != shape:
+        raise ArgumentError(f"out for {spec.name}: expected shape {shape}, got {target.shape}")
 
 
 def as_input(value: Any, spec: TensorSpec) -> Array:

@@ -47,11 +47,12 @@ class Support:
     """The support library. A process needs one, and never unloads it."""
 
     def __init__(self, object_code: bytes) -> None:
-        own = (abi.RESET_POOL, abi.REPLACE_ARENA, abi.CALL_FROM_PYTHON)
+        own = (abi.RESET_POOL, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
         self._library = library = Library(object_code, (*abi.MODULE_IMPORTS, *own), {})
         self.imports = {name: library[name] for name in abi.MODULE_IMPORTS}
         pointer = ctypes.c_void_p
         self.replace_arena = ctypes.CFUNCTYPE(None, pointer, pointer)(library[abi.REPLACE_ARENA])
+        self.free = ctypes.CFUNCTYPE(None, pointer)(library[abi.FREE])
         self._method = _MethodDefinition(
             b"run", library[abi.CALL_FROM_PYTHON], _METH_FASTCALL, None
         )

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import mmap
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,15 @@ LEAST_ALIGNED_BYTES = 32 << 10
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     block = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+
+
+def adopt(
+    address: int, shape: tuple[int, ...], dtype: np.dtype[Any], free: Callable[[int], object]
+) -> NDArray[Any]:
+    """An array that owns memory which native code allocated."""
+    block = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    weakref.finalize(block, free, address).atexit = False
+    return np.ndarray(shape, dtype, memoryview(block))
 
 
 def constant_pool(size: int) -> NDArray[np.uint8]:

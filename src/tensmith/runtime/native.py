@@ -5,14 +5,18 @@ from __future__ import annotations
 import array
 import ctypes
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensmith import abi
 from tensmith.errors import ArgumentError
 from tensmith.runtime.linker import Library, Support
+from tensmith.runtime.memory import adopt
+
+_RECEIPT = np.dtype(np.int64)
 
 
 def link(code: abi.NativeCode, support: Support) -> Library:
@@ -41,7 +45,13 @@ class NativeKernel:
         self._state = abi.FunctionState.from_address(library[symbols.state])
         self._state.constants = constants.ctypes.data
         self._state.threads = 1
-        codes = [abi.dtype_code(param.dtype) for param in signature.params]
+        self._free = support.free
+        specs = enumerate(signature.params)
+        self._provided = {n: spec for n, spec in specs if signature.is_provided[n]}
+        codes = [
+            abi.dtype_code(_RECEIPT if number in self._provided else param.dtype)
+            for number, param in enumerate(signature.params)
+        ]
         words = array.array("Q", [library[symbols.with_frame], *codes])
         self._call = support.python_function(words.tobytes())
         # The finalizer also keeps the library loaded for as long as this kernel lives.
@@ -50,8 +60,15 @@ class NativeKernel:
     def set_threads(self, count: int) -> None:
         self._state.threads = count
 
-    def run(self, arrays: Sequence[NDArray[Any]], sizes: Mapping[str, int]) -> None:
-        if record := self._call(*arrays):
+    def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+        for number, spec in self._provided.items():
+            arrays[number] = np.zeros(1 + len(spec.shape), _RECEIPT)
+        record = self._call(*arrays)
+        for number, spec in self._provided.items():
+            address, *shape = arrays[number].tolist()
+            if address:
+                arrays[number] = adopt(address, tuple(shape), spec.dtype, self._free)
+        if record:
             status, value, limit = record
             raise self._error(status, value, limit, sizes)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 
 from tensmith.loops.build import all_of, load
@@ -40,10 +39,7 @@ def write_caches(stage: Loops) -> tuple[Computed, ...]:
     names = [f"{member.name}_write_cache" for member in stage.tensor.family]
     if not stage.definition.itself:
         return _family(names, stage.definition.axes, stage.bodies)
-    cache = copy.copy(stage.definition)
-    Buffer.__init__(cache, names[0], cache.dims, cache.dtype)
-    cache.body, cache.family = stage.body, (cache,)
-    return (cache,)
+    return (stage.definition.with_body(stage.body, names[0]),)
 
 
 def copies(stage: Loops, caches: Sequence[Computed]) -> Computed:
@@ -74,6 +70,11 @@ def factor(stage: Loops, axis: Axis) -> tuple[tuple[Computed, ...], Computed]:
             old = load(itself, (part, *old.indices), old.predicate)
         partial = Scattered(itself, variables, old, value, definition.reducer)
         axes, step = _axes_over(definition.dims), Var(axis.name, part.extent)
+        if definition.initial is None:
+            old, part_of = load(definition.itself, axes), load(partial, (step, *axes))
+            return (partial,), Scattered(
+                definition.itself, (step, *axes), old, part_of, definition.reducer, resumes=True
+            )
         (total,) = reduce_tuples(definition.reducer, [step], [load(partial, (step, *axes))])
         return (partial,), Computed(name, axes, total)
 

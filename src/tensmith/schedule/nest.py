@@ -86,7 +86,8 @@ class Nest:
             (new,) = definition.reducer.combine([old], [value])
             tests = [*self.tests(reduces=False), *self.tests(reduces=True), old.predicate]
             update = when(all_of(tests), Store(buffer, old.indices, new))
-        return block((fill(buffer, definition.initial), self.around(self.loops, update)))
+        start = [fill(buffer, definition.initial)] if definition.initial else []
+        return block((*start, self.around(self.loops, update)))
 
     def finish(self, bodies: Sequence[Expr], ended: Sequence[Loop] = ()) -> Stmt:
         """Stores one element of each tensor."""

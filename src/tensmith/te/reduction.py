@@ -72,6 +72,8 @@ SUM = _simple("sum", lambda _: 0, ops.ADD, ops.OR)
 PROD = _simple("prod", lambda _: 1, ops.MUL, ops.AND)
 MAX = _simple("max", lowest, ops.MAX, ops.OR)
 MIN = _simple("min", highest, ops.MIN, ops.AND)
+# It has no identity, so it suits only a scatter that resumes from given contents.
+LAST = Reducer("last", lambda dtypes: [0], lambda a, b: b, commutes=False)
 ARGMAX = _search("argmax", lowest, wants_largest=True)
 ARGMIN = _search("argmin", highest, wants_largest=False)
 

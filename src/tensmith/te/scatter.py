@@ -25,20 +25,28 @@ _BUILT_IN = {
 class Scattered(Computed):
     """Starts as the reducer's identity, and takes in one value for each step of `axes`.
 
-    Its body is a bundle of the load from `itself` that picks the element, and the value.
+    Its body is a bundle of the load from `itself` that picks the element, and the value. If it
+    `resumes`, it starts instead from whatever its memory holds, and must be an argument.
     """
 
     itself: Buffer
 
     def __init__(
-        self, itself: Buffer, axes: Sequence[Var], old: Expr, value: Expr, reducer: Reducer
+        self,
+        itself: Buffer,
+        axes: Sequence[Var],
+        old: Expr,
+        value: Expr,
+        reducer: Reducer,
+        *,
+        resumes: bool = False,
     ) -> None:
         body = separate_reductions(itself.name, Bundle((old, value)))
         super().__init__(itself.name, tuple(axes), body)
         self.dims = itself.dims
         self.itself = itself
         self.reducer = reducer
-        self.initial = const(reducer.identity([self.dtype])[0], self.dtype)
+        self.initial = None if resumes else const(reducer.identity([self.dtype])[0], self.dtype)
         # An axis that is an index all by itself never sends two steps to one element.
         self.apart = {axis for axis in axes if axis in self.body.args[0].args}
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,6 +114,13 @@ class Computed(Tensor):
         self.requirements: list[Requirement]
         self.body, self.requirements = (body, []) if trusted else check_reads(name, body, loops)
 
+    def with_body(self, body: Expr, name: str | None = None) -> Self:
+        """Another tensor of this kind, whose body reads within the same bounds."""
+        twin = copy.copy(self)
+        Buffer.__init__(twin, name or self.name, self.dims, self.dtype)
+        twin.body, twin.family = body, (twin,)
+        return twin
+
 
 def family_of(
     name: str, axes: tuple[Var, ...], bodies: Sequence[Expr], *, trusted: bool = False
@@ -152,8 +160,14 @@ def separate_reductions(name: str, body: Expr) -> Expr:
 
 def define(name: str, dims: Sequence[Expr], element: Callable[[list[Expr]], Expr]) -> Computed:
     """A tensor from a function on `loops` indices; for the compiler's own use."""
+    axes, index = axes_over(dims)
+    return Computed(name, axes, element(index))
+
+
+def axes_over(dims: Sequence[Expr]) -> tuple[tuple[Var, ...], list[Expr]]:
+    """A variable for each size, and the index that they make."""
     axes = tuple(Var(f"i{number}", dim) for number, dim in enumerate(dims))
-    return Computed(name, axes, element([ZERO if axis.extent is ONE else axis for axis in axes]))
+    return axes, [ZERO if axis.extent is ONE else axis for axis in axes]
 
 
 def expand_read(read: Load, axes: Sequence[Var], body: Expr) -> Expr:

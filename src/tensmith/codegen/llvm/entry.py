@@ -9,10 +9,10 @@ from tensmith import abi
 from tensmith.codegen.llvm.statements import FunctionEmitter, Module
 from tensmith.dtypes import FLOAT64, INT64
 from tensmith.errors import ArgumentError
-from tensmith.loops.build import cast, load
-from tensmith.loops.expr import Buffer, Const, Dim, Expr
+from tensmith.loops.build import cast, const, load
+from tensmith.loops.expr import ZERO, Buffer, Const, Dim, Expr
 from tensmith.loops.passes import prepare_for_emission
-from tensmith.loops.passes.memory import place_in_sequence, place_temporaries
+from tensmith.loops.passes.memory import place_in_sequence, plan_memory
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import Function, Store
@@ -34,13 +34,17 @@ def emit_entry(
     for buffer, offset in place_in_sequence(resident).offsets.items():
         emitter.bind_at(buffer, constants, offset)
 
-    temporaries = place_temporaries(function)
-    sizes = f"i64 {emitter.values.of(temporaries.size)}, i64 {emitter.values.of(scratch_bytes)}"
+    plan = plan_memory(function)
+    numbers = (plan.temporaries.size, scratch_bytes, as_index(plan.slot_count))
+    sizes = ", ".join(f"i64 {emitter.values.of(number)}" for number in numbers)
     emitter.scopes.top.do(f"call void @{abi.ACQUIRE_ARENA}(ptr {state}, ptr %frame, {sizes})")
     emitter.stop_if_failed()
     arena = emitter.field("%frame", abi.Frame.arena.offset, "ptr")
-    for buffer, offset in temporaries.offsets.items():
+    for buffer, offset in plan.temporaries.offsets.items():
         emitter.bind_at(buffer, arena, offset)
+    for buffer, slot in plan.slots.items():
+        emitter.bind_at(buffer, arena, as_index(8 * slot))
+    emitter.bind_at(emitter.late_scratch, arena, as_index(8 * (plan.slot_count - 1)))
 
     emitter.emit(function.body)
     release = f"call void @{abi.RELEASE_ARENA}(ptr {state}, ptr %frame)"
@@ -60,7 +64,10 @@ def emit_entry(
 def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
     scope = emitter.scopes.top
     table = [len(function.params)]
-    for param in function.params:
+    for output in function.provided:
+        emitter.receipts[output] = Buffer(output.name, (as_index(1 + len(output.dims)),), INT64)
+    params = [emitter.receipts.get(param, param) for param in function.params]
+    for param in params:
         other_tag = (
             abi.scalar_tag(param.dtype) if _may_be_scalar(function, param) else abi.TAG_BUFFER
         )
@@ -73,7 +80,7 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
     emitter.stop_if_failed()
 
     given: dict[tuple[int, int], str] = {}
-    for position, param in enumerate(function.params):
+    for position, param in enumerate(params):
         tagged = scope.let(
             f"getelementptr i8, ptr %args, i64 {position * ctypes.sizeof(abi.TaggedValue)}"
         )
@@ -88,6 +95,8 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
                 shape = emitter.field(descriptor, abi.BufferDescriptor.shape.offset, "ptr")
                 given[position, axis] = emitter.field(shape, 8 * axis, "i64")
 
+    for receipt in (param for param in params if param not in function.params):
+        emitter.emit(Store(receipt, (ZERO,), const(0, INT64)))
     for source in signature_of(function).sizes:
         scaled = scope.let(f"sub i64 {given[source.param, source.axis]}, {source.offset}")
         size = scope.let(f"sdiv i64 {scaled}, {source.scale}")
@@ -96,10 +105,7 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
             Dim(source.name), scope.let(f"call i64 @llvm.smax(i64 {size}, i64 0)")
         )
     for requirement in function.requirements:
-        broken = scope.let(f"xor i1 {emitter.values.of(requirement.condition)}, 1")
-        emitter.fail_if(
-            scope, broken, abi.Failure(requirement.error, requirement.message), "0", "0"
-        )
+        emitter.require(requirement)
     for (position, axis), size in given.items():
         param = function.params[position]
         differs = scope.let(f"icmp ne i64 {size}, {emitter.values.of(param.dims[axis])}")

@@ -16,13 +16,15 @@ from tensmith.codegen.llvm.text import symbol
 from tensmith.loops.expr import Buffer, Expr, Symbol
 from tensmith.loops.passes import prepare_for_emission
 from tensmith.loops.passes.memory import largest, place_scratch
-from tensmith.loops.stmt import Call, Function, Stmt, free_symbols, walk
+from tensmith.loops.stmt import Bind, Call, Function, Stmt, free_symbols, walk
 from tensmith.target import Target
 
 _PRELUDE = f"""attributes #0 = {{ nounwind }}
 {BLANK} = private constant [{BLANK_BYTES} x i8] zeroinitializer, align 64
 declare void @{abi.PARALLEL_FOR}(ptr, ptr, i64, i64, i64) #0
-declare void @{abi.ACQUIRE_ARENA}(ptr, ptr, i64, i64) #0
+declare void @{abi.ACQUIRE_ARENA}(ptr, ptr, i64, i64, i64) #0
+declare ptr @{abi.GROW}(ptr, ptr, i64) #0
+declare ptr @{abi.ALLOCATE}(ptr, i64) #0
 declare void @{abi.RELEASE_ARENA}(ptr, ptr) #0
 declare void @{abi.CHECK_ARGUMENTS}(ptr, i32, ptr, ptr) #0
 
@@ -118,4 +120,7 @@ class _Module:
         scratch = place_scratch(body)
         self.scratch_offsets.update(scratch.offsets)
         callees = [self.callee(part.callee) for part in walk(body) if isinstance(part, Call)]
-        return body, largest([scratch.size, *(callee.scratch_bytes for callee in callees)])
+        # A call whose needs depend on data finds its own scratch memory.
+        late = {part.size for part in walk(body) if isinstance(part, Bind)}
+        needs = [x.scratch_bytes for x in callees if late.isdisjoint(x.scratch_bytes.variables)]
+        return body, largest([scratch.size, *needs])

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 
-from tensmith.loops.expr import Buffer, Expr, Symbol, Var
+from tensmith.loops.expr import Buffer, Expr, Symbol
 
 
 class Scope:
@@ -24,8 +24,8 @@ class Scope:
         self.symbols: dict[Symbol, str] = {}
         self.known: dict[Hashable, str] = {}
         self.read_from: dict[Buffer, list[Hashable]] = defaultdict(list)
-        # For a loop's body: its variable, what it writes, and the scope that runs once before it.
-        self.loop: tuple[Var, set[Buffer], Scope] | None = None
+        # For a loop's body: what it writes, and the scope that runs once before it.
+        self.loop: tuple[set[Buffer], Scope] | None = None
 
     def fresh(self, stem: str) -> str:
         return f"{stem}{next(self.names)}"
@@ -107,14 +107,14 @@ class Scopes:
 
     def home(self, node: Expr) -> Scope:
         """The outermost scope in which `node` can safely be evaluated."""
+        home = self.top
+        for symbol in node.variables:
+            scope = self.homes.get(symbol, home)
+            home = scope if scope.depth > home.depth else home
         if node.is_pure:
-            home = self.top
-            for symbol in node.variables:
-                scope = self.homes.get(symbol, home)
-                home = scope if scope.depth > home.depth else home
             return home
         if self.current.loop:
-            var, written, before = self.current.loop
-            if var not in node.variables and written.isdisjoint(node.buffers):
+            written, before = self.current.loop
+            if home is not self.current and written.isdisjoint(node.buffers):
                 return before
         return self.current

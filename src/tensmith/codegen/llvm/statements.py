@@ -6,26 +6,38 @@ a task function, which gets what it needs through a closure.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Protocol
 
 from tensmith import abi
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.values import Values
-from tensmith.loops.expr import TRUE, Buffer, Expr, Symbol, Var
+from tensmith.dtypes import INT64, UINT8
+from tensmith.loops.build import cast
+from tensmith.loops.expr import TRUE, Buffer, Dim, Expr, Symbol, Var
+from tensmith.loops.index import maximum
 from tensmith.loops.passes.memory import size_in_bytes
 from tensmith.loops.passes.work import instruction_count
+from tensmith.loops.polynomial import add, as_index, mul
 from tensmith.loops.stmt import (
     Allocate,
+    Bind,
     Block,
     Call,
+    Check,
     For,
     Function,
+    Growable,
     If,
     Prefetch,
+    Provide,
+    Requirement,
     Stmt,
     Store,
+    View,
+    While,
     buffers_written,
     free_buffers,
     free_symbols,
@@ -37,6 +49,7 @@ class Callee(Protocol):
     symbol: str
     sizes: Sequence[Symbol]
     can_fail: bool
+    scratch_bytes: Expr
 
 
 class Module(Protocol):
@@ -63,6 +76,10 @@ class FunctionEmitter:
         self.allocas = Scope(self.scopes.names, 0)
         self.worker = "0"
         self.can_fail = False
+        # For an entry point: the sizes that came from data, and the memory that depends on them.
+        self.late_sizes: set[Dim] = set()
+        self.late_scratch = Growable("scratch", UINT8)
+        self.receipts: dict[Buffer, Buffer] = {}
 
     def finish(self, params: str, *, exported: bool = False, at_exit: Sequence[str] = ()) -> None:
         linkage = "" if exported else "internal "
@@ -131,13 +148,58 @@ class FunctionEmitter:
                 )
             case Call():
                 self._call(statement)
+            case While(var, condition, body):
+                self._loop(var, body, "0", self.values.of(var.extent), condition)
+            case Bind(size, value):
+                self.scopes.define(size, self.values.of(value))
+                self.late_sizes.add(size)
+            case Check(requirement):
+                self.require(requirement)
+            case View(buffer, base, offset):
+                self._view(buffer, base, offset)
+            case Provide(buffer):
+                self._provide(buffer)
 
-    def _loop(self, var: Var, body: Stmt, start: str, stop: str) -> None:
+    def require(self, requirement: Requirement) -> None:
+        scope = self.scopes.current
+        broken = scope.let(f"xor i1 {self.values.of(requirement.condition)}, 1")
+        self.fail_if(scope, broken, abi.Failure(requirement.error, requirement.message), "0", "0")
+
+    def _view(self, buffer: Buffer, base: Buffer, offset: Expr) -> None:
+        start, area = mul(offset, base.dtype.bytes), self.access.bases[base][0]
+        if isinstance(base, Growable):
+            area = self._grow(base, self.values.of(add(start, size_in_bytes(buffer))))
+        self.bind_at(buffer, area, start)
+        self.scopes.current.forget((buffer, base))
+
+    def _grow(self, memory: Growable, size: str) -> str:
+        slot = self.access.bases[memory][0]
+        area = self.scopes.current.let(f"call ptr @{abi.GROW}(ptr %frame, ptr {slot}, i64 {size})")
+        self.stop_if_failed()
+        return area
+
+    def _provide(self, output: Buffer) -> None:
+        scope, receipt = self.scopes.current, self.receipts[output]
+        size = self.values.of(size_in_bytes(output))
+        memory = scope.let(f"call ptr @{abi.ALLOCATE}(ptr %frame, i64 {size})")
+        self.stop_if_failed()
+        self.access.bind(output, memory)
+        scope.do(f"store ptr {memory}, ptr {self.access.bases[receipt][0]}")
+        for position, dim in enumerate(output.dims, 1):
+            self.emit(Store(receipt, (as_index(position),), cast(maximum(dim, 0), INT64)))
+
+    def _loop(self, var: Var, body: Stmt, start: str, stop: str, proceeds: Expr = TRUE) -> None:
         outer, written = self.scopes.current, buffers_written(body)
         name = outer.fresh("loop")
         with self.scopes.nested() as before, self.scopes.nested() as inside:
-            inside.loop = (var, written, before)
             self.scopes.define(var, f"%{name}.i")
+            if proceeds is TRUE:
+                inside.loop = (written, before)
+            else:
+                inside.do(
+                    f"br i1 {self.values.of(proceeds)}, label %{name}.go, label %{name}.after"
+                )
+                inside.label(f"{name}.go")
             self.emit(body)
         runs = outer.let(f"icmp slt i64 {start}, {stop}")
         outer.lines += [
@@ -188,10 +250,30 @@ class FunctionEmitter:
         callee = self.module.callee(call.callee)
         arguments = [f"ptr {self.access.bases[buffer][0]}" for buffer in call.arguments]
         arguments += [f"i64 {self.values.of(size)}" for size in callee.sizes]
-        self.scopes.current.do(
-            f"call void @{callee.symbol}({', '.join(['ptr %frame', *arguments])})"
-        )
+        is_late = not self.late_sizes.isdisjoint(callee.scratch_bytes.variables)
+        with self._own_scratch(callee.scratch_bytes) if is_late else nullcontext():
+            self.scopes.current.do(
+                f"call void @{callee.symbol}({', '.join(['ptr %frame', *arguments])})"
+            )
         self._after(call, callee.can_fail)
+
+    @contextmanager
+    def _own_scratch(self, size: Expr) -> Iterator[None]:
+        """Points the frame, for a while, at scratch areas of this size."""
+        scope, stride = self.scopes.current, self.values.of(size)
+        threads = self.field("%frame", abi.Frame.threads.offset, "i64")
+        areas = self._grow(self.late_scratch, scope.let(f"mul i64 {threads}, {stride}"))
+        restores = []
+        for field, kind, value in (
+            (abi.Frame.scratch, "ptr", areas),
+            (abi.Frame.scratch_stride, "i64", stride),
+        ):
+            place = scope.let(f"getelementptr i8, ptr %frame, i64 {field.offset}")
+            restores.append(f"store {kind} {scope.let(f'load {kind}, ptr {place}')}, ptr {place}")
+            scope.do(f"store {kind} {value}, ptr {place}")
+        yield
+        for restore in restores:
+            scope.do(restore)
 
     def _parallel(self, statement: For) -> None:
         buffers, symbols = free_buffers(statement), free_symbols(statement)

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.deciding import ModelBuilder
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.folding import as_size, known_elements
-from tensmith.graph.types import dtype_of, shape_of
+from tensmith.graph.types import shape_of
 from tensmith.ir import Value
-from tensmith.loops.build import const
 from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.operators import Scalar
 
@@ -54,11 +52,8 @@ class Node:
         return given
 
     def sizes(self, number: int) -> list[Expr]:
-        """An input that decides a shape. It may depend on other shapes, but not on data."""
-        sizes = [as_size(element) for element in self._known(number)]
-        if None in sizes:
-            raise UnsupportedError(f"input {number} is a size that is not whole-number arithmetic")
-        return [size for size in sizes if size]
+        """An input that decides a shape. What comes from data is read at run time."""
+        return self.builder.read_sizes(self[number])
 
     def numbers(self, number: int) -> list[Scalar]:
         """If these depend on the model's inputs, it is compiled for each that a call brings."""
@@ -73,12 +68,6 @@ class Node:
         if self.optional(number) is None:
             return self.attributes.get(attribute)
         return [int(value) for value in self.numbers(number)]
-
-    def _known(self, number: int) -> Sequence[Expr]:
-        elements = known_elements(self[number])
-        if elements is None:
-            return [const(value, dtype_of(self[number])) for value in self.numbers(number)]
-        return elements
 
 
 def axis_in(axis: int, rank: int) -> int:

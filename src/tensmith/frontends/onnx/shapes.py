@@ -8,7 +8,6 @@ from tensmith.dtypes import INT64
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
-from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import reductions
 from tensmith.graph.decompose.arithmetic import widen
@@ -135,8 +134,7 @@ def _concat(b: GraphBuilder, node: Node) -> Value:
 @translates("Gather")
 def _gather(b: GraphBuilder, node: Node) -> Value:
     axis = axis_in(node.attributes.get("axis", 0), len(shape_of(node[0])))
-    subject = f"axis {axis} of {node.input_names[0]!r}"
-    return b.emit(ops.Gather, node[0], node[1], axis=axis, subject=subject)
+    return b.gather(node[0], [node[1]], axis, repr(node.input_names[0]))
 
 
 @translates("Slice")
@@ -183,9 +181,7 @@ def _split(b: GraphBuilder, node: Node) -> list[Value]:
 
 
 def _checked_shape(b: GraphBuilder, sizes: list[Expr]) -> tuple[Expr, ...]:
-    for size in sizes:
-        b.require(less(-1, size), f"the size {size} must not be negative")
-    return tuple(sizes)
+    return tuple(map(b.as_size, sizes))
 
 
 def _position(index: Expr, size: Expr) -> Expr:

@@ -9,6 +9,7 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import divide, widen
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
+from tensmith.loops.build import less
 from tensmith.loops.expr import ONE
 from tensmith.loops.operators import MUL, SUB
 from tensmith.loops.polynomial import product
@@ -38,6 +39,17 @@ def variance(b: GraphBuilder, x: Value, axes: Sequence[int], correction: float =
     count = b.apply(SUB, b.cast(_count(b, x, axes), dtype_of(wide)), correction)
     total = reduce(b, SUM, b.apply(MUL, centred, centred), axes)
     return b.cast(divide(b, total, b.apply("max", count, 0)), dtype_of(x))
+
+
+def search(b: GraphBuilder, reducer: Reducer, x: Value, axis: int) -> Value:
+    """With ARGMAX or ARGMIN, the first such position. NaN wins. Keeps the axis, with size 1."""
+    b.require(less(0, shape_of(x)[axis]), f"{reducer.name} needs at least one element")
+    return b.emit(ops.Search, x, reducer=reducer, axes=(axis,))
+
+
+def cumulative(b: GraphBuilder, reducer: Reducer, x: Value, axis: int) -> Value:
+    """Each element, combined with all those before it along the axis."""
+    return b.move_axis(b.emit(ops.Cumulative, b.move_axis(x, axis, 0), reducer=reducer), 0, axis)
 
 
 def _count(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:

@@ -1,32 +1,19 @@
 """The primitive operators. Everything else decomposes into these."""
 
+from tensmith.graph.ops.control import Branch, Loop, NameSize, ReadSizes
+from tensmith.graph.ops.indexing import Gather, Scatter
 from tensmith.graph.ops.integers import Bitcast, IntegerPower
-from tensmith.graph.ops.movement import Concat, Gather, Pad
+from tensmith.graph.ops.movement import Concat, Insert, Pad
 from tensmith.graph.ops.pointwise import Cast, Elementwise, Select
-from tensmith.graph.ops.reductions import Contract, Reduce
+from tensmith.graph.ops.reductions import Contract, Cumulative, Reduce, Search
 from tensmith.graph.ops.repeats import Diagonal, Extend
+from tensmith.graph.ops.sorting import ArgSort
 from tensmith.graph.ops.sources import Elements, Iota, Stored
 from tensmith.graph.ops.views import Broadcast, Reshape, Slice, Transpose, Windows
 
 __all__ = [
-    "Bitcast",
-    "Broadcast",
-    "Cast",
-    "Concat",
-    "Contract",
-    "Diagonal",
-    "Elements",
-    "Elementwise",
-    "Extend",
-    "Gather",
-    "IntegerPower",
-    "Iota",
-    "Pad",
-    "Reduce",
-    "Reshape",
-    "Select",
-    "Slice",
-    "Stored",
-    "Transpose",
-    "Windows",
+    "ArgSort", "Bitcast", "Branch", "Broadcast", "Cast", "Concat", "Contract", "Cumulative",
+    "Diagonal", "Elements", "Elementwise", "Extend", "Gather", "Insert", "IntegerPower", "Iota",
+    "Loop", "NameSize", "Pad", "ReadSizes", "Reduce", "Reshape", "Scatter", "Search", "Select",
+    "Slice", "Stored", "Transpose", "Windows",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Operators that move elements, with a test or a look-up for each."""
+"""Operators that move elements, with a test for each."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from dataclasses import replace
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.types import TensorType
-from tensmith.loops.build import all_of, checked_index, less, load, select
+from tensmith.loops.build import all_of, less, load, select
 from tensmith.loops.expr import ZERO, Buffer, Expr
+from tensmith.loops.index import divide
 from tensmith.loops.polynomial import add, sub
 
 
@@ -33,7 +34,7 @@ class Pad(TensorOp):
     def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:
         (source,) = operands
         inner = list(map(sub, index, self.before))
-        inside = all_of([*(less(-1, i) for i in inner), *map(less, inner, source.dims)])
+        inside = _is_inside(inner, source)
         return select(inside, load(source, inner, inside), self.fill)
 
 
@@ -70,25 +71,31 @@ class Concat(TensorOp):
         return result
 
 
-class Gather(TensorOp):
-    """Takes slices along an axis, as `np.take` does. `subject` names that axis in errors."""
+class Insert(TensorOp):
+    """The first operand, with the second in place of a slice that has positive steps."""
 
-    name = "tensor.gather"
+    name = "tensor.insert"
     fusion = Fusion.POINTWISE
     operand_count = 2
-    axis = ir.Attribute[int]()
-    subject = ir.Attribute[str]()
+    starts = ir.Attribute[tuple[Expr, ...]]()
+    steps = ir.Attribute[tuple[int, ...]]()
 
     def infer(self, *operands: TensorType) -> TensorType:
-        table, indices = operands
-        self.expect(indices.dtype.is_integer, "the indices must be integers")
-        self.expect(0 <= self.axis < len(table.shape), "the axis is outside the table")
-        shape = (*table.shape[: self.axis], *indices.shape, *table.shape[self.axis + 1 :])
-        return replace(table, shape=shape)
+        base, update = operands
+        ranks = {len(base.shape), len(update.shape), len(self.starts), len(self.steps)}
+        self.expect(len(ranks) == 1, "each axis needs a start and a step")
+        self.expect(base.dtype is update.dtype, "the operands must have one element type")
+        self.expect(min(self.steps, default=1) > 0, "the steps must be positive")
+        self.expect_indices(*self.starts)
+        return base
 
     def element(self, index: Sequence[Expr], *operands: Buffer) -> Expr:
-        table, indices = operands
-        start, stop = self.axis, self.axis + len(indices.dims)
-        wanted = load(indices, index[start:stop])
-        row = checked_index(wanted, table.dims[self.axis], wraps=True, subject=self.subject)
-        return load(table, [*index[:start], row, *index[stop:]])
+        base, update = operands
+        parts = list(map(divide, map(sub, index, self.starts), self.steps))
+        inner = [quotient for quotient, _ in parts]
+        inside = all_of([*(less(rest, 1) for _, rest in parts), _is_inside(inner, update)])
+        return select(inside, load(update, inner, inside), load(base, index))
+
+
+def _is_inside(index: Sequence[Expr], buffer: Buffer) -> Expr:
+    return all_of([*(less(-1, i) for i in index), *map(less, index, buffer.dims)])

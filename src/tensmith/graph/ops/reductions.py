@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensmith import ir
-from tensmith.dtypes import BOOL
+from tensmith.dtypes import BOOL, INT64
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.types import TensorType
 from tensmith.loops import operators as ops
-from tensmith.loops.build import apply, load
+from tensmith.loops.build import apply, cast, less, load, select
 from tensmith.loops.expr import ONE, ZERO, Buffer, Expr, Var
-from tensmith.te.reduction import SUM, Reducer, reduce
+from tensmith.loops.index import ravel
+from tensmith.loops.polynomial import sub
+from tensmith.te.reduction import ARGMAX, ARGMIN, SUM, Reducer, reduce, reduce_tuples
+from tensmith.te.scan import Scanned
+from tensmith.te.tensor import Computed, Tensor, axes_over
 
 
 def _reduction_index(size: Expr, number: int) -> Expr:
@@ -40,7 +44,45 @@ class Reduce(TensorOp):
         (source,) = operands
         inner = {axis: _reduction_index(source.dims[axis], axis) for axis in self.axes}
         term = load(source, [inner.get(axis, i) for axis, i in enumerate(index)])
-        return reduce(self.reducer, tuple(k for k in inner.values() if isinstance(k, Var)), term)
+        return self.combine(list(inner.values()), [source.dims[axis] for axis in inner], term)
+
+    def combine(self, inner: Sequence[Expr], sizes: Sequence[Expr], term: Expr) -> Expr:
+        return reduce(self.reducer, tuple(k for k in inner if isinstance(k, Var)), term)
+
+
+class Search(Reduce):
+    """The int64 position of what ARGMAX or ARGMIN finds, in row-major order over the axes."""
+
+    name = "tensor.search"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        self.expect(self.reducer in (ARGMAX, ARGMIN), "the reducer must be argmax or argmin")
+        return replace(super().infer(*operands), dtype=INT64)
+
+    def combine(self, inner: Sequence[Expr], sizes: Sequence[Expr], term: Expr) -> Expr:
+        axes, position = [k for k in inner if isinstance(k, Var)], cast(ravel(inner, sizes), INT64)
+        return reduce_tuples(self.reducer, axes, [term, position])[1] if axes else position
+
+
+class Cumulative(TensorOp):
+    """Along the first axis, each element is combined with all those before it."""
+
+    name = "tensor.cumulative"
+    fusion = Fusion.REDUCTION
+    operand_count = 1
+    reducer = ir.Attribute[Reducer]()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        self.expect(bool(operands[0].shape), "the operand needs an axis")
+        return operands[0]
+
+    def define(self, name: str, *operands: Tensor) -> Computed:
+        (source,) = operands
+        itself, (axes, _) = Buffer(name, source.dims, source.dtype), axes_over(source.dims)
+        term, has_earlier = load(source, axes), less(0, axes[0])
+        earlier = load(itself, (sub(axes[0], 1), *axes[1:]), has_earlier)
+        (total,) = self.reducer.combine([earlier], [term])
+        return Scanned(name, axes, select(has_earlier, total, term), itself)
 
 
 class Contract(TensorOp):

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from tensmith.loops.expr import Buffer
 from tensmith.loops.stmt import (
+    Bind,
+    Call,
+    Check,
     Function,
+    If,
+    Provide,
     Stmt,
+    Store,
+    View,
+    While,
     block,
     buffers_written,
     free_buffers,
     free_symbols,
+    map_children,
     parts_of,
+    walk,
 )
 
 
@@ -28,16 +39,30 @@ class Staged:
 def hoist_constant_work(function: Function) -> Staged:
     known = set(function.constants)
     temporaries = set(function.temporaries)
-    early, late = [], []
-    for statement in _producers(function.body):
-        written = buffers_written(statement)
-        reads_constants = known.issuperset(set(free_buffers(statement)) - written)
-        if reads_constants and written <= temporaries and not free_symbols(statement):
-            early.append(statement)
-            known |= written
-        else:
-            late.append(statement)
-    used = dict.fromkeys(buffer for statement in late for buffer in free_buffers(statement))
+    writers = _writers(function.body)
+    early = []
+
+    def take_constant_work(body: Stmt) -> Stmt:
+        kept = []
+        for statement in _producers(body):
+            written = _writers(statement)
+            if (
+                all(x in temporaries and count == writers[x] for x, count in written.items())
+                and known.issuperset(set(free_buffers(statement)) - set(written))
+                and not any(isinstance(part, Bind | Check | View) for part in walk(statement))
+                and not free_symbols(statement)
+            ):
+                early.append(statement)
+                known.update(written)
+            else:
+                kept += [
+                    map_children(part, take_constant_work) if _is_control(part) else part
+                    for part in parts_of(statement)
+                ]
+        return block(kept)
+
+    late = take_constant_work(function.body)
+    used = dict.fromkeys(buffer for part in parts_of(late) for buffer in free_buffers(part))
     resident = tuple(buffer for buffer in used if buffer in known)
     touched = free_buffers(block(early))
     given = [buffer for buffer in touched if buffer in function.constants]
@@ -51,22 +76,30 @@ def hoist_constant_work(function: Function) -> Staged:
     )
     main = replace(
         function,
-        body=block(late),
+        body=late,
         temporaries=tuple(buffer for buffer in function.temporaries if buffer not in known),
     )
     return Staged(main, setup, resident)
 
 
+def _is_control(statement: Stmt) -> bool:
+    """Whether it is a host's branch or loop, whose parts are whole steps."""
+    return isinstance(statement, If | While) and any(isinstance(x, Call) for x in walk(statement))
+
+
+def _writers(statement: Stmt) -> Counter[Buffer]:
+    leaves = (x for x in walk(statement) if isinstance(x, Store | Call | View | Provide))
+    return Counter(buffer for leaf in leaves for buffer in buffers_written(leaf))
+
+
 def _producers(body: Stmt) -> list[Stmt]:
-    """The top-level statements, joined so that each buffer is written by just one of them."""
-    parts = parts_of(body)
-    writes = [buffers_written(part) for part in parts]
-    last_write = {buffer: number for number, written in enumerate(writes) for buffer in written}
-    joined = []
-    start = end = 0
-    for number, written in enumerate(writes):
-        end = max([end, number, *(last_write[buffer] for buffer in written)])
-        if end == number:
-            joined.append(block(parts[start : end + 1]))
-            start = end + 1
-    return joined
+    """The statements of a block, with each run that writes one buffer joined."""
+    runs: list[list[Stmt]] = []
+    last: set[Buffer] = set()
+    for part in parts_of(body):
+        written = buffers_written(part)
+        if written.isdisjoint(last):
+            runs.append([])
+        runs[-1].append(part)
+        last = written
+    return list(map(block, runs))

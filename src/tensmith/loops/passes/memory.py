@@ -1,13 +1,15 @@
 """Places a function's buffers in one arena.
 
 The arena holds the temporaries, which share space when their lives do not overlap, and then one
-scratch area for each thread. Small buffers of constant size stay on the stack.
+scratch area for each thread. Small buffers of constant size stay on the stack, and growable
+memory comes in blocks that the arena points to.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+import heapq
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -17,17 +19,21 @@ from tensmith.loops.index import maximum, round_up
 from tensmith.loops.polynomial import add, mul, product
 from tensmith.loops.stmt import (
     Allocate,
+    Bind,
     Block,
     For,
     Function,
+    Growable,
     If,
     Stmt,
+    View,
+    While,
     free_buffers,
-    parts_of,
     walk,
 )
 from tensmith.target import CACHE_LINE
 
+_POINTER_BYTES = 8
 _LARGEST_ON_STACK = 4096
 _MOST_ON_STACK = 32 << 10
 
@@ -55,41 +61,96 @@ def place_in_sequence(buffers: Iterable[Buffer]) -> Layout:
     return Layout(offsets, end)
 
 
-def place_temporaries(function: Function) -> Layout:
+@dataclass(frozen=True)
+class Plan:
+    """The arena starts with a pointer for each of `slot_count` blocks, which `slots` hands out.
+
+    If a size comes from data, the last block is for the scratch memory that depends on such sizes.
+    """
+
+    temporaries: Layout
+    slots: dict[Buffer, int]
+    slot_count: int
+
+
+def plan_memory(function: Function) -> Plan:
     """Sizes are symbolic, so buffers share whole slots, each as large as its largest tenant."""
-    temporaries = set(function.temporaries)
-    steps = [
-        [buffer for buffer in free_buffers(statement) if buffer in temporaries]
-        for statement in parts_of(function.body)
-    ]
-    dying = defaultdict(list)
-    for buffer, last in {b: step for step, buffers in enumerate(steps) for b in buffers}.items():
-        dying[last].append(buffer)
-
-    slot_sizes: list[Expr] = []
-    slot_of: dict[Buffer, int] = {}
-    free: list[int] = []
-    for step, buffers in enumerate(steps):
-        for buffer in buffers:
-            if buffer in slot_of:
-                continue
-            size = size_in_bytes(buffer)
-            if free:
-                # The slot that grows least; of those the latest freed, which is warmest in cache.
-                wanted = estimate(size)
-                slot = min(reversed(free), key=lambda s: max(wanted - estimate(slot_sizes[s]), 0))
-                free.remove(slot)
-                slot_sizes[slot] = maximum(slot_sizes[slot], size)
-            else:
-                slot = len(slot_sizes)
-                slot_sizes.append(size)
-            slot_of[buffer] = slot
-        free.extend(slot_of[buffer] for buffer in dying[step])
-
-    starts: list[Expr] = [ZERO]
-    for size in slot_sizes:
+    lives = _lives(function.body)
+    fixed = {x: size_in_bytes(x) for x in function.temporaries}
+    slots, blocks = _share(lives, {x: ZERO for x in lives if isinstance(x, Growable)})
+    places, sizes = _share(lives, fixed)
+    count = len(blocks) + any(isinstance(part, Bind) for part in walk(function.body))
+    starts = [round_up(count * _POINTER_BYTES, CACHE_LINE)]
+    for size in sizes:
         starts.append(add(starts[-1], size))
-    return Layout({buffer: starts[slot] for buffer, slot in slot_of.items()}, starts[-1])
+    layout = Layout({buffer: starts[slot] for buffer, slot in places.items()}, starts[-1])
+    return Plan(layout, slots, count)
+
+
+def _lives(body: Stmt) -> dict[Buffer, range]:
+    """The steps, counted through branches and loops, for which each buffer must keep its memory."""
+    lives: dict[Buffer, range] = {}
+    owners: dict[Buffer, Buffer] = {}
+    loops: list[range] = []
+    clock = itertools.count()
+
+    def use(buffers: Iterable[Buffer]) -> int:
+        step = next(clock)
+        for buffer in buffers:
+            owner = owners.get(buffer, buffer)
+            lives[owner] = range(lives[owner].start if owner in lives else step, step + 1)
+        return step
+
+    def visit(statement: Stmt) -> None:
+        match statement:
+            case Block(statements):
+                for part in statements:
+                    visit(part)
+            case If(condition, inner) | While(_, condition, inner):
+                tested = sorted(condition.buffers, key=lambda buffer: buffer.serial)
+                start = use(tested)
+                visit(inner)
+                if isinstance(statement, While):
+                    loops.append(range(start, use(tested) + 1))
+            case View(buffer, base):
+                owners[buffer] = owners.get(base, base)
+                use([base])
+            case _:
+                use(free_buffers(statement))
+
+    visit(body)
+    # What enters or leaves a loop is needed in all its steps.
+    for loop in loops:
+        for buffer, life in lives.items():
+            if (life[0] in loop) != (life[-1] in loop):
+                lives[buffer] = range(min(life.start, loop.start), max(life.stop, loop.stop))
+    return lives
+
+
+def _share(
+    lives: Mapping[Buffer, range], sizes: Mapping[Buffer, Expr]
+) -> tuple[dict[Buffer, int], list[Expr]]:
+    """The slot of each buffer in `sizes`, and the size of each slot."""
+    slot_of: dict[Buffer, int] = {}
+    slot_sizes: list[Expr] = []
+    free: list[int] = []
+    taken: list[tuple[int, int]] = []
+    for buffer in sorted((x for x in lives if x in sizes), key=lambda x: lives[x].start):
+        while taken and taken[0][0] <= lives[buffer].start:
+            free.append(heapq.heappop(taken)[1])
+        size = sizes[buffer]
+        if free:
+            # The slot that grows least; of those the latest freed, which is warmest in cache.
+            wanted = estimate(size)
+            slot = min(reversed(free), key=lambda s: max(wanted - estimate(slot_sizes[s]), 0))
+            free.remove(slot)
+            slot_sizes[slot] = maximum(slot_sizes[slot], size)
+        else:
+            slot = len(slot_sizes)
+            slot_sizes.append(size)
+        slot_of[buffer] = slot
+        heapq.heappush(taken, (lives[buffer].stop, slot))
+    return slot_of, slot_sizes
 
 
 def place_scratch(body: Stmt) -> Layout:
@@ -116,7 +177,7 @@ def place_scratch(body: Stmt) -> Layout:
         if isinstance(statement, Block):
             for part in statement.statements:
                 visit(part, top)
-        elif isinstance(statement, For | If | Allocate):
+        elif isinstance(statement, For | If | Allocate | While):
             visit(statement.body, top)
 
     visit(body, ZERO)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from tensmith.loops.bounds import upper_bound
+from tensmith.loops.bounds import TYPICAL_SIZE, upper_bound
 from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.index import maximum
 from tensmith.loops.polynomial import add, as_index, mul
-from tensmith.loops.stmt import Allocate, Block, For, If, Stmt, Store
-from tensmith.loops.walk import post_order
+from tensmith.loops.stmt import Allocate, Bind, Block, For, If, Stmt, Store, While
+from tensmith.loops.walk import post_order, substitute
+
+_TYPICAL_STEPS = 8
 
 
 def instruction_count(statement: Stmt) -> Expr:
     """Roughly how many instructions run, in terms of sizes alone."""
     match statement:
         case Block(statements):
-            return add(*map(instruction_count, statements))
+            typical = {x.size: as_index(TYPICAL_SIZE) for x in statements if isinstance(x, Bind)}
+            return substitute(add(*map(instruction_count, statements)), typical)
+        case While(_, _, body):
+            return mul(_TYPICAL_STEPS, instruction_count(body))
         case For(var, body):
             return mul(maximum(upper_bound(var.extent), 0), instruction_count(body))
         case If(_, body) | Allocate(_, body):

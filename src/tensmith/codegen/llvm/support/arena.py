@@ -2,12 +2,89 @@
 
 from tensmith import abi
 
-# An arena starts with its capacity, on a cache line of its own.
+# An arena starts with its capacity and its number of slots, on a cache line of their own. A
+# growable block starts with its capacity.
 _HEADER = 64
 
 SOURCE = f"""
-; Sets the frame's threads, its arena of %shared bytes, and %scratch bytes for each thread.
-define void @{abi.ACQUIRE_ARENA}(ptr %state, ptr %frame, i64 %shared, i64 %scratch) {{
+; On failure it records that in the frame, and returns null.
+define ptr @{abi.ALLOCATE}(ptr %frame, i64 %bytes) {{
+  %capped = call i64 @llvm.umin(i64 %bytes, i64 {1 << 62})
+  %some = call i64 @llvm.umax(i64 %capped, i64 1)
+  %new = call ptr @os.allocate(i64 %some)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %fail, label %done
+fail:
+  store i64 {abi.STATUS_OUT_OF_MEMORY}, ptr %frame
+  %value.to = getelementptr i8, ptr %frame, i64 {abi.Frame.value.offset}
+  store i64 %capped, ptr %value.to
+  br label %done
+done:
+  ret ptr %new
+}}
+
+define void @{abi.FREE}(ptr %memory) {{
+  call void @os.free(ptr %memory)
+  ret void
+}}
+
+; The contents of the block in %slot, which may be null at first, after making room for %bytes.
+define ptr @{abi.GROW}(ptr %frame, ptr %slot, i64 %bytes) {{
+entry:
+  %old = load ptr, ptr %slot
+  %old.contents = getelementptr i8, ptr %old, i64 {_HEADER}
+  %absent = icmp eq ptr %old, null
+  br i1 %absent, label %allocate, label %measure
+measure:
+  %capacity = load i64, ptr %old
+  %fits = icmp ule i64 %bytes, %capacity
+  br i1 %fits, label %done, label %allocate
+allocate:
+  %held = phi i64 [0, %entry], [%capacity, %measure]
+  %spare = lshr i64 %held, 1
+  %ample = add i64 %held, %spare
+  %wanted = call i64 @llvm.umax(i64 %bytes, i64 %ample)
+  %total = call i64 @llvm.uadd.sat(i64 %wanted, i64 {_HEADER})
+  %new = call ptr @{abi.ALLOCATE}(ptr %frame, i64 %total)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %done, label %move
+move:
+  store i64 %wanted, ptr %new
+  store ptr %new, ptr %slot
+  %contents = getelementptr i8, ptr %new, i64 {_HEADER}
+  call void @llvm.memcpy(ptr %contents, ptr %old.contents, i64 %held, i1 false)
+  call void @os.free(ptr %old)
+  ret ptr %contents
+done:
+  ret ptr %old.contents
+}}
+
+define internal void @arena.free(ptr %block) {{
+  %absent = icmp eq ptr %block, null
+  br i1 %absent, label %done, label %count
+count:
+  %slots.from = getelementptr i64, ptr %block, i64 1
+  %slots = load i64, ptr %slots.from
+  %table = getelementptr i8, ptr %block, i64 {_HEADER}
+  br label %each
+each:
+  %number = phi i64 [0, %count], [%number.next, %free]
+  %more = icmp ult i64 %number, %slots
+  br i1 %more, label %free, label %done
+free:
+  %slot = getelementptr ptr, ptr %table, i64 %number
+  %grown = load ptr, ptr %slot
+  call void @os.free(ptr %grown)
+  %number.next = add i64 %number, 1
+  br label %each
+done:
+  call void @os.free(ptr %block)
+  ret void
+}}
+
+; Sets the frame's threads, its arena of %shared bytes, and %scratch bytes for each thread. The
+; arena starts with %slots pointers to growable blocks.
+define void @{abi.ACQUIRE_ARENA}(ptr %state, ptr %frame, i64 %shared, i64 %scratch, i64 %slots) {{
   %threads.from = getelementptr i8, ptr %state, i64 {abi.FunctionState.threads.offset}
   %threads = load atomic i64, ptr %threads.from monotonic, align 8
   %threads.to = getelementptr i8, ptr %frame, i64 {abi.Frame.threads.offset}
@@ -26,19 +103,18 @@ measure:
   %fits = icmp ule i64 %bytes, %capacity
   br i1 %fits, label %ready, label %allocate
 allocate:
-  call void @os.free(ptr %kept)
-  %capped = call i64 @llvm.umin(i64 %bytes, i64 {1 << 62})
-  %total = add i64 %capped, {_HEADER}
-  %new = call ptr @os.allocate(i64 %total)
+  call void @arena.free(ptr %kept)
+  %total = call i64 @llvm.uadd.sat(i64 %bytes, i64 {_HEADER})
+  %new = call ptr @{abi.ALLOCATE}(ptr %frame, i64 %total)
   %failed = icmp eq ptr %new, null
-  br i1 %failed, label %fail, label %label
-fail:
-  store i64 {abi.STATUS_OUT_OF_MEMORY}, ptr %frame
-  %value.to = getelementptr i8, ptr %frame, i64 {abi.Frame.value.offset}
-  store i64 %total, ptr %value.to
-  br label %done
+  br i1 %failed, label %done, label %label
 label:
   store i64 %bytes, ptr %new
+  %slots.to = getelementptr i64, ptr %new, i64 1
+  store i64 %slots, ptr %slots.to
+  %table = getelementptr i8, ptr %new, i64 {_HEADER}
+  %table.bytes = mul i64 %slots, 8
+  call void @llvm.memset(ptr %table, i8 0, i64 %table.bytes, i1 false)
   br label %ready
 ready:
   %block = phi ptr [%kept, %measure], [%new, %label]
@@ -72,7 +148,7 @@ done:
 define void @{abi.REPLACE_ARENA}(ptr %state, ptr %block) {{
   %slot = getelementptr i8, ptr %state, i64 {abi.FunctionState.arena.offset}
   %displaced = atomicrmw xchg ptr %slot, ptr %block acq_rel
-  call void @os.free(ptr %displaced)
+  call void @arena.free(ptr %displaced)
   ret void
 }}
 """
