@@ -1,6 +1,7 @@
 """Tensmith: a tensor compiler in pure Python."""
 
 from tensmith.autoschedule import auto_schedule
+from tensmith.driver.artifact import load
 from tensmith.driver.build import build
 from tensmith.driver.compile import compile
 from tensmith.driver.session import InferenceSession
@@ -149,6 +150,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "load",
     "log",
     "log1p",
     "log2",

@@ -14,8 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.dtypes import STORABLE, DType
+from tensmith.target import Machine
 
 TAG_INTEGER = 1
 TAG_FLOAT = 2
@@ -211,3 +213,16 @@ class NativeCode:
     symbols: Mapping[str, Symbols]
     failures: tuple[Failure, ...]
     externals: Mapping[str, ExternalFunction]
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """All that it takes to run a module. Each function's constants start at its offset."""
+
+    backend: str
+    machine: Machine
+    entry: str | None
+    signatures: tuple[Signature, ...]
+    code: NativeCode | None
+    weights: NDArray[np.uint8]
+    weight_offsets: tuple[int, ...]

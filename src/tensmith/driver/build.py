@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tensmith import abi
 from tensmith.codegen.llvm.module import compile_module
-from tensmith.codegen.llvm.support import compile_support_library
-from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.loops.expr import Buffer
-from tensmith.loops.interpreter import interpret
+from tensmith.driver.artifact import Artifact
+from tensmith.driver.weights import make_weights
+from tensmith.errors import ArgumentError
+from tensmith.graph import Graph
 from tensmith.loops.passes.constants import Staged, hoist_constant_work
-from tensmith.loops.passes.memory import place_in_sequence
 from tensmith.loops.sizes import signature_of
-from tensmith.loops.stmt import Function
-from tensmith.runtime import function as runtime
-from tensmith.runtime.linker import Support
-from tensmith.runtime.memory import constant_pool
+from tensmith.loops.stmt import NOTHING, Function
 from tensmith.runtime.module import ENTRY, Module
-from tensmith.runtime.native import NativeKernel, link
 from tensmith.runtime.threads import thread_count
 from tensmith.target import Target, as_target
 
-_loading_support = threading.Lock()
+_NO_SETUP = Function("setup", (), frozenset(), NOTHING)
 
 
 def build(
@@ -37,78 +27,38 @@ def build(
     threads: int | None = None,
 ) -> Module:
     """Compiles functions from `ts.lower` into one module. A lone function is its entry."""
-    target, threads = as_target(target), thread_count(threads)
+    return make_artifact(functions, as_target(target), threads, entry=entry).module(threads)
+
+
+def make_artifact(
+    functions: Sequence[Function],
+    target: Target,
+    threads: int | None,
+    *,
+    entry: str | None = None,
+    graph: Graph | None = None,
+) -> Artifact:
+    """`graph` is what the functions came from, if anything."""
+    threads = thread_count(threads)
     if not functions or not all(isinstance(function, Function) for function in functions):
         raise ArgumentError("ts.build takes one or more functions from ts.lower")
     ordered = sorted(functions, key=lambda function: function.name)
     names = [function.name for function in ordered]
     if len({*names, ENTRY}) <= len(names):
         raise ArgumentError(f"function names must differ from each other and {ENTRY}, got {names}")
-    if target.backend == "llvm" and (obstacle := target.machine.obstacle()):
-        raise UnsupportedError(obstacle)
-    signatures = [signature_of(function) for function in ordered]
-
-    kernels: Sequence[runtime.Kernel]
-    if target.backend == "interpreter":
-        kernels, source = list(map(_Interpreted, ordered)), "\n\n".join(map(str, ordered))
-    else:
-        staged = list(map(hoist_constant_work, ordered))
-        pools = [_make_constants(each, target, threads) for each in staged]
-        kernels, source = _load([(each.main, each.resident) for each in staged], pools, target)
     if entry is None and len(names) == 1:
         entry = names[0]
-    return Module(list(map(runtime.Function, signatures, kernels)), entry, source, threads)
+    if entry is not None and entry not in names:
+        raise ArgumentError(f"the module has no function {entry!r} for its entry; it has {names}")
+    signatures = tuple(map(signature_of, ordered))
 
-
-def _load(
-    entries: Sequence[tuple[Function, Sequence[Buffer]]],
-    pools: Sequence[NDArray[Any]],
-    target: Target,
-) -> tuple[list[NativeKernel], str]:
-    code = compile_module(entries, target)
-    with _loading_support:
-        support = _support()
-    library = link(code, support)
-    kernels = [
-        NativeKernel(signature_of(function), code, library, support, pool)
-        for (function, _), pool in zip(entries, pools, strict=True)
-    ]
-    return kernels, code.source
-
-
-def _make_constants(staged: Staged, target: Target, threads: int) -> NDArray[Any]:
-    """Copies in the constants that are read as they are, and runs the setup for the others."""
-    layout = place_in_sequence(staged.resident)
-    pool = constant_pool(layout.size.high)
-    arrays = dict(staged.main.constants)
-    for buffer, offset in layout.offsets.items():
-        shape = [dim.high for dim in buffer.dims]
-        view: NDArray[Any] = np.ndarray(shape, buffer.dtype.numpy, pool, offset.high)
-        if buffer in arrays:
-            view[...] = arrays[buffer]
-        arrays[buffer] = view
-    if staged.setup.outputs:
-        (setup,), _ = _load([(staged.setup, ())], [constant_pool(0)], target)
-        setup.set_threads(threads)
-        setup.run([arrays[param] for param in staged.setup.params], {})
-    return pool
-
-
-@cache
-def _support() -> Support:
-    return Support(compile_support_library())
-
-
-class _Interpreted:
-    def __init__(self, function: Function) -> None:
-        self.function = function
-
-    @property
-    def address(self) -> int:
-        raise UnsupportedError("an interpreted function has no address")
-
-    def set_threads(self, count: int) -> None:
-        """The interpreter has one thread."""
-
-    def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
-        interpret(self.function, arrays, sizes)
+    if target.backend == "interpreter":
+        stages, code = [Staged(function, _NO_SETUP, ()) for function in ordered], None
+    else:
+        stages = list(map(hoist_constant_work, ordered))
+        code = compile_module([(staged.main, staged.resident) for staged in stages], target)
+    weights, offsets = make_weights(stages, target, threads)
+    executable = abi.Executable(
+        target.backend, target.machine, entry, signatures, code, weights, offsets
+    )
+    return Artifact(executable, stages, graph)

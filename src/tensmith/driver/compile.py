@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensmith import ir
 from tensmith.autoschedule import auto_schedule
-from tensmith.driver.build import build
+from tensmith.driver.build import build, make_artifact
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph import Graph, TensorDialect, simplification
 from tensmith.loops.stmt import Function
@@ -45,7 +45,7 @@ def compile(
     model or a Graph is rewritten by `patterns` and by those of `dialects`; the caller's Graph is
     left as it was. For tensors, `schedule` replaces the automatic one.
     """
-    target, threads = as_target(target), thread_count(threads)
+    target, count = as_target(target), thread_count(threads)
     if precision != "float32":
         raise UnsupportedError(f"precision {precision!r} is not supported; use 'float32'")
     for_onnx = {
@@ -71,12 +71,12 @@ def compile(
         return finish(ir.clone(source))
     from tensmith.driver.specializing import compile_model  # noqa: PLC0415 (it loads onnx)
 
-    return compile_model(source, finish, threads, **for_onnx)
+    return compile_model(source, finish, count, **for_onnx)
 
 
 def _compile_graph(
     target: Target,
-    threads: int,
+    threads: int | None,
     dialects: Sequence[type[ir.Dialect]],
     patterns: Sequence[ir.Pattern],
     verify: bool,
@@ -84,7 +84,7 @@ def _compile_graph(
 ) -> Module:
     """The passes change the graph."""
     simplification(ir.Context(TensorDialect, *dialects), patterns, verify=verify).run(graph)
-    return build(lower_graph(graph, target), target=target, threads=threads)
+    return make_artifact([lower_graph(graph, target)], target, threads, graph=graph).module(threads)
 
 
 def _lower_kernel(

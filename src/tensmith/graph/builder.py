@@ -71,7 +71,8 @@ class GraphBuilder(ir.Builder):
             "input_names": tuple(self.inputs),
             "output_names": tuple(name for name, _ in named),
         }
-        return Graph(attributes=attributes, regions=[ir.Region([self.block])])
+        regions = [ir.Region([self.block])]
+        return Graph(attributes=attributes, regions=regions, location=self.location)
 
     def emit(self, kind: type[TensorOp], /, *operands: Value, **attributes: Hashable) -> Value:
         """The operator's result; or, if it folds, what it folds to."""

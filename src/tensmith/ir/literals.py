@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from tensmith.dtypes import INDEX, STORABLE, as_dtype
 from tensmith.ir.uniquing import ScalarType
 
+# Arrays that are kept beside the text.
+Resources = list[NDArray[Any]]
+
 SCALAR_TYPES = {str(type): type for type in map(ScalarType, (*STORABLE, INDEX))}
 
 _ESCAPED = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\t": "\\t"}
@@ -76,9 +79,16 @@ def read_number(literal: str, type: str | None) -> int | float:
     return value
 
 
-def format_array(array: NDArray[Any], *, elements: bool) -> str:
-    dtype = as_dtype(array.dtype)
-    type = f"tensor<{''.join(f'{size}x' for size in array.shape)}{ScalarType(dtype)}>"
+def array_type(array: NDArray[Any]) -> str:
+    sizes = "".join(f"{size}x" for size in array.shape)
+    return f"tensor<{sizes}{ScalarType(as_dtype(array.dtype))}>"
+
+
+def format_array(array: NDArray[Any], elements: bool | Resources) -> str:
+    dtype, type = as_dtype(array.dtype), array_type(array)
+    if isinstance(elements, list):
+        elements.append(array)
+        return f"dense_resource<array{len(elements) - 1}> : {type}"
     if not elements:
         return f"dense_resource<__elided__> : {type}"
     if not array.size:

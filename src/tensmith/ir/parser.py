@@ -8,7 +8,7 @@ from typing import Any
 from tensmith.errors import ArgumentError, Error
 from tensmith.ir.context import Context
 from tensmith.ir.core import Block, Operation, Region, Value
-from tensmith.ir.literals import SCALAR_TYPES, read_array, read_number
+from tensmith.ir.literals import SCALAR_TYPES, Resources, array_type, read_array, read_number
 from tensmith.ir.location import Location
 from tensmith.ir.tokens import Tokens
 from tensmith.ir.traits import Isolated, Terminator
@@ -22,16 +22,20 @@ _DEEPEST_ATTRIBUTE = 100
 _Reading = Generator[None, Operation, Operation]
 
 
-def parse(text: str, context: Context) -> Operation:
-    """The one operation that the text holds, verified. Any fault is a FormatError."""
+def parse(text: str, context: Context, data: Resources | None = None) -> Operation:
+    """The one operation that the text holds, verified. Any fault is a FormatError.
+
+    `data` is the list that `to_text` filled, if it was given one.
+    """
     if not isinstance(text, str):
         raise ArgumentError(f"ir.parse takes a str, got {type(text).__name__}")
-    return _Parser(text, context).run()
+    return _Parser(text, context, data or []).run()
 
 
 class _Parser:
-    def __init__(self, text: str, context: Context) -> None:
+    def __init__(self, text: str, context: Context, data: Resources) -> None:
         self.context = context
+        self.resources = {f"array{number}": array for number, array in enumerate(data)}
         self.tokens = Tokens(text)
         self.aliases: dict[str, object] = {}
         # The values in reach. `%x:2` defines a name for two.
@@ -227,8 +231,14 @@ class _Parser:
             tokens.expect(">")
             tokens.expect(":")
             return Data(self._read(start, read_array, raw, tokens.take()))
-        if token == "dense_resource":
-            raise tokens.error("this array was left out when the text was printed")
+        if tokens.accept("dense_resource"):
+            tokens.expect("<")
+            if tokens.current not in self.resources:
+                raise tokens.error("this array was left out when the text was printed", start)
+            array = self.resources[tokens.take()]
+            for expected in (">", ":", array_type(array)):
+                tokens.expect(expected)
+            return Data(array)
         if token[:1] not in ("#", "!"):
             raise tokens.unexpected("an attribute")
         reader = self.context.reader(tokens.take())

@@ -8,7 +8,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from tensmith.errors import Error, UnsupportedError
 from tensmith.ir.context import Context
 from tensmith.ir.core import Operation, Value
-from tensmith.ir.literals import format_array, format_float, format_integer, format_string
+from tensmith.ir.literals import (
+    Resources,
+    format_array,
+    format_float,
+    format_integer,
+    format_string,
+)
 from tensmith.ir.location import Location, located
 from tensmith.ir.uniquing import Data, ScalarType, Type, Uniqued, identity_of
 
@@ -19,13 +25,16 @@ _BARE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLAIN = (str, int, float, type(None))
 
 
-def to_text(root: Operation, context: Context, *, data: bool = True) -> str:
-    """Text that `parse` reads back. Without `data`, arrays are left out, and it is for people."""
+def to_text(root: Operation, context: Context, *, data: bool | Resources = True) -> str:
+    """Text that `parse` reads back. Without `data`, arrays are left out, and it is for people.
+
+    If `data` is a list, the arrays are added to it, and the text has only their numbers.
+    """
     return _Printer(context, data).run(root)
 
 
 class _Printer:
-    def __init__(self, context: Context, data: bool) -> None:
+    def __init__(self, context: Context, data: bool | Resources) -> None:
         self.attributes = _Attributes(context, data)
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
@@ -109,7 +118,7 @@ def _key(name: str) -> str:
 class _Attributes:
     """The text of attribute values and types, each worked out once."""
 
-    def __init__(self, context: Context, data: bool) -> None:
+    def __init__(self, context: Context, data: bool | Resources) -> None:
         self.context = context
         self.data = data
         self.aliases: list[str] = []
@@ -146,7 +155,7 @@ class _Attributes:
             elif isinstance(value, (*_PLAIN, ScalarType)) or identity_of(value) in self.known:
                 continue
             elif isinstance(value, Data):
-                self._remember(value, format_array(value.array, elements=self.data))
+                self._remember(value, format_array(value.array, self.data))
             elif parts:
                 name, parameters = parts
                 inner = ", ".join(map(self.format, parameters))

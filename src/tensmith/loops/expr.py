@@ -55,11 +55,16 @@ class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         key = cls.identity(*fields)  # type: ignore[attr-defined]
         if key is None:
-            return super().__call__(*fields)
+            return cls._make(fields)
         with _interning:
             node = _interned.get(key)
             if node is None:
-                node = _interned[key] = super().__call__(*fields)
+                node = _interned[key] = cls._make(fields)
+        return node
+
+    def _make(cls, fields: tuple[Any, ...]) -> Any:
+        node = super().__call__(*fields)
+        node.fields = fields
         return node
 
 
@@ -67,9 +72,11 @@ class Expr(metaclass=_Interned):
     """`low` and `high` bound an index inclusively; `order` sorts the atoms of a polynomial."""
 
     __slots__ = (
-        "__weakref__", "args", "buffers", "can_fail", "dtype", "height", "high", "lanes", "low",
-        "order", "variables",
+        "__weakref__", "args", "buffers", "can_fail", "dtype", "fields", "height", "high", "lanes",
+        "low", "order", "variables",
     )  # fmt: skip
+    # What the constructor was given.
+    fields: tuple[Any, ...]
 
     def __init__(self, dtype: DType, args: tuple[Expr, ...] = ()) -> None:
         self.dtype = dtype

@@ -14,6 +14,10 @@ from tensmith import abi
 _METH_FASTCALL = 0x80
 
 
+def address_of(function: abi.ExternalFunction) -> int:
+    return ctypes.cast(function.pointer, ctypes.c_void_p).value or 0
+
+
 class Library:
     """Linked code, which stays mapped for as long as this object lives."""
 

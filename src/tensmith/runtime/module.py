@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from tensmith.abi import TensorSpec
 from tensmith.errors import ArgumentError
@@ -13,17 +15,36 @@ from tensmith.runtime.threads import thread_count
 ENTRY = "__tensmith_main__"
 
 
+FilePath = str | os.PathLike[str]
+
+
+class Origin(Protocol):
+    """What a module was made from, which the compiler keeps for it."""
+
+    def source(self) -> str: ...
+    def graph(self) -> Any: ...
+    def save(self, path: Path) -> None: ...
+    def export(self, path: Path, prefix: str | None) -> None: ...
+    def reduce(self, threads: int | None) -> tuple[Any, ...]: ...
+
+
+def as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a file's path, got {type(path).__name__}")
+    return Path(path)
+
+
 class Module:
     """Compiled functions. Calling the module calls its entry; `module[name]` gives any of them."""
 
     def __init__(
-        self, functions: Sequence[Function], entry: str | None, source: str, threads: int | None
+        self, functions: Sequence[Function], entry: str | None, origin: Origin, threads: int | None
     ) -> None:
         self._functions = {f.name: f for f in sorted(functions, key=lambda f: f.name)}
         if entry is not None:
             self._functions[ENTRY] = self[entry]
-        self._source = source
-        self.threads = thread_count(threads)
+        self.origin = origin
+        self.threads = threads
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Takes the inputs by position or by name, and `out=` for the caller's own arrays.
@@ -60,13 +81,32 @@ class Module:
 
     @threads.setter
     def threads(self, count: int | None) -> None:
-        self._threads = thread_count(count)
+        self._threads, self._chosen_threads = thread_count(count), count
         for function in self._functions.values():
             function.kernel.set_threads(self._threads)
 
     def source(self) -> str:
-        """The LLVM IR; for the interpreter, the loops."""
-        return self._source
+        """The LLVM IR or the C, by target; for the interpreter, the loops."""
+        return self.origin.source()
+
+    def graph(self) -> Any:
+        """The Graph that was compiled, if there was one. Clone it before changing it."""
+        return self.origin.graph()
+
+    def save(self, path: FilePath) -> None:
+        """Writes one file, which `ts.load` reads."""
+        self.origin.save(as_path(path))
+
+    def export(self, path: FilePath, *, prefix: str | None = None) -> None:
+        """Writes a `.so`, `.o` or `.c` for C programs, and beside it a `.h` and a `.weights`.
+
+        Every name in them starts with `prefix`, by default the file's own name.
+        """
+        self.origin.export(as_path(path), prefix)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A count that nobody chose is left for the receiving machine to choose.
+        return self.origin.reduce(self._chosen_threads)
 
     def address(self, name: str) -> int:
         """The C function `int32_t f(tensmith_value *args, int32_t count)`.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import ctypes
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from tensmith import abi
 from tensmith.errors import ArgumentError
-from tensmith.runtime.linker import Library, Support
+from tensmith.runtime.linker import Library, Support, address_of
 from tensmith.runtime.memory import adopt
 
 _RECEIPT = np.dtype(np.int64)
@@ -21,10 +20,7 @@ _RECEIPT = np.dtype(np.int64)
 
 def link(code: abi.NativeCode, support: Support) -> Library:
     names = [name for symbols in code.symbols.values() for name in vars(symbols).values()]
-    externals = {
-        symbol: ctypes.cast(function.pointer, ctypes.c_void_p).value or 0
-        for symbol, function in code.externals.items()
-    }
+    externals = {symbol: address_of(function) for symbol, function in code.externals.items()}
     return Library(code.object_code, names, {**support.imports, **externals})
 
 

@@ -22,6 +22,19 @@ def external(
 
     It must be safe to call from any thread, in any order, and more than once for an element.
     """
+    declared = declare(function, result, parameters)
+
+    def call(*arguments: ValueLike) -> Value:
+        if len(arguments) != len(parameters):
+            takes = f"{declared.name} takes {len(parameters)} arguments"
+            raise ArgumentError(f"{takes}, got {len(arguments)}")
+        args = map(convert, map(as_value, arguments), declared.parameters)
+        return Value(ExternalCall(declared, (*args, TRUE)))
+
+    return call
+
+
+def declare(function: Any, result: DTypeLike, parameters: Sequence[DTypeLike]) -> ExternalFunction:
     dtypes = [as_dtype(dtype) for dtype in (result, *parameters)]
     if any(dtype.is_half for dtype in dtypes):
         raise UnsupportedError("a C function cannot take or return float16 or bfloat16")
@@ -32,12 +45,4 @@ def external(
             f"{function!r} is neither a ctypes function nor the name of a loaded one"
         )
     prototype = ctypes.CFUNCTYPE(*(np.ctypeslib.as_ctypes_type(dtype.numpy) for dtype in dtypes))
-    declared = ExternalFunction(name, ctypes.cast(found, prototype), dtypes[0], tuple(dtypes[1:]))
-
-    def call(*arguments: ValueLike) -> Value:
-        if len(arguments) != len(parameters):
-            raise ArgumentError(f"{name} takes {len(parameters)} arguments, got {len(arguments)}")
-        args = map(convert, map(as_value, arguments), declared.parameters)
-        return Value(ExternalCall(declared, (*args, TRUE)))
-
-    return call
+    return ExternalFunction(name, ctypes.cast(found, prototype), dtypes[0], tuple(dtypes[1:]))

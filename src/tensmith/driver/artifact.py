@@ -1,0 +1,155 @@
+"""A compiled module as data: what a saved file, a pickle and an entry of the cache all hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensmith import abi, ir
+from tensmith.driver import records
+from tensmith.driver.loading import Interpreted, native_kernels
+from tensmith.driver.weights import recover, recoverable
+from tensmith.errors import FormatError, UnsupportedError
+from tensmith.graph import Graph, TensorDialect
+from tensmith.loops.expr import Buffer
+from tensmith.loops.passes.constants import Staged
+from tensmith.runtime import archive
+from tensmith.runtime.archive import Bytes
+from tensmith.runtime.function import Function, Kernel
+from tensmith.runtime.memory import constant_pool
+from tensmith.runtime.module import FilePath, Module, as_path
+
+
+def load(path: FilePath, *, threads: int | None = None) -> Module:
+    """Reads what `module.save` wrote. The file holds native code: trust it as you would a library.
+
+    The weights stay in the file, so while the module lives, replace the file but do not edit it.
+    """
+    path = as_path(path)
+    if path.is_dir():
+        raise FormatError(f"{path} is a folder, not a saved Tensmith module")
+    artifact = Stored(archive.mapped(path), str(path))
+    if artifact.executable.code and (obstacle := artifact.executable.machine.obstacle()):
+        raise UnsupportedError(f"{path} cannot run here: {obstacle}")
+    return artifact.module(threads)
+
+
+def unpickle(data: bytes, threads: int | None) -> Module:
+    aligned = constant_pool(len(data))
+    aligned[...] = archive.as_bytes(data)
+    return Stored(aligned, "the pickled module").module(threads)
+
+
+def graph_text(graph: Graph) -> tuple[str, list[Any]]:
+    """The text and its arrays. It is refused if it would lean on a user's own code."""
+    for operation in graph.walk():
+        if type(operation) not in TensorDialect.operations:
+            raise UnsupportedError(f"the operation {operation.name} is not built in")
+    arrays: list[Any] = []
+    return ir.to_text(graph, ir.Context(TensorDialect), data=arrays), arrays
+
+
+class Artifact:
+    """`executable` is enough to run. Exporting needs the loops, and `ts.jit` the graph."""
+
+    def __init__(
+        self, executable: abi.Executable, stages: Sequence[Staged], graph: Graph | None
+    ) -> None:
+        self.executable = executable
+        self._stages = stages
+        self._graph = graph
+
+    def stages(self) -> Sequence[Staged]:
+        return self._stages
+
+    def graph(self) -> Graph | None:
+        return self._graph
+
+    def module(self, threads: int | None) -> Module:
+        executable = self.executable
+        kernels: Sequence[Kernel] = (
+            native_kernels(executable)
+            if executable.code
+            else [Interpreted(staged.main) for staged in self.stages()]
+        )
+        functions = list(map(Function, executable.signatures, kernels))
+        return Module(functions, executable.entry, self, threads)
+
+    def source(self) -> str:
+        code = self.executable.code
+        return code.source if code else "\n\n".join(str(x.main) for x in self.stages())
+
+    def save(self, path: Path) -> None:
+        archive.write(path, self.pieces())
+
+    def export(self, path: Path, prefix: str | None) -> None:
+        raise UnsupportedError("export")
+
+    def reduce(self, threads: int | None) -> tuple[Any, ...]:
+        return unpickle, (b"".join(piece.data for piece in self.pieces()), threads)
+
+    def pieces(self) -> list[Bytes]:
+        """The bytes of a saved file."""
+        writer = records.Writer()
+        documents = [writer.document(self.executable), writer.document(self._recipe())]
+        return archive.pack([*writer.sections, *documents])
+
+    def _recipe(self) -> tuple[object, ...]:
+        """The stages, the graph's text, and for each of its arrays, itself or the buffer for it."""
+        stages, graph = self.stages(), self.graph()
+        try:
+            text, arrays = graph_text(graph) if graph else (None, [])
+        except UnsupportedError:
+            text, arrays = None, []
+        if not self.executable.code:
+            return stages, text, arrays
+        constants = stages[0].main.constants
+        held = {id(constants[x]): x for x in constants.keys() & recoverable(stages[0])}
+        bare = [replace(x, main=replace(x.main, constants={})) for x in stages]
+        return bare, text, [held.get(id(array), array) for array in arrays]
+
+
+class Stored(Artifact):
+    """Read from the bytes of a file. What running does not need is read only when asked for."""
+
+    def __init__(self, data: Bytes, name: str) -> None:
+        self._data = data
+        self._name = name
+        self._sections = archive.unpack(data, name)
+        self.executable = self._read(-2)
+
+    def stages(self) -> Sequence[Staged]:
+        stages: Sequence[Staged] = self._stored_recipe[0]
+        return stages
+
+    def graph(self) -> Graph | None:
+        return self._recovered_graph
+
+    def pieces(self) -> list[Bytes]:
+        return [self._data]
+
+    @cached_property
+    def _stored_recipe(self) -> Any:
+        return self._read(-1)
+
+    @cached_property
+    def _recovered_graph(self) -> Graph | None:
+        stages, text, arrays = self._stored_recipe
+        if text is None:
+            return None
+        held = recover(stages[0], self.executable.weights) if self.executable.code else {}
+        data = [held[x] if isinstance(x, Buffer) else np.asarray(x) for x in arrays]
+        graph = ir.parse(text, ir.Context(TensorDialect), data)
+        assert isinstance(graph, Graph)
+        return graph
+
+    def _read(self, section: int) -> Any:
+        try:
+            return records.read(self._sections[section], self._sections)
+        except (IndexError, ValueError) as error:
+            raise FormatError(f"{self._name} cannot be read by this Tensmith: {error}") from error

@@ -1,0 +1,217 @@
+import copy
+import ctypes
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import tensmith as ts
+from fuzz.programs import Program
+from fuzz.test_random_programs import random_schedule
+from support import assert_close, normal
+from support.kernels import matmul
+from support.models import Model
+from support.shipping import classifier, classify, python
+from tensmith.codegen.llvm.module import compile_module
+from tensmith.runtime import archive
+
+IDS = np.array([3, 49, 0, 7, 7])
+
+
+@pytest.fixture(scope="module")
+def module():
+    return ts.compile(classifier())
+
+
+@pytest.fixture
+def saved(module, tmp_path):
+    module.save(tmp_path / "model.tsm")
+    return tmp_path / "model.tsm"
+
+
+def reloaded(module, tmp_path):
+    module.save(str(tmp_path / "again.tsm"))
+    return ts.load(str(tmp_path / "again.tsm"))
+
+
+def test_a_loaded_module_is_the_same_module(module, saved):
+    loaded = ts.load(saved, threads=1)
+    assert_close(loaded(ids=IDS), classify(IDS))
+    np.testing.assert_array_equal(loaded(IDS), module(IDS))
+    assert (loaded.inputs, loaded.outputs) == (module.inputs, module.outputs)
+    assert (loaded.function_names, loaded.source()) == (module.function_names, module.source())
+    assert loaded.threads == 1
+    loaded.threads = 2
+    assert_close(loaded(np.tile(IDS, 200)), classify(np.tile(IDS, 200)))
+    with pytest.raises(ts.BoundsError, match="index 50 is outside"):
+        loaded(np.array([50]))
+
+
+def test_loading_needs_neither_onnx_nor_a_compiler(saved):
+    program = """
+import sys; sys.modules["onnx"] = None
+import numpy as np, tensmith as ts
+print(*ts.load(sys.argv[1])(np.array([3]))[0])"""
+    printed = python(program, saved, env={**os.environ, "PATH": ""})
+    assert_close(np.array(printed.split(), "f"), classify([3])[0])
+
+
+def test_the_weights_are_mapped_and_outlive_the_files_name(saved):
+    loaded = ts.load(saved)
+    with open("/proc/self/maps") as maps:
+        assert str(saved) in maps.read()
+    ts.compile(matmul(2, 2, 2)).save(saved)
+    assert_close(loaded(IDS), classify(IDS))
+    loaded.save(saved)
+    assert_close(ts.load(saved)(IDS), classify(IDS))
+
+
+@pytest.mark.parametrize("features", ["", "-avx"])
+def test_each_weight_is_stored_once_and_the_graph_comes_back(tmp_path, features):
+    dense, kernel, scale = normal(300, 1001), normal(37, 40, 3, 3), normal(1001)
+    m = Model()
+    outputs = [
+        m.Mul(m.MatMul(m.input("x", ["n", 300]), dense), m.Exp(scale)),
+        m.Conv(m.input("image", [1, 40, 6, 6]), kernel),
+    ]
+    module = ts.compile(m.finish(*outputs), target=ts.Target(features=features))
+    loaded = reloaded(module, tmp_path)
+    assert (tmp_path / "again.tsm").stat().st_size < 1.4 * (dense.nbytes + kernel.nbytes)
+    arrays = [op.array for op in loaded.graph().walk() if hasattr(op, "array")]
+    assert {x.tobytes() for x in arrays} == {x.tobytes() for x in (dense, kernel, scale)}
+    inputs = normal(5, 300), normal(1, 40, 6, 6)
+    again = ts.compile(loaded.graph(), target=ts.Target(features=features))
+    for got, want in zip(again(*inputs), module(*inputs), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_loops_come_back_as_they_were(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    program = Program(random)
+    inputs, outputs = ([pair[0] for pair in pairs] for pairs in (program.inputs, program.outputs))
+    module = ts.build(random_schedule(random, outputs, [*inputs, *outputs]))
+    (staged,) = reloaded(module, tmp_path).origin.stages()
+    assert compile_module([(staged.main, staged.resident)], ts.Target()).source == module.source()
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_several_functions_with_constants(tmp_path, target):
+    def scaled(name, factors):
+        X, W = ts.placeholder((3,)), ts.constant(np.float32(factors))
+        Y = ts.compute((3,), lambda i: X[i] * W[i])
+        return ts.lower(ts.Schedule([Y]), [X, Y], name=name)
+
+    module = ts.build(scaled("b", [1, 2, 3]), scaled("a", [4, 5, 6]), target=target, entry="b")
+    for again in (reloaded(module, tmp_path), pickle.loads(pickle.dumps(module))):
+        assert again(np.ones(3, "f")).tolist() == [1, 2, 3]
+        assert again["a"](np.ones(3, "f")).tolist() == [4, 5, 6]
+
+
+def test_the_same_model_gives_the_same_file_in_another_process(saved, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(classifier().SerializeToString())
+    program = "import sys, tensmith as ts; ts.compile(sys.argv[1]).save(sys.argv[2])"
+    python(program, tmp_path / "model.onnx", tmp_path / "other.tsm")
+    assert (tmp_path / "other.tsm").read_bytes() == saved.read_bytes()
+
+
+def test_any_cut_or_change_is_a_format_error(saved):
+    data = saved.read_bytes()
+    places = [*range(130), *range(130, len(data), len(data) // 97), len(data) - 1]
+    damaged = [data[:place] for place in places] + [data + b"\0"]
+    damaged += [data[:x] + bytes([data[x] ^ 1]) + data[x + 1 :] for x in places]
+    for variant in damaged:
+        saved.write_bytes(variant)
+        with pytest.raises(ts.FormatError, match=saved.name):
+            ts.load(saved)
+
+
+def test_what_is_not_a_module_is_named(saved, tmp_path):
+    data = saved.read_bytes()
+    saved.write_bytes(data[:8] + (99).to_bytes(4, "little") + data[12:])
+    with pytest.raises(ts.FormatError, match="format version 99"):
+        ts.load(saved)
+    archive.write(saved, archive.pack([archive.as_bytes(b'[["Unheard"]]')] * 2))
+    with pytest.raises(ts.FormatError, match="cannot be read"):
+        ts.load(saved)
+    saved.write_bytes(classifier().SerializeToString())
+    with pytest.raises(ts.FormatError, match="not a saved Tensmith module"):
+        ts.load(saved)
+    with pytest.raises(ts.FormatError, match="folder"):
+        ts.load(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        ts.load(tmp_path / "absent.tsm")
+    with pytest.raises(ts.ArgumentError, match="path"):
+        ts.load(data)
+
+
+def test_code_that_this_processor_lacks_is_refused(tmp_path):
+    lacking = [name for name, on in llvm.get_host_cpu_features().items() if not on]
+    for target, cause in [
+        (ts.Target(features=f"+{lacking[0]}"), f"needs .*{lacking[0]}"),
+        (ts.Target("arm64-apple-darwin"), "is for aarch64-apple"),
+    ]:
+        module = ts.compile(classifier(), target=target)
+        for refused in (module, pickle.loads(pickle.dumps(module))):
+            with pytest.raises(ts.UnsupportedError, match=cause):
+                refused(IDS)
+        with pytest.raises(ts.UnsupportedError, match=cause):
+            reloaded(module, tmp_path)
+
+
+def test_a_save_that_fails_or_is_killed_leaves_the_old_file(saved, module):
+    before = saved.read_bytes()
+    program = """
+import resource, signal, sys, tensmith as ts
+module = ts.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+module.save(sys.argv[1])"""
+    failed = subprocess.run([sys.executable, "-c", program, saved, "SIG_IGN"], capture_output=True)
+    assert f"File too large: '{saved}'".encode() in failed.stderr
+    assert list(saved.parent.iterdir()) == [saved]
+    killed = subprocess.run([sys.executable, "-c", program, saved, "SIG_DFL"], cwd=saved.parent)
+    assert killed.returncode == -signal.SIGXFSZ
+    assert saved.read_bytes() == before
+    with pytest.raises(FileNotFoundError, match=r"absent/model\.tsm"):
+        module.save(saved.parent / "absent" / "model.tsm")
+
+
+def test_a_c_function_is_saved_by_name_or_refused(tmp_path):
+    def calling(function):
+        X, external = ts.placeholder((2,), "int32"), ts.external(function, "int32", ["int32"])
+        return ts.compile([X, ts.compute((2,), lambda i: external(X[i]))])
+
+    assert reloaded(calling("abs"), tmp_path)(np.int32([-4, 5])).tolist() == [4, 5]
+    callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32)(lambda x: x + 1)
+    with pytest.raises(ts.UnsupportedError, match="C function"):
+        reloaded(calling(callback), tmp_path)
+    callback.__name__ = "abs"
+    with pytest.raises(ts.UnsupportedError, match="'abs' exists only in this process"):
+        pickle.dumps(calling(callback))
+
+
+def test_a_pickle_keeps_a_chosen_thread_count_and_leaves_the_default_open(module, monkeypatch):
+    chosen = copy.deepcopy(module)
+    chosen.threads = 3
+    data = [pickle.dumps(module), pickle.dumps(chosen)]
+    monkeypatch.setenv("TENSMITH_NUM_THREADS", "5")
+    assert [pickle.loads(each).threads for each in data] == [5, 3]
+    assert_close(chosen(IDS), classify(IDS))
+
+
+def test_a_model_maps_over_batches_on_a_dask_cluster(module):
+    from distributed import Client, LocalCluster
+
+    batches = [np.arange(start, start + 3 + start % 4) for start in range(0, 40, 5)]
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        assert os.getpid() not in client.run(os.getpid).values()
+        results = client.gather(client.map(module, batches))
+    for batch, result in zip(batches, results, strict=True):
+        assert_close(result, classify(batch))
