@@ -177,3 +177,11 @@ def test_the_thread_count_reaches_every_variant():
     module.threads = 2
     module(normal(2, 3, 4), np.array([2]))
     assert [each.module.threads for each in module._variants.values()] == [2, 2]
+
+
+def test_a_size_from_data_is_pinned_only_if_it_stretches(compiles):
+    m = Model()
+    ones = m.ConstantOfShape(m.input("shape", [None], "int64"))
+    shapes = [[2, 3], [4, 3], [5, 1], [3], [6, 3]]
+    check_model(m.finish(m.Add(ones, normal(3))), *({"shape": np.array(x)} for x in shapes))
+    assert compiles == [["int64[shape.shape[0]]"], [], ["int64[shape.shape[0]]"]]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from tensmith.errors import ArgumentError, FormatError
 from tensmith.frontends.onnx.importer import Importer, NeedsCall
 from tensmith.frontends.onnx.sources import Source
 from tensmith.graph.dialect import Graph, Require
+from tensmith.graph.ops import ReadSizes
 from tensmith.graph.types import shape_of
 from tensmith.runtime.function import as_input, match_names
 from tensmith.runtime.module import Module
@@ -27,7 +27,7 @@ MOST_VARIANTS = 32
 _MOST_REMEMBERED_CALLS = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Variant:
     """A module, and the inputs whose values are compiled into it."""
 
@@ -56,6 +56,7 @@ def compile_model(
         return Specializing(interface, reopen, build, graph, None, threads)
     assumed = _assumptions(graph, {})
     is_dynamic = any(size.variables for x in graph.body.arguments for size in shape_of(x))
+    is_dynamic |= any(isinstance(operation, ReadSizes) for operation in graph.walk())
     module = build(graph)
     if not (is_dynamic or interface.optional):
         return module
@@ -123,15 +124,26 @@ class Specializing(Module):
             except ArgumentError as error:
                 refusal = error
         arrays, out = self._bind(args, named)
-        shapes = tuple([(name, array.shape) for name, array in arrays.items()])
-        for variant in self._candidates(shapes, arrays):
-            with contextlib.suppress(ArgumentError):
-                return self._run(variant, shapes, arrays, out)
         if len(arrays) > len(self.interface.inputs):
             refusal = None
-        with self._compiling:
-            variant = self._compile(arrays, refusal)
-        return self._run(variant, shapes, arrays, out)
+        shapes = tuple([(name, array.shape) for name, array in arrays.items()])
+        tried: set[_Variant] = set()
+        while True:
+            variant = self._untried(shapes, arrays, tried)
+            if variant is None:
+                with self._compiling:
+                    # Another thread may have compiled it meanwhile.
+                    variant = self._untried(shapes, arrays, tried) or self._compile(arrays, refusal)
+            try:
+                results = variant(arrays, out)
+            except ArgumentError as error:
+                refusal = refusal or error
+                tried.add(variant)
+                continue
+            if len(self._recent) >= _MOST_REMEMBERED_CALLS:
+                self._recent = {}
+            self._recent[shapes] = variant
+            return results
 
     def __getattr__(self, name: str) -> Any:
         """What the methods of Module find in `self`, they find in the general module."""
@@ -169,40 +181,32 @@ class Specializing(Module):
         values, out = match_names("model", specs, args, named)
         return {x.name: as_input(value, x) for value, x in zip(values, specs, strict=True)}, out
 
-    def _candidates(self, shapes: Hashable, arrays: Arrays) -> Iterator[_Variant]:
-        last = self._recent.get(shapes)
-        if last and last.may_take(arrays):
-            yield last
-        yield from (
-            x for x in list(self._variants.values()) if x is not last and x.may_take(arrays)
-        )
-
-    def _run(self, variant: _Variant, shapes: Hashable, arrays: Arrays, out: Any) -> Any:
-        results = variant(arrays, out)
-        if len(self._recent) >= _MOST_REMEMBERED_CALLS:
-            self._recent = {}
-        self._recent[shapes] = variant
-        return results
+    def _untried(self, shapes: Hashable, arrays: Arrays, tried: set[_Variant]) -> _Variant | None:
+        variants = (self._recent.get(shapes), *self._variants.values())
+        return next((x for x in variants if x and x not in tried and x.may_take(arrays)), None)
 
     def _compile(self, arrays: Arrays, refusal: ArgumentError | None) -> _Variant:
-        """Raises the general module's `refusal` if no other would do better."""
-        try:
-            graph = self._reopen().graph(arrays)
-        except (ArgumentError, FormatError) as error:
-            # The model is sound, or ts.compile would have said so: the fault is in these values.
-            raise refusal or ArgumentError(str(error)) from None
-        constants = _values(arrays, [name for name in arrays if name not in graph.input_names])
-        assumed = _assumptions(graph, constants)
-        if refusal and assumed == self._assumed:
-            raise refusal
-        if assumed not in self._variants:
-            if len(self._variants) >= MOST_VARIANTS:
-                del self._variants[next(iter(self._variants))]
-                self._recent = {}
-            module = self._build(graph)
-            module.threads = self._count
-            self._variants[assumed] = _Variant(module, constants)
-        return self._variants[assumed]
+        """A variant that has not refused this call. If there is none, raises the `refusal`."""
+        importer = self._reopen()
+        for pin_sizes in (False, True):
+            try:
+                graph = importer.graph(arrays, pin_sizes=pin_sizes)
+            except (ArgumentError, FormatError) as error:
+                # The model is sound, or ts.compile would have said so: these values are at fault.
+                raise refusal or ArgumentError(str(error)) from None
+            constants = _values(arrays, [name for name in arrays if name not in graph.input_names])
+            assumed = _assumptions(graph, constants)
+            if not refusal or (assumed != self._assumed and assumed not in self._variants):
+                break
+            if pin_sizes:
+                raise refusal
+        del importer
+        if len(self._variants) >= MOST_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+            self._recent = {}
+        variant = self._variants[assumed] = _Variant(self._build(graph), constants)
+        variant.module.threads = self._count
+        return variant
 
 
 def _values(arrays: Arrays, names: Iterable[str]) -> dict[str, Hashable]:

@@ -3,11 +3,14 @@
 from tensmith.frontends.onnx import (  # noqa: F401
     activations,
     arithmetic,
+    control,
     movement,
     norms,
     products,
     quantized,
+    recurrent,
     reductions,
+    sequences,
     shapes,
     windows,
 )

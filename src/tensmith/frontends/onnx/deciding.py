@@ -7,19 +7,21 @@ requires it of every call, so the graph serves all the calls that would have giv
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from tensmith import ir
 from tensmith.abi import with_sizes
 from tensmith.dtypes import BOOL, INDEX
-from tensmith.errors import ArgumentError
+from tensmith.errors import ArgumentError, Error
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.folding import as_size, known_elements
 from tensmith.graph.interfaces import InMemory
+from tensmith.graph.ops.control import Control, NameSize
 from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal
-from tensmith.loops.expr import FALSE, ONE, ZERO, Const, Expr
+from tensmith.loops.expr import FALSE, ONE, ZERO, Const, Dim, Expr
 from tensmith.loops.operators import NOT, Scalar
 from tensmith.loops.walk import substituter
 from tensmith.ordering import post_order
@@ -40,6 +42,31 @@ class ModelBuilder(GraphBuilder):
         self._sizes = sizes
         self._in_the_call = substituter(sizes)
         self._body = self.block
+        self._definers: dict[Expr, Control] = {}
+        self._made: list[ir.Operation] = []
+        self.on_insert = self._record
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If it ends in an error, all that was built in it is taken away."""
+        start, late = len(self._made), dict(self._late.maps[0])
+        try:
+            yield
+        except Error:
+            while len(self._made) > start:
+                if (operation := self._made.pop()).parent:
+                    operation.destroy()
+            self._late.maps[0] = late
+            raise
+
+    def sizes_from_data(self) -> list[Undecided]:
+        """What it would take to know each size that is read at run time."""
+        return [Undecided(self._undecided(size).inputs, ()) for size in self._definers]
+
+    def read_sizes(self, value: Value) -> list[Expr]:
+        return super().read_sizes(
+            self.reshape(value, [int(self.number(n)) for n in shape_of(value)])
+        )
 
     def numbers(self, value: Value) -> list[Scalar]:
         """A tensor's elements, in row-major order."""
@@ -47,14 +74,14 @@ class ModelBuilder(GraphBuilder):
             return list(stored.array.ravel().tolist())
         elements = known_elements(value)
         if elements is None:
-            raise self._undecided([value])
+            raise self._undecided(value)
         return [self.number(element) for element in elements]
 
     def number(self, expr: Expr) -> Scalar:
         """A size, or anything else that follows from sizes."""
         result = self._in_the_call(expr)
         if not isinstance(result, Const):
-            raise self._undecided([], expr)
+            raise self._undecided(expr)
         if expr.dtype is BOOL:
             self._assume(expr if result.value else apply(NOT, expr))
         else:
@@ -92,18 +119,29 @@ class ModelBuilder(GraphBuilder):
                 result[axis] = ONE
         return tuple(result)
 
+    def _record(self, operation: ir.Operation) -> None:
+        self._made.append(operation)
+        if isinstance(operation, Control):
+            self._definers.update(dict.fromkeys(operation.defines, operation))
+
     def _assume(self, condition: Expr) -> None:
         with self.inside(self._body):
             self.require(condition, f"this was compiled for {condition}")
 
-    def _undecided(self, values: Sequence[Value], *exprs: Expr) -> Undecided:
+    def _undecided(self, *wanted: Value | Expr) -> Undecided:
         """Traces values and sizes back to the inputs."""
-        sizes = {size for expr in exprs for size in expr.variables}
 
-        def sources(value: Value) -> Sequence[Value]:
-            parts = (*shape_of(value), *(known_elements(value) or ()))
-            sizes.update(size for part in parts for size in part.variables)
-            return value.owner.operands if isinstance(value.owner, ir.Operation) else ()
+        def sources(x: Value | Expr | ir.Operation) -> Sequence[Value | Expr | ir.Operation]:
+            if isinstance(x, Expr):
+                return [self._definers[x]] if x in self._definers else list(x.variables)
+            if isinstance(x, ir.Operation):
+                named = [x.value] if isinstance(x, NameSize) else []
+                return [*named, *(operand for inner in x.walk() for operand in inner.operands)]
+            owner = [x.owner] if isinstance(x.owner, ir.Operation) else []
+            shape = x.type.shape if isinstance(x.type, TensorType) else ()
+            return [*owner, *shape, *(known_elements(x) or ())]
 
-        reached = set(post_order(values, sources))
+        roots: Sequence[Value | Expr | ir.Operation] = wanted
+        reached = set(post_order(roots, sources))
+        sizes = (x for x in reached if isinstance(x, Dim) and x not in self._definers)
         return Undecided((name for name, x in self.inputs.items() if x in reached), sizes)

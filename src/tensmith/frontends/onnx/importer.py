@@ -92,22 +92,31 @@ class Importer:
         output = next(each for each in self._model.graph.output if each.name == name)
         return _spec(output, inputs.declared_shape(output))
 
-    def graph(self, call: Arrays | None = None, pinned: Sequence[str] = ()) -> Graph:
+    def graph(self, call: Arrays | None = None, *, pin_sizes: bool = False) -> Graph:
         """The graph for every call; or, given a call's arrays, for those that are like it.
 
-        An input whose value decides the graph, or that is `pinned`, is left out of the graph's.
+        An input whose value decides the graph is left out of the graph's. With `pin_sizes`, so is
+        a small one that sizes are read from, in case one of them is a 1 that stretches.
         """
-        pins = _Pins(set(pinned))
+        pins = _Pins()
         while True:
             scope = self._top_scope(call, pins)
             scope.run(self._model.graph.node, self.output_names)
             shared = scope.shared
-            if not shared.unsupported and not shared.undecided:
-                shared.builder.location = Location("the model's outputs")
-                return shared.builder.finish("model", _results(scope, self.output_names))
-            if not (call is None or shared.unsupported) and _pin_more(pins, shared, call):
+            open_questions = [
+                *shared.undecided.values(),
+                *(shared.builder.sizes_from_data() if pin_sizes else ()),
+            ]
+            if (
+                call is not None
+                and not shared.unsupported
+                and _pin_more(pins, open_questions, call)
+            ):
                 continue
-            raise _refusal(shared, call is not None)
+            if shared.unsupported or shared.undecided:
+                raise _refusal(shared, call is not None)
+            shared.builder.location = Location("the model's outputs")
+            return shared.builder.finish("model", _results(scope, self.output_names))
 
     def _by_input(self, option: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
         if not isinstance(given, Mapping | None):
@@ -169,10 +178,10 @@ def _results(scope: Scope, names: Sequence[str]) -> list[tuple[str, Any]]:
     return results
 
 
-def _pin_more(pins: _Pins, shared: Translation, call: Arrays) -> bool:
+def _pin_more(pins: _Pins, questions: Sequence[Undecided], call: Arrays) -> bool:
     """Whether another try would know more. Only small inputs fold, so only they are pinned."""
     before = len(pins.inputs) + len(pins.sizes)
-    for each in shared.undecided.values():
+    for each in questions:
         if all(call[name].size <= MOST_ELEMENTS for name in each.inputs):
             pins.inputs |= each.inputs
             pins.sizes |= each.sizes
