@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # Where these are set, they hold NumPy to slow kernels.
 FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
+# Compile times stay cold, and the user's cache stays as it was.
+export TENSMITH_CACHE_MB := 0
+
 .PHONY: demo test conformance test-models test-wheel lint bench
 
 demo: $(VENV)/has-base

@@ -1,6 +1,7 @@
 """Keeps one engine in a process of its own, so that no two share threads, memory or libraries."""
 
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -11,6 +12,7 @@ _call = None
 
 def _prepare(engine, workload, threads):
     global _call
+    os.environ["TENSMITH_CACHE_MB"] = "0"
     start = time.perf_counter()
     _call = engine(workload, threads)
     result = np.array(_call())

@@ -57,6 +57,9 @@ def graph_text(graph: Graph) -> tuple[str, list[Any]]:
 class Artifact:
     """`executable` is enough to run. Exporting needs the loops, and `ts.jit` the graph."""
 
+    # Its name in the cache, if it has one.
+    key: str | None = None
+
     def __init__(
         self, executable: abi.Executable, stages: Sequence[Staged], graph: Graph | None
     ) -> None:

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 
 from tensmith import ir
 from tensmith.autoschedule import auto_schedule
-from tensmith.driver.build import build, make_artifact
+from tensmith.driver.artifact import Artifact
+from tensmith.driver.build import make_artifact
+from tensmith.driver.caching import cached
+from tensmith.driver.specializing import compile_model
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph import Graph, TensorDialect, simplification
 from tensmith.loops.stmt import Function
@@ -45,7 +48,9 @@ def compile(
     model or a Graph is rewritten by `patterns` and by those of `dialects`; the caller's Graph is
     left as it was. For tensors, `schedule` replaces the automatic one.
     """
-    target, count = as_target(target), thread_count(threads)
+    target = as_target(target)
+    # A bad count is refused now, not after all the work.
+    thread_count(threads)
     if precision != "float32":
         raise UnsupportedError(f"precision {precision!r} is not supported; use 'float32'")
     for_onnx = {
@@ -57,7 +62,8 @@ def compile(
     if isinstance(source, list | tuple):
         if dialects or patterns:
             raise ArgumentError("dialects= and patterns= are for models, not for lists of tensors")
-        return build(_lower_kernel(source, schedule, target), target=target, threads=threads)
+        function = _lower_kernel(source, schedule, target)
+        return cached(partial(make_artifact, threads=threads), [function], target).module(threads)
     if schedule is not None:
         raise ArgumentError("schedule= is for lists of tensors, not for models")
     if not (isinstance(dialects, Sequence) and isinstance(patterns, Sequence)):
@@ -69,9 +75,8 @@ def compile(
         # Copying a graph that uses another's values would add to that one's use lists.
         ir.verify(source)
         return finish(ir.clone(source))
-    from tensmith.driver.specializing import compile_model  # noqa: PLC0415 (it loads onnx)
-
-    return compile_model(source, finish, count, **for_onnx)
+    settings = (target, precision, dialects, patterns, for_onnx)
+    return compile_model(source, finish, threads, settings, **for_onnx)
 
 
 def _compile_graph(
@@ -84,7 +89,12 @@ def _compile_graph(
 ) -> Module:
     """The passes change the graph."""
     simplification(ir.Context(TensorDialect, *dialects), patterns, verify=verify).run(graph)
-    return make_artifact([lower_graph(graph, target)], target, threads, graph=graph).module(threads)
+    # By now, all that a user's patterns and translators did is in the graph, and so in the key.
+    return cached(partial(_build_graph, threads), graph, target).module(threads)
+
+
+def _build_graph(threads: int | None, graph: Graph, target: Target) -> Artifact:
+    return make_artifact([lower_graph(graph, target)], target, threads, graph=graph)
 
 
 def _lower_kernel(

@@ -55,7 +55,7 @@ _READERS: Mapping[str, Callable[..., Any]] = {
     "set": lambda *items: frozenset(items),
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "float": lambda bits: struct.unpack(">d", bytes.fromhex(bits))[0],
-    "numpy": lambda name: as_dtype(name).numpy,
+    "numpy": np.dtype,
     "bytes": lambda section: section.tobytes(),
     "array": lambda section, dtype, *shape: section.view(dtype).reshape(shape),
     "external": lambda name, result, parameters: _find_external(name, result, parameters),
@@ -141,7 +141,7 @@ def _describe(value: Any) -> tuple[str, Sequence[object]]:
         case tuple() | list():
             return "tuple", value
         case frozenset():
-            return "set", sorted(value, key=_age)
+            return "set", sorted(value, key=lambda x: _age(x) if isinstance(x, Buffer) else repr(x))
         case dict():
             return "dict", [part for pair in value.items() for part in pair]
         case float():
@@ -154,9 +154,9 @@ def _describe(value: Any) -> tuple[str, Sequence[object]]:
             return _by_name("dtype", value.name, value)
         case Operator():
             return _by_name("operator", value.name, value)
-        case type():
+        case type() if issubclass(value, Exception):
             return _by_name("error", value.__name__, value)
-        case np.dtype():
+        case np.dtype() if np.dtype(value.name) == value:
             return "numpy", [value.name]
         case bytes():
             return "bytes", [_Section(value)]

@@ -14,6 +14,7 @@ from tensmith.abi import UNKNOWN_RANK, TensorSpec
 from tensmith.driver.compile import compile
 from tensmith.driver.session_options import CPU_PROVIDER, RunOptions, SessionOptions
 from tensmith.driver.session_values import IOBinding, OrtValue, type_name
+from tensmith.driver.sources import Source
 from tensmith.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -57,8 +58,6 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        from tensmith.frontends.onnx.sources import Source  # noqa: PLC0415 (it loads onnx)
-
         self._options = options = sess_options or SessionOptions()
         self.set_providers(providers)
         for unmet in ("optimized_model_filepath", "enable_profiling"):

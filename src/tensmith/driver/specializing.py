@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from tensmith.abi import TensorSpec
+from tensmith.driver.model_cache import Outcome, remembered
+from tensmith.driver.sources import Source
 from tensmith.errors import ArgumentError, FormatError
-from tensmith.frontends.onnx.importer import Importer, NeedsCall
-from tensmith.frontends.onnx.sources import Source
 from tensmith.graph.dialect import Graph, Require
 from tensmith.graph.ops import ReadSizes
-from tensmith.graph.types import shape_of
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.runtime.function import as_input, match_names
 from tensmith.runtime.module import Module
 from tensmith.runtime.threads import thread_count
+
+if TYPE_CHECKING:
+    from tensmith.frontends.onnx.importer import Importer
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -45,31 +48,45 @@ class _Variant:
 
 
 def compile_model(
-    source: object, build: Callable[[Graph], Module], threads: int, **options: Any
+    source: object,
+    build: Callable[[Graph], Module],
+    threads: int | None,
+    settings: Sequence[object],
+    **options: Any,
 ) -> Module:
-    """`options` are the importer's."""
+    """`options` are the importer's. `settings` are all that decides the code, but for the model."""
     origin = Source(source)
     reopen = partial(_open, origin, options)
-    interface, graph = _general_graph(reopen())
-    if isinstance(graph, str):
-        origin.detach()
-        return Specializing(interface, reopen, build, graph, None, threads)
-    assumed = _assumptions(graph, {})
-    is_dynamic = any(size.variables for x in graph.body.arguments for size in shape_of(x))
-    is_dynamic |= any(isinstance(operation, ReadSizes) for operation in graph.walk())
-    module = build(graph)
-    if not (is_dynamic or interface.optional):
-        return module
+    general, facts = remembered(origin, settings, threads, partial(_compile_general, reopen, build))
+    specs, assumed, is_dynamic = facts
+    interface = Interface(*specs)
+    if isinstance(general, Module) and not (is_dynamic or interface.optional):
+        return general
     origin.detach()
-    return Specializing(interface, reopen, build, module, assumed, threads)
+    return Specializing(interface, reopen, build, general, assumed, threads)
 
 
 def _open(source: Source, options: Mapping[str, Any]) -> Importer:
+    from tensmith.frontends.onnx.importer import Importer  # noqa: PLC0415 (it loads onnx)
+
     return Importer(source.read(), source.path, **options)
+
+
+def _compile_general(reopen: Callable[[], Importer], build: Callable[[Graph], Module]) -> Outcome:
+    interface, graph = _general_graph(reopen())
+    specs = (interface.inputs, interface.optional, interface.outputs)
+    if isinstance(graph, str):
+        return graph, (specs, None, True)
+    is_dynamic = any(size.variables for x in graph.body.arguments for size in shape_of(x))
+    is_dynamic |= any(isinstance(operation, ReadSizes) for operation in graph.walk())
+    facts = (specs, _assumptions(graph, {}), is_dynamic)
+    return build(graph), facts
 
 
 def _general_graph(importer: Importer) -> tuple[Interface, Graph | str]:
     """In a function of its own, so that the model is freed before its weights are packed."""
+    from tensmith.frontends.onnx.importer import NeedsCall  # noqa: PLC0415 (it loads onnx)
+
     try:
         return Interface.of(importer), importer.graph()
     except NeedsCall as reason:
@@ -106,11 +123,11 @@ class Specializing(Module):
         build: Callable[[Graph], Module],
         general: Module | str,
         assumed: Hashable,
-        threads: int,
+        threads: int | None,
     ) -> None:
         self.interface, self._reopen, self._build = interface, reopen, build
         self._general, self._assumed = general, assumed
-        self._count = threads
+        self._count, self._chosen_threads = thread_count(threads), threads
         self._variants: dict[Hashable, _Variant] = {}
         # For the shapes of recent calls, the variant that last took them.
         self._recent: dict[Hashable, _Variant] = {}
@@ -167,10 +184,17 @@ class Specializing(Module):
 
     @threads.setter
     def threads(self, count: int | None) -> None:
-        self._count = thread_count(count)
+        self._count, self._chosen_threads = thread_count(count), count
         for module in (self._general, *(each.module for each in list(self._variants.values()))):
             if isinstance(module, Module):
                 module.threads = self._count
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The model goes along only if there are calls that plainly need it."""
+        if isinstance(self._general, Module) and not self.interface.optional:
+            return super().__reduce__()
+        parts = (self.interface, self._reopen, self._build, self._general)
+        return Specializing, (*parts, None, self._chosen_threads)
 
     def __repr__(self) -> str:
         return "<tensmith.Module model>"
@@ -218,5 +242,5 @@ def _assumptions(graph: Graph, constants: Mapping[str, Hashable]) -> Hashable:
     conditions = frozenset(
         op.requirement.condition for op in graph.walk() if isinstance(op, Require)
     )
-    types = tuple(value.type for value in graph.body.arguments)
+    types = tuple((shape_of(value), dtype_of(value)) for value in graph.body.arguments)
     return graph.input_names, types, conditions, tuple(constants.items())

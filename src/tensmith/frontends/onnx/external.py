@@ -19,10 +19,26 @@ def with_its_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.TensorPr
     )
 
 
-def data_files(model: onnx.ModelProto, path: Path) -> set[Path]:
-    """Those that the initialisers name."""
-    external = (each for each in model.graph.initializer if each.data_location == each.EXTERNAL)
-    return {path.parent / name for name in {_fields(each).get("location", "") for each in external}}
+def data_names(model: onnx.ModelProto) -> set[str]:
+    """The files that any of its tensors name, in attributes, subgraphs and functions too."""
+    graphs = [model.graph]
+    attributes = [each for function in model.functions for each in function.attribute_proto]
+    attributes += [x for f in model.functions for node in f.node for x in node.attribute]
+    tensors: list[onnx.TensorProto] = []
+    sparse: list[onnx.SparseTensorProto] = []
+    while graphs or attributes:
+        if graphs:
+            graph = graphs.pop()
+            tensors += graph.initializer
+            sparse += graph.sparse_initializer
+            attributes += [each for node in graph.node for each in node.attribute]
+        else:
+            attribute = attributes.pop()
+            tensors += [attribute.t, *attribute.tensors]
+            sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+            graphs += [*[attribute.g] * attribute.HasField("g"), *attribute.graphs]
+    tensors += [part for each in sparse for part in (each.values, each.indices)]
+    return {_fields(x).get("location", "") for x in tensors if x.data_location == x.EXTERNAL}
 
 
 def _data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:

@@ -5,27 +5,31 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-
-import onnx
-from google.protobuf.message import DecodeError
+from typing import TYPE_CHECKING
 
 from tensmith.errors import ArgumentError, FormatError
-from tensmith.frontends.onnx.external import data_files
+from tensmith.runtime import archive
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 # A file up to this size is kept in memory, and may then be deleted.
 _MOST_KEPT_BYTES = 16 << 20
 
 
 class Source:
-    """A path, the bytes of a file, or a model in memory."""
+    """A path, the bytes of a file, or a model in memory. Only `read` loads the onnx package."""
 
     def __init__(self, source: object) -> None:
         self.path: Path | None = None
         self._name = "the model"
-        self._content: onnx.ModelProto | bytes | None = None
+        self.data_names: list[str] = []
+        self._content: ModelProto | bytes | None = None
         self._stamps: dict[Path, tuple[int, int] | None] = {}
-        if isinstance(source, onnx.ModelProto):
+        if "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
             self._content = source
         elif isinstance(source, bytes | bytearray | memoryview):
             self._content = bytes(source)
@@ -35,8 +39,13 @@ class Source:
             kinds = "a path, bytes, an onnx.ModelProto, a Graph or a list of tensors"
             raise ArgumentError(f"ts.compile takes {kinds}, got {type(source).__name__}")
 
-    def read(self) -> onnx.ModelProto:
+    def read(self) -> ModelProto:
         """External data stays in its files."""
+        import onnx  # noqa: PLC0415
+        from google.protobuf.message import DecodeError  # noqa: PLC0415
+
+        from tensmith.frontends.onnx.external import data_names  # noqa: PLC0415
+
         for path, stamp in self._stamps.items():
             if _stamp(path) != stamp:
                 raise FileNotFoundError(
@@ -50,12 +59,39 @@ class Source:
         if not (model.opset_import and model.graph.output):
             raise FormatError(f"{self._name} is not an ONNX model: it has no opset or no outputs")
         if self.path:
-            self._stamps.update({path: _stamp(path) for path in data_files(model, self.path)})
+            self.data_names = sorted(data_names(model))
+            self._watch([self.path.parent / name for name in self.data_names])
         return model
+
+    def digest(self) -> bytes | None:
+        """Of the model's file, without its external data; None if it has no plain file."""
+        if self.path and self._content is None and self.path.is_file():
+            if self.path.stat().st_size > _MOST_KEPT_BYTES:
+                return self.data_digests([self.path.name])[self.path.name]
+            self._read_file()
+        content = self._content
+        return archive.digest([archive.as_bytes(content)]) if isinstance(content, bytes) else None
+
+    def data_digests(self, names: Iterable[str]) -> dict[str, bytes | None]:
+        """Of files beside the model."""
+        paths = {name: self.path.parent / name for name in names if self.path}
+        self._watch(paths.values())
+        return {
+            name: archive.digest([archive.mapped(path)]) if os.path.isfile(path) else None
+            for name, path in paths.items()
+        }
+
+    def is_unchanged(self) -> bool:
+        """Whether each file is as it was when it was first looked at."""
+        return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
 
     def detach(self) -> None:
         """From now on, the caller may change the model that it gave."""
         self._content = copy.deepcopy(self._content)
+
+    def _watch(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            self._stamps.setdefault(path, _stamp(path))
 
     def _read_file(self) -> bytes:
         assert self.path is not None
