@@ -1,63 +1,43 @@
 """LLVM, the interpreter and NumPy must agree, with guard pages round the buffers.
 
-RANDOM_PROGRAMS sets how many programs are run; `make fuzz` runs 20,000.
+Programs are numbered, and run in chunks. FUZZ_PROGRAMS="start:stop" picks them; `make fuzz` runs
+20,000. With `-s`, each number is shown before its program runs, which finds a crash.
 """
 
 import os
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tensmith as ts
 from fuzz.expressions import DTYPES, awkward_values, is_float, random_expression
-from fuzz.primitives import apply_random_primitive
-from fuzz.programs import Program
+from fuzz.primitives import FAVOURED, RECIPES, random_actions
+from fuzz.programs import SIZES, Program
 from support.guarded import call_guarded
+from support.schedules import state_of
+from tensmith.loops.passes.work import instruction_count
+from tensmith.loops.polynomial import as_index, sub
 from tensmith.loops.sizes import signature_of
+from tensmith.loops.stmt import For, Store, map_children, substitute_in
+from tensmith.loops.walk import substitute
+from tensmith.schedule import placement
 
-COUNT = int(os.environ.get("RANDOM_PROGRAMS", "300"))
+CHUNK = 300
+START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", f"0:{CHUNK}").split(":"))
 # The second has neither half-precision instructions nor masked loads.
 TARGETS = [ts.Target(), ts.Target(features="-avx"), ts.Target(features="-avx512f")]
+# Recomputing and unrolling multiply, and a few programs would take all the time.
+MOST_WORK, MOST_STORES = 150_000, 200
 
 
-def random_schedule(random, outputs, arguments):
-    schedule = ts.auto_schedule(outputs) if random.random() < 0.15 else ts.Schedule(outputs)
-    for _ in range(random.integers(4, 30)):
-        trial = schedule.copy()
-        try:
-            apply_random_primitive(random, trial)
-            # A test of a size that no input has is refused here.
-            signature_of(ts.lower(trial, arguments))
-        except (ts.ScheduleError, ts.ArgumentError):
-            continue
-        schedule = trial
-    return ts.lower(schedule, arguments)
-
-
-def check(function, seed, inputs, expected):
-    for target in (ts.Target(backend="interpreter"), TARGETS[seed % len(TARGETS)]):
-        results = call_guarded(ts.build(function, target=target), inputs, expected, seed % 2)
-        for got, want in zip(results, expected, strict=True):
-            if is_float(want.dtype):
-                got, want = got.astype(np.float64), want.astype(np.float64)
-                assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all(), str(function)
-            np.testing.assert_array_equal(got, want, f"{target}\n{function}", strict=True)
-
-
-@pytest.mark.parametrize("seed", range(COUNT))
-def test_a_random_pipeline_under_a_random_schedule(seed):
-    random = np.random.default_rng(seed)
+def random_pipeline(random):
     program = Program(random)
-    (inputs, given), (outputs, expected) = (
-        zip(*program.inputs, strict=True),
-        zip(*program.outputs, strict=True),
-    )
-    check(random_schedule(random, outputs, [*inputs, *outputs]), seed, given, expected)
+    return (*zip(*program.inputs, strict=True), *zip(*program.outputs, strict=True))
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 2))
-def test_a_random_expression_on_any_types(seed):
-    random = np.random.default_rng([seed, 1])
+def random_elementwise(random):
     dtypes = [DTYPES[number] for number in random.choice(len(DTYPES), 2)]
     given = [awkward_values(random, dtype, 37) for dtype in (*dtypes, dtypes[1])]
     inputs = [ts.placeholder((37,), array.dtype) for array in given]
@@ -69,6 +49,96 @@ def test_a_random_expression_on_any_types(seed):
         expected.append(array)
         return value
 
+    return inputs, given, [ts.compute((37,), element)], expected
+
+
+def stores_when_unrolled(statement):
+    if isinstance(statement, Store):
+        return 1
+    parts = getattr(statement, "statements", [getattr(statement, "body", None)])
+    copies = statement.var.extent.high if getattr(statement, "kind", "") == "unrolled" else 1
+    return copies * sum(map(stores_when_unrolled, filter(None, parts)))
+
+
+def is_affordable(function):
+    work = instruction_count(function.body)
+    most = substitute(work, dict.fromkeys(work.variables, as_index(max(SIZES)))).high
+    return most <= MOST_WORK and stores_when_unrolled(function.body) <= MOST_STORES
+
+
+def random_schedule(random, outputs, arguments, used):
+    schedule = ts.auto_schedule(outputs) if random.random() < 0.15 else ts.Schedule(outputs)
+    for _ in range(random.integers(4, 30)):
+        trial = schedule.copy()
+        actions, before = random_actions(random, trial), state_of(trial)
+        name = random.choice([*actions, *FAVOURED])
+        try:
+            actions[name]()
+        except ts.ScheduleError:
+            assert name in RECIPES or state_of(trial) == before, f"a refused {name} left a mark"
+            continue
+        try:
+            function = ts.lower(trial, arguments)
+            # A test of a size that no input has is refused here.
+            signature_of(function)
+        except (ts.ScheduleError, ts.ArgumentError):
+            continue
+        if is_affordable(function):
+            schedule = trial
+            used[str(name)] += 1
+    return schedule
+
+
+def backwards(statement):
+    """Reverses each loop that claims to have independent steps, to show any that does not."""
+    statement = map_children(statement, backwards)
+    if not isinstance(statement, For) or statement.kind in ("serial", "unrolled"):
+        return statement
+    var = statement.var
+    return replace(statement, body=substitute_in(statement.body, {var: sub(var.extent, var, -1)}))
+
+
+def run_program(number, used):
+    random = np.random.default_rng(number)
     with np.errstate(all="ignore"):
-        output = ts.compute((37,), element)
-        check(random_schedule(random, [output], [*inputs, output]), seed, given, expected)
+        make = random_pipeline if number % 4 else random_elementwise
+        inputs, given, outputs, expected = make(random)
+    schedule = random_schedule(random, outputs, [*inputs, *outputs], used)
+
+    def counted_slide(*args, slide=placement.slide):
+        if (window := slide(*args)) and window.fresh != window.stored:
+            used.update(["sliding window"] + ["folded storage"] * bool(window.folded))
+        return window
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(placement, "slide", counted_slide)
+        function = ts.lower(schedule, [*inputs, *outputs])
+    native = ts.build(function, target=TARGETS[number % len(TARGETS)])
+    # Of all shuffles, only a transpose's first round has this pattern.
+    used["register transpose"] += "<i32 0, i32 4, i32 2, i32 6>" in native.source()
+    oracle = ts.build(replace(function, body=backwards(function.body)), target="interpreter")
+    for module in (oracle, native):
+        results = call_guarded(module, given, expected, random.integers(2))
+        for got, want in zip(results, expected, strict=True):
+            if is_float(want.dtype):
+                with np.errstate(all="ignore"):
+                    got, want = got.astype(np.float64), want.astype(np.float64)
+                assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all(), str(function)
+            if not np.array_equal(got, want, equal_nan=True):
+                where = "LLVM" if module is native else "the interpreter"
+                pytest.fail(f"{where} gives\n{got}\nand NumPy\n{want}\nfor\n{function}")
+
+
+@pytest.mark.parametrize("start", range(START, STOP, CHUNK))
+def test_random_programs_under_random_schedules(start):
+    used = Counter()
+    for number in range(start, min(start + CHUNK, STOP)):
+        print(number, end=" ", flush=True)
+        run_program(number, used)
+    print(f"\nused: {dict(sorted(used.items()))}")
+    if start == 0 and STOP >= CHUNK:
+        primitives = random_actions(
+            np.random.default_rng(0), ts.Schedule(ts.compute(1, lambda i: i))
+        )
+        wanted = [*primitives, "sliding window", "folded storage", "register transpose"]
+        assert [name for name in wanted if used[name] < 2] == []

@@ -6,6 +6,7 @@ Constant folding and the interpreter both call `evaluate`, so they cannot disagr
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,18 @@ import numpy as np
 from tensmith.dtypes import DType
 
 Scalar = bool | int | float
+
+# Indices and truth values never wrap, so Python's own operators serve, and are far quicker.
+_EXACT: dict[str, Callable[..., Scalar]] = {
+    "lt": operator.lt,
+    "eq": operator.eq,
+    "min": min,
+    "max": max,
+    "and": operator.and_,
+    "or": operator.or_,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +41,8 @@ class Operator:
     compares: bool = False
 
     def evaluate(self, dtype: DType, *operands: Scalar) -> Scalar:
+        if dtype.kind in ("index", "bool") and self.name in _EXACT:
+            return _EXACT[self.name](*operands)
         with np.errstate(all="ignore"):
             result = self.reference(*map(dtype.numpy.type, operands))
             scalar: Scalar = bool(result) if self.compares else dtype.numpy.type(result).item()

@@ -17,6 +17,7 @@ from tensmith.loops.polynomial import (
     mul,
     sub,
 )
+from tensmith.loops.refute import can_be_negative
 
 # Case splits can branch, so each proof may take only so many steps.
 _STEPS = 64
@@ -39,7 +40,9 @@ def is_within(index: Expr, extent: Expr, given: Sequence[Expr] = ()) -> bool:
 
 
 def is_nonnegative(index: Expr) -> bool:
-    return index.low >= 0 or _Proof(index).holds(index)
+    if index.low >= 0 or index.high < 0:
+        return index.low >= 0
+    return not can_be_negative(index) and _Proof(index).holds(index)
 
 
 def innermost_first(atom: Expr) -> tuple[Any, ...]:
