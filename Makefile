@@ -7,7 +7,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # Compile times stay cold, and the user's cache stays as it was.
 export TENSMITH_CACHE_MB := 0
 
-.PHONY: demo test conformance test-models test-wheel lint bench
+.PHONY: demo test conformance test-models test-wheel fuzz lint bench
 
 demo: $(VENV)/has-base
 	$(FULL_SPEED) $(BIN)/python -m tensmith.demo
@@ -25,6 +25,10 @@ test-models: $(VENV)/has-test $(VENV)/has-examples
 
 test-wheel: $(VENV)/has-test
 	$(BIN)/pytest -q -m wheel
+
+# Random programs under random schedules: about 50 minutes of one core.
+fuzz: $(VENV)/has-test
+	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
