@@ -35,6 +35,6 @@ def loops_of(function):
 
 
 def scratch_of(function):
-    """The shape of each buffer that is allocated inside the loops."""
+    """The largest shape of each buffer that is allocated inside the loops."""
     buffers = [x.buffer for x in walk(function.body) if isinstance(x, Allocate)]
-    return {buffer.name: str(list(buffer.dims)) for buffer in buffers}
+    return {buffer.name: [dim.high for dim in buffer.dims] for buffer in buffers}

@@ -13,7 +13,6 @@ from tensmith.loops.expr import Apply, CheckedIndex, Const, Dim, Expr, Lane, Pol
 
 # A value for the sizes, and whether the loops are at their last steps or their first.
 _CORNERS = ((1009, True), (1009, False), (1, True))
-_OPERATIONS = {ops.FLOORDIV: int.__floordiv__, ops.MOD: int.__mod__, ops.MIN: min, ops.MAX: max}
 
 
 class _Unreachable(Exception):
@@ -46,7 +45,7 @@ def _value(node: Expr, size: int, at_end: bool, known: dict[Expr, int]) -> int:
             a, b = (_value(arg, size, at_end, known) for arg in args)
             if b < 1 and op in (ops.FLOORDIV, ops.MOD):
                 raise _Unreachable
-            value = _OPERATIONS[op](a, b)
+            value = int(op.evaluate(node.dtype, a, b))
         case Dim():
             value = size
         case Select((_, chosen, otherwise)):

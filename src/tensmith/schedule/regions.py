@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import pairwise
 
 from tensmith.loops.bounds import lower_bound, upper_bound
 from tensmith.loops.build import all_of, less, slack_of
-from tensmith.loops.expr import ZERO, Expr, Var
+from tensmith.loops.expr import ZERO, Const, Expr, Var
 from tensmith.loops.index import maximum, minimum
 from tensmith.loops.polynomial import add, mul, stride_of, sub
 from tensmith.loops.prove import at_most
 from tensmith.loops.stmt import For, Stmt, expressions_in, walk
-from tensmith.loops.walk import loads_of, substitute
+from tensmith.loops.walk import loads_of, substitute, substituter
 from tensmith.schedule.stage import Stage
 from tensmith.schedule.storage import Box
 from tensmith.te.scan import Scanned
@@ -59,13 +60,29 @@ def slide(
     Every earlier step must have run for its work to be reused, so each of `guards`, the tests that
     skip steps, may only cut one loop short.
     """
+    if any(not var.extent.variables.isdisjoint(loops) for var in loops):
+        return None
+    for outer, inner in pairwise(loops):
+        # The two halves of a split loop slide as the whole did.
+        whole = Var(inner.name, mul(outer.extent, inner.extent))
+        join = substituter({outer: ZERO, inner: whole})
+        part = substituter({whole: add(mul(outer, inner.extent), inner)})
+        exprs = (*box.origin, *box.extents, *guards)
+        if isinstance(inner.extent, Const) and all(part(join(x)) is x for x in exprs):
+            joined = [whole if var is inner else var for var in loops if var is not outer]
+            window = slide(box.map(join), dims, joined, list(map(join, guards)))
+            return window and replace(window, fresh=window.fresh.map(part), runs=part(window.runs))
+    return _slide_each(box, dims, loops, guards)
+
+
+def _slide_each(
+    box: Box, dims: Sequence[Expr], loops: Sequence[Var], guards: Sequence[Expr]
+) -> Window | None:
     for test in guards:
         slack, moving = slack_of(test), [var for var in loops if var in test.variables]
         stride = stride_of(slack, moving[0]) if slack and len(moving) == 1 else None
         if moving and not (stride and stride.high <= 0):
             return None
-    if any(not var.extent.variables.isdisjoint(loops) for var in loops):
-        return None
 
     origin, extents = list(box.origin), list(box.extents)
     kept_origin, kept_extents = list(box.origin), list(box.extents)

@@ -11,6 +11,7 @@ from tensmith.loops.expr import ZERO, Buffer, Expr, Load, Var
 from tensmith.loops.index import minimum, mod
 from tensmith.loops.polynomial import as_index, sub
 from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop
+from tensmith.loops.walk import Rewriter
 from tensmith.schedule.stage import Stage
 
 # A constant bound up to this is kept even if the tensor may be smaller: it gives constant strides.
@@ -25,6 +26,9 @@ class Box:
     @classmethod
     def whole(cls, dims: Sequence[Expr]) -> Box:
         return cls((ZERO,) * len(dims), tuple(dims))
+
+    def map(self, change: Rewriter) -> Box:
+        return Box(tuple(map(change, self.origin)), tuple(map(change, self.extents)))
 
 
 class Storage:

@@ -183,7 +183,9 @@ def _operand_type(op: Operator, dtype: DType, values: list[Value]) -> DType:
     if op is ops.DIV:
         return FLOAT64
     if op.kinds == ("float",):
-        strong = [value.dtype for value in values if not value.weak] or [dtype]
+        # A Python integer yields to any other integer, but not to bool.
+        yields = any(value.dtype.is_integer and not value.weak for value in values)
+        strong = [value.dtype for value in values if not (value.weak and yields)]
         return as_dtype(np.result_type(*(np.promote_types(t.numpy, FLOAT16.numpy) for t in strong)))
     if dtype is BOOL and op in (ops.SUB, ops.NEG):
         _refuse(op, dtype)
