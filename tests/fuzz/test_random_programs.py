@@ -17,6 +17,7 @@ from fuzz.primitives import FAVOURED, RECIPES, random_actions
 from fuzz.programs import SIZES, Program
 from support.guarded import call_guarded
 from support.schedules import state_of
+from tensmith.loops.expr import Var
 from tensmith.loops.passes.work import instruction_count
 from tensmith.loops.polynomial import as_index, sub
 from tensmith.loops.sizes import signature_of
@@ -94,8 +95,8 @@ def backwards(statement):
     statement = map_children(statement, backwards)
     if not isinstance(statement, For) or statement.kind in ("serial", "unrolled"):
         return statement
-    var = statement.var
-    return replace(statement, body=substitute_in(statement.body, {var: sub(var.extent, var, -1)}))
+    var = Var(statement.var.name, statement.var.extent)
+    return For(var, substitute_in(statement.body, {statement.var: sub(var.extent, var, -1)}))
 
 
 def run_program(number, used):

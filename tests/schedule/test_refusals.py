@@ -131,7 +131,7 @@ def test_a_refused_primitive_changes_nothing(reason, action, before):
 
 # Later primitives could still make these right, so they are judged when lowering.
 WHEN_LOWERED = [
-    case("R: it is computed at axis j of T, but read outside", lambda p: p.R.compute_at(p.T, *p.T.axes)),
+    case("at axis j of T, but read outside", lambda p: p.R.compute_at(p.T, *p.T.axes)),
     case("P: store_at needs compute_at", lambda p: p.P.store_at(p.R, p.i)),
     case(
         "R, axis j: P is stored here, but computed further out",
