@@ -1,0 +1,103 @@
+"""ONNX Runtime's operators on quantised weights. Packed ones are unpacked once, when compiling."""
+
+from __future__ import annotations
+
+from tensmith.dtypes import INT32, UINT8
+from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.frontends.onnx.microsoft import plus
+from tensmith.frontends.onnx.node import Node, axis_in, of_rank, translates
+from tensmith.frontends.onnx.reuse import refuse, standard, term
+from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose import products
+from tensmith.graph.decompose.terms import Term, counting, number
+from tensmith.graph.types import dtype_of, shape_of
+from tensmith.ir import Value
+from tensmith.loops.expr import Expr
+from tensmith.loops.index import ceildiv
+from tensmith.loops.polynomial import as_index, mul
+
+
+def scaled_product(node: Node, *operands: Value | None) -> Term:
+    """Of two quantised matrices. After them come their scales, and then their zero points."""
+    left, right, left_scale, right_scale, *zeros = operands
+    if not (left_scale and right_scale):
+        raise VerifyError("both scales must be given")
+    (total,) = standard(node, "MatMulInteger", left, right, *zeros)
+    scale = Term(node.builder, left_scale) * right_scale
+    return Term(node.builder, total).astype(scale.dtype) * scale
+
+
+@translates("com.microsoft.MatMulIntegerToFloat")
+def _matmul_to_float(b: GraphBuilder, node: Node) -> Value:
+    product = scaled_product(node, node[0], node[1], *map(node.optional, range(2, 6)))
+    return plus(product, term(node, 6)).value
+
+
+@translates("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_matmul(b: GraphBuilder, node: Node) -> Value:
+    x, scale, zero = standard(node, "DynamicQuantizeLinear", node[0])
+    product = scaled_product(node, x, node[1], scale, node[2], zero, node.optional(3))
+    return plus(product, term(node, 4)).value
+
+
+def _unpacked(packed: Term, bits: int, length: Expr) -> Term:
+    """The first so many fields of the last axis, where each byte holds its lowest first."""
+    if packed.dtype is not UINT8 or bits not in (2, 4, 8):
+        raise UnsupportedError(f"fields of {bits} bits in {packed.dtype}")
+    *outer, count = packed.shape
+    shifts = counting(packed.b, 8 // bits, INT32) * bits
+    fields: Term = (packed.astype(INT32).reshape(*outer, count, 1) >> shifts) & (2**bits - 1)
+    return fields.reshape(*outer, mul(count, 8 // bits)).part(len(outer), 0, length)
+
+
+def _dequantized(node: Node, packed: Term, scales: Term, zeros: Term | None, length: Expr) -> Term:
+    """The last axis has `length` elements, in blocks that each have a scale and a zero point."""
+    bits, block = node.attributes.get("bits", 4), node.attributes.get("block_size", 128)
+    *outer, blocks = scales.shape
+    if zeros is None:
+        zeros = number(packed.b, 2 ** (bits - 1), scales.dtype).broadcast(*scales.shape)
+    elif zeros.dtype is UINT8:
+        zeros = _unpacked(zeros, bits, blocks).astype(scales.dtype)
+
+    def spread(x: Term) -> Term:
+        repeated = x.reshape(*outer, blocks, 1).broadcast(*outer, blocks, block)
+        return repeated.reshape(*outer, mul(blocks, block)).part(len(outer), 0, length)
+
+    return (_unpacked(packed, bits, length).astype(scales.dtype) - spread(zeros)) * spread(scales)
+
+
+@translates("com.microsoft.MatMulNBits")
+def _matmul_bits(b: GraphBuilder, node: Node) -> Value:
+    refuse(node, 4, attributes=["weight_prepacked"])
+    depth, columns, block = (node.attributes.get(name, 0) for name in ("K", "N", "block_size"))
+    if min(depth, columns, block) < 1:
+        raise VerifyError("K, N and block_size must be positive")
+    bits, blocks, zeros = node.attributes.get("bits", 4), ceildiv(depth, block), term(node, 3)
+    if zeros:
+        zeros = zeros.reshape(
+            columns, ceildiv(mul(blocks, bits), 8) if zeros.dtype is UINT8 else blocks
+        )
+    packed = Term(b, node[1]).reshape(columns, mul(blocks, block * bits // 8))
+    scales = Term(b, node[2]).reshape(columns, blocks)
+    weights = _dequantized(node, packed, scales, zeros, as_index(depth)).transpose(1, 0)
+    return plus(Term(b, products.matmul(b, node[0], weights.value)), term(node, 5)).value
+
+
+@translates("com.microsoft.GatherBlockQuantized")
+def _gather_blocks(b: GraphBuilder, node: Node) -> Value:
+    """Only the rows that are wanted are unpacked. An index outside the table gives zeros."""
+    count, width = shape_of(of_rank(node[0], 2))
+    axes = [node.attributes.get(*each) for each in (("gather_axis", 0), ("quantize_axis", 1))]
+    if [axis_in(axis, 2) for axis in axes] != [0, 1] or dtype_of(node[0]) is not UINT8:
+        raise UnsupportedError("GatherBlockQuantized, except of the rows of a uint8 table")
+    wanted = Term(b, node[1])
+    inside = (wanted >= -node.fixed(count)) & (wanted < node.fixed(count))
+
+    def rows(table: Value) -> Term:
+        return Term(b, b.gather(table, [wanted.where(inside, 0).value], 0, "the table"))
+
+    zeros, length = node.optional(3), mul(width, 8 // max(node.attributes.get("bits", 4), 1))
+    values = _dequantized(
+        node, rows(node[0]), rows(node[2]), rows(zeros) if zeros else None, length
+    )
+    return values.where(inside.along(0, len(values.shape)), 0).value
