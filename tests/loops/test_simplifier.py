@@ -187,6 +187,8 @@ def test_each_rule_of_the_prover():
 
 
 def test_each_rule_of_bounds():
+    vectors = index.ceildiv(sub(low(add(mul(tile, 8), 8), n), mul(tile, 8)), 4)
+    assert bounds.upper_bound(vectors).high == 2
     for expr in (
         add(mul(i, m), j),
         mul(x, sub(x, 3)),
@@ -197,6 +199,8 @@ def test_each_rule_of_bounds():
         div(big, add(x, 1)),
         sub(below, picked),
         add(either, lane),
+        sub(big, div(add(big, x), 3)),
+        vectors,
     ):
         check_bounds(expr)
         check_bounds(expr, {x, j, below}.__contains__)

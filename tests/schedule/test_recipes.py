@@ -391,3 +391,19 @@ def test_large_or_many_scratch_buffers_fit_a_thread_with_a_small_stack():
         [sys.executable, "-c", ON_A_SMALL_STACK], capture_output=True, text=True
     )
     assert (result.returncode, result.stdout.strip()) == (0, "[True, True]"), result.stderr
+
+
+def test_partition_takes_the_clamps_of_an_edge_border_out_of_the_interior():
+    X = ts.placeholder((ts.dim("n"),), name="X")
+    P = ts.pad(X, 2, "edge")
+    Y = ts.compute(X.shape, lambda i: P[i] - P[i + 4], name="Y")
+    s = ts.Schedule([Y])
+    s[P].inline()
+    s[Y].partition(s[Y].vectorize(*s[Y].axes, 4))
+    stores = [line for line in str(ts.lower(s, [X, Y])).splitlines() if "Y[" in line]
+    assert stores[1].count("X[") == 2
+    assert "X[min(" in stores[0] or "X[max(" in stores[0]
+    assert "X[m" not in stores[1]
+    for n in (1, 5, 6, 23):
+        padded = np.pad(normal(n), 2, "edge")
+        check_kernel([X, Y], [normal(n)], padded[:-4] - padded[4:], s)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from tensmith.loops import index as ix
 from tensmith.loops import operators as ops
-from tensmith.loops.expr import Apply, Dim, Expr, Symbol
-from tensmith.loops.polynomial import add, as_index, atoms_of, constant_of, factor_out, mul
+from tensmith.loops.expr import Apply, Const, Dim, Expr, Symbol
+from tensmith.loops.polynomial import add, as_index, atoms_of, constant_of, factor_out, mul, sub
 from tensmith.loops.prove import innermost_first, range_of
 from tensmith.loops.walk import substitute
 
@@ -59,6 +59,12 @@ def _bound(index: Expr, upper: bool, varies: Varies) -> Expr:
         case Apply(ops.MIN | ops.MAX as op, cases):
             # Bounding each case whole keeps what it shares with the rest, as in min(i + 7, n) - i.
             return (ix.minimum if (op is ops.MIN) == rises else ix.maximum)(*map(bound_at, cases))
+        case Apply(ops.FLOORDIV, (a, Const() as divisor)) if constant_of(factor) in (1, -1) and any(
+            map(varies, a.variables & rest.variables)
+        ):
+            # As one fraction, the numerator keeps what it shares with the rest.
+            numerator = add(mul(rest, divisor), a if rises else sub(divisor, a, -1))
+            return ix.floordiv(_bound(numerator, upper, varies), divisor)
         case Apply(ops.FLOORDIV, (a, divisor)) if not moves(divisor):
             return bound_at(ix.floordiv(_bound(a, upper == rises, varies), divisor))
     return bound_at(range_of(atom)[upper == rises])

@@ -1,25 +1,26 @@
-"""Takes tests out of a loop: by splitting off its borders, or by stopping it early."""
+"""Takes tests and clamps out of a loop: by splitting off its borders, or by stopping it early."""
 
 from __future__ import annotations
 
+from tensmith.dtypes import INDEX
 from tensmith.loops.bounds import lower_bound
-from tensmith.loops.build import all_of, conjuncts, slack_of
-from tensmith.loops.expr import TRUE, ZERO, Expr, Var
+from tensmith.loops.build import all_of, conjuncts, load, slack_of
+from tensmith.loops.expr import TRUE, ZERO, Apply, Expr, Load, Var
 from tensmith.loops.index import ceildiv, clamp, floordiv, maximum, minimum
+from tensmith.loops.operators import MAX, MIN
 from tensmith.loops.polynomial import add, constant_of, factor_out, mul, stride_of, sub
 from tensmith.loops.stmt import (
     For,
     If,
     Stmt,
     block,
-    expressions_in,
     loop,
     map_expressions,
     substitute_in,
     walk,
     when,
 )
-from tensmith.loops.walk import post_order, replacer
+from tensmith.loops.walk import rewriter
 
 
 def partition(statement: For) -> Stmt:
@@ -27,25 +28,43 @@ def partition(statement: For) -> Stmt:
     inner = {part.var for part in walk(body) if isinstance(part, For)}
     extent = maximum(var.extent, 0)
     start, stop = ZERO, extent
-    settled = set()
-    for condition in dict.fromkeys(n for expr in expressions_in(body) for n in post_order(expr)):
-        slack = slack_of(condition)
+    limits: list[tuple[int, Expr]] = []
+
+    def settle(slack: Expr | None) -> bool:
+        """Keeps the interior to the steps where `slack` is never negative, if they are a run."""
         if slack is None or not slack.is_pure:
-            continue
+            return False
         factor, rest = factor_out(lower_bound(slack, inner.__contains__), var)
         step = constant_of(factor)
         if not step or var in rest.variables:
-            continue
-        settled.add(condition)
+            return False
+        limits.append((step, rest))
+        return True
+
+    def unclamp(node: Expr) -> Expr:
+        if isinstance(node, Apply) and node.op in (MIN, MAX) and node.dtype is INDEX:
+            border, index = sorted(node.args, key=lambda side: var in side.variables)
+            slack = sub(border, index) if node.op is MIN else sub(index, border)
+            if var not in border.variables and settle(slack):
+                return index
+        return node
+
+    def without_borders(node: Expr) -> Expr:
+        if isinstance(node, Load):
+            return load(node.buffer, list(map(in_indices, node.indices)), node.predicate)
+        return TRUE if settle(slack_of(node)) else node
+
+    in_indices = rewriter(unclamp, lambda node: var in node.variables)
+    interior = map_expressions(body, rewriter(without_borders, lambda node: var in node.variables))
+    if not limits:
+        return loop(var, body, statement.kind)
+    for step, rest in dict.fromkeys(limits):
         if step > 0:
             start = maximum(start, ceildiv(mul(rest, -1), step))
         else:
             stop = minimum(stop, add(floordiv(rest, -step), 1))
-    if not settled:
-        return loop(var, body, statement.kind)
     start = minimum(start, extent)
     stop = clamp(stop, start, extent)
-    interior = map_expressions(body, replacer(dict.fromkeys(settled, TRUE)))
 
     def piece(begin: Expr, end: Expr, piece_body: Stmt) -> Stmt:
         step = Var(var.name, sub(end, begin))
