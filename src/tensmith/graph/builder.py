@@ -61,6 +61,12 @@ class GraphBuilder(ir.Builder):
         finally:
             self._late = outer
 
+    def add_input(self, name: str, type: TensorType) -> Value:
+        """One more input, after the others."""
+        self.inputs[name] = Value(type, self.block)
+        self.block.arguments += (self.inputs[name],)
+        return self.inputs[name]
+
     def finish(
         self, name: str, outputs: Mapping[str, Value] | Sequence[tuple[str, Value]]
     ) -> Graph:

@@ -51,3 +51,14 @@ def test_indices_of_maxima_skip_the_padding_and_find_nan():
     values, indices = run_graph(lambda b, x: pooling.max_pool_with_indices(b, x, window), x)
     np.testing.assert_array_equal(values, [[[-np.inf, 2, 2, np.nan, np.nan]]])
     assert indices.tolist() == [[[0, 1, 1, 3, 3]]]
+
+
+@pytest.mark.parametrize(("size", "count"), [(12, 4), (7, 3), (3, 5)])
+def test_adaptive_average_and_its_adjoint(size, count):
+    shares = np.zeros((count, size))
+    for i, row in enumerate(shares):
+        row[i * size // count : -(-(i + 1) * size // count)] = 1
+    shares /= shares.sum(1, keepdims=True)
+    x, y, (size, count) = normal(2, size, 3), normal(2, count, 3), as_shape([size, count])
+    assert_close(run_graph(lambda b, x: pooling.adaptive_average(b, x, 1, count), x), shares @ x)
+    assert_close(run_graph(lambda b, y: pooling.adaptive_spread(b, y, 1, size), y), shares.T @ y)

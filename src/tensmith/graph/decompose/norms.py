@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import power, widen
 from tensmith.graph.decompose.padding import pad_axis
@@ -22,6 +24,16 @@ def softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     weights = b.apply(EXP, _below_peak(b, x, axes))
     result = b.apply(MUL, weights, b.apply(DIV, 1, reduce(b, SUM, weights, axes)))
     return b.cast(result, dtype_of(x))
+
+
+def masked_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
+    """A row that holds only minus infinity gives zeros, where `softmax` gives NaN."""
+    wide = widen(b, x)
+    peak = b.apply("max", reduce(b, MAX, wide, axes), float(np.finfo(dtype_of(wide).numpy).min))
+    weights = b.apply(EXP, b.apply(SUB, wide, peak))
+    # In any other row the peak's own weight is 1, so the total is at least that.
+    total = b.apply("max", reduce(b, SUM, weights, axes), 1)
+    return b.cast(b.apply(MUL, weights, b.apply(DIV, 1, total)), dtype_of(x))
 
 
 def log_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:

@@ -87,6 +87,23 @@ def convolution(b: GraphBuilder, x: Value, weights: Value, window: Window, group
     return b.reshape(result, [batch_size, filters, *rest[:rank]])
 
 
+def correlation(b: GraphBuilder, x: Value, result: Value, window: Window, groups: int) -> Value:
+    """The adjoint of `convolution` in its weights: what their gradient is, given the result's."""
+    rank = len(window.sizes)
+    patches = windows(b, x, window, 0)
+    batch_size, channels, *rest = shape_of(patches)
+    filters, grouped = shape_of(result)[1], in_groups(b, channels, groups)
+    batch, group, channel, feature, *spatial = range(4 + 2 * rank)
+    weights = b.contract(
+        b.reshape(patches, [batch_size, *grouped, *rest]),
+        [batch, group, channel, *spatial],
+        b.reshape(result, [batch_size, *in_groups(b, filters, groups), *shape_of(result)[2:]]),
+        [batch, group, feature, *spatial[:rank]],
+        [group, feature, channel, *spatial[rank:]],
+    )
+    return b.reshape(weights, [filters, grouped[1], *window.sizes])
+
+
 def in_groups(b: GraphBuilder, size: Expr, groups: int) -> list[Expr]:
     problem = f"{size} channels do not divide into {groups} groups"
     if groups < 1:
