@@ -30,6 +30,7 @@ FIRST_FAILURE_STATUS = 3
 MAX_THREADS = 256
 
 # Symbols of the support library, which every module in a process shares.
+CALL_ON_TEAM = "tensmith_call_on_team"
 PARALLEL_FOR = "tensmith_parallel_for"
 RESET_POOL = "tensmith_reset_pool"
 ACQUIRE_ARENA = "tensmith_acquire_arena"
@@ -82,6 +83,12 @@ class FunctionState(ctypes.Structure):
         ("threads", ctypes.c_int64),
         ("arena", ctypes.c_void_p),
     )
+
+
+class Team(ctypes.Structure):
+    """Another library's threads, as OpenMP's `GOMP_parallel` and `omp_get_thread_num`."""
+
+    _fields_ = (("run_on_each", ctypes.c_void_p), ("thread_number", ctypes.c_void_p))
 
 
 def scalar_tag(dtype: DType) -> int:

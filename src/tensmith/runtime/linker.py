@@ -52,7 +52,8 @@ class Support:
 
     def __init__(self, object_code: bytes) -> None:
         own = (abi.RESET_POOL, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
-        self._library = library = Library(object_code, (*abi.MODULE_IMPORTS, *own), {})
+        exports = (*abi.MODULE_IMPORTS, *own, abi.CALL_ON_TEAM)
+        self._library = library = Library(object_code, exports, {})
         self.imports = {name: library[name] for name in abi.MODULE_IMPORTS}
         pointer = ctypes.c_void_p
         self.replace_arena = ctypes.CFUNCTYPE(None, pointer, pointer)(library[abi.REPLACE_ARENA])
@@ -60,6 +61,8 @@ class Support:
         self._method = _MethodDefinition(
             b"run", library[abi.CALL_FROM_PYTHON], _METH_FASTCALL, None
         )
+        on_team = (ctypes.POINTER(abi.Team), pointer, pointer, ctypes.c_int32)
+        self.call_on_team = ctypes.CFUNCTYPE(ctypes.c_int32, *on_team)(library[abi.CALL_ON_TEAM])
         reset_pool = ctypes.CFUNCTYPE(None)(library[abi.RESET_POOL])
         reset_pool()
         os.register_at_fork(after_in_child=reset_pool)

@@ -3,6 +3,9 @@
 Each thread starts on its own share of a loop, so that it meets the same data from one loop to the
 next, and then claims chunks of the other shares. A worker must join a job while it is open, and
 the caller waits only for those that did: a worker that is slow to wake delays nobody.
+
+Two sets of threads that each spin after their own loops take the cores from one another. So a
+library that calls us between loops of its own can lend its threads, and ours then stay asleep.
 """
 
 from tensmith import abi
@@ -23,6 +26,8 @@ SOURCE = f"""
 @pool.busy = internal global i64 0, align 128
 @pool.workers = internal global i64 0
 @pool.sleepers = internal global i64 0
+@pool.lenders = internal global i64 0
+@pool.team = internal global ptr null
 @pool.members = internal global i64 0, align 128
 @pool.epoch = internal global i64 0, align 128
 @job.task = internal global ptr null, align 128
@@ -37,6 +42,7 @@ define void @{abi.RESET_POOL}() {{
   store i64 0, ptr @pool.workers
   store i64 0, ptr @pool.sleepers
   store i64 0, ptr @pool.members
+  store i64 0, ptr @pool.lenders
   call void @os.reset()
   ret void
 }}
@@ -158,6 +164,30 @@ done:
   ret void
 }}
 
+define internal void @pool.guest(ptr %team) {{
+  %from = getelementptr i8, ptr %team, i64 {abi.Team.thread_number.offset}
+  %thread_number = load ptr, ptr %from
+  %number = call i32 %thread_number()
+  %worker = zext i32 %number to i64
+  call void @pool.work(i64 %worker)
+  ret void
+}}
+
+; Calls a compiled function. Meanwhile loops run on %team, unless it is null. It is never freed.
+define i32 @{abi.CALL_ON_TEAM}(ptr %team, ptr %function, ptr %args, i32 %count) {{
+  %given = icmp ne ptr %team, null
+  %lends = zext i1 %given to i64
+  br i1 %given, label %lend, label %run
+lend:
+  store atomic ptr %team, ptr @pool.team monotonic, align 8
+  br label %run
+run:
+  atomicrmw add ptr @pool.lenders, i64 %lends release
+  %status = call i32 %function(ptr %args, i32 %count)
+  atomicrmw sub ptr @pool.lenders, i64 %lends release
+  ret i32 %status
+}}
+
 ; Calls task(closure, begin, end, worker) over 0..count. One step takes about %cost instructions.
 define void @{abi.PARALLEL_FOR}(ptr %task, ptr %closure, i64 %count, i64 %cost, i64 %limit) {{
   %threads = call i64 @llvm.smin(i64 %limit, i64 %count)
@@ -177,6 +207,17 @@ publish:
   store ptr %task, ptr @job.task
   store ptr %closure, ptr @job.closure
   call void @pool.divide(i64 %count, i64 %cost, i64 %threads)
+  %lenders = load atomic i64, ptr @pool.lenders acquire, align 8
+  %lent = icmp ne i64 %lenders, 0
+  br i1 %lent, label %borrow, label %open
+borrow:
+  %team = load atomic ptr, ptr @pool.team monotonic, align 8
+  %run_on_each = load ptr, ptr %team
+  ; All of them even for a short loop, because OpenMP ends the threads that a team leaves out.
+  %size = trunc i64 %limit to i32
+  call void %run_on_each(ptr @pool.guest, ptr %team, i32 %size, i32 0)
+  br label %done
+open:
   atomicrmw add ptr @pool.members, i64 {_OPEN} release
   atomicrmw add ptr @pool.epoch, i64 1 seq_cst
   call void @pool.grow(i64 %threads)
