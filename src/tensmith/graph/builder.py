@@ -244,10 +244,12 @@ class GraphBuilder(ir.Builder):
         lowest = tuple(map(add, starts, map(mul, ends, steps)))
         return self.emit(ops.Insert, base, update, starts=lowest, steps=tuple(map(abs, steps)))
 
-    def gather(self, table: Value, indices: Sequence[Value], axis: int, subject: str) -> Value:
+    def gather(
+        self, table: Value, indices: Sequence[Value], axis: int, subject: str, *, wraps: bool = True
+    ) -> Value:
         """As `table[:, i, j]`, for indices that pick along consecutive axes from `axis`."""
         indices = self.broadcast_together(*indices)
-        return self.emit(ops.Gather, table, *indices, axis=axis, subject=subject)
+        return self.emit(ops.Gather, table, *indices, axis=axis, subject=subject, wraps=wraps)
 
     def scatter(
         self,
@@ -257,13 +259,15 @@ class GraphBuilder(ir.Builder):
         axis: int,
         reducer: Reducer | None,
         subject: str,
+        *,
+        wraps: bool = True,
     ) -> Value:
         """Combines `updates` into what `gather` would read. With no reducer, the last one wins."""
         indices, shape = self.broadcast_together(*indices), shape_of(table)
         picked = (*shape[:axis], *shape_of(indices[0]), *shape[axis + len(indices) :])
         operands = (table, self.broadcast(updates, picked), *indices)
         return self.emit(
-            ops.Scatter, *operands, axis=axis, subject=subject, reducer=reducer or LAST
+            ops.Scatter, *operands, axis=axis, subject=subject, wraps=wraps, reducer=reducer or LAST
         )
 
     def pad(self, x: Value, before: Shape, after: Shape, fill: Scalar) -> Value:

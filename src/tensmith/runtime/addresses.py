@@ -44,7 +44,7 @@ class AddressCall:
                 buffer.shape = (ctypes.c_int64 * len(shape))(*shape)
                 buffer.rank, buffer.dtype = len(shape), abi.dtype_code(spec.dtype)
                 value.tag, value.payload = abi.TAG_BUFFER, ctypes.addressof(buffer)
-        words = np.frombuffer(self._buffers, np.uint64)
+        words = np.frombuffer(memoryview(self._buffers), np.uint64)
         self._addresses = words[:: ctypes.sizeof(abi.BufferDescriptor) // words.itemsize]
 
     def __call__(
@@ -70,4 +70,4 @@ class AddressCall:
 
 def _array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
     memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.ndarray(shape, dtype, memory if address else None)
+    return np.ndarray(shape, dtype, memoryview(memory) if address else None)

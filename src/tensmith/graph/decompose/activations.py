@@ -42,7 +42,7 @@ def leaky_relu(b: GraphBuilder, x: Value, slope: Operand) -> Value:
     return (v * slope).where(v < 0, v).value
 
 
-def elu(b: GraphBuilder, x: Value, alpha: float, scale: float = 1, inner: float = 1) -> Value:
+def elu(b: GraphBuilder, x: Value, alpha: Operand, scale: Operand = 1, inner: Operand = 1) -> Value:
     """`scale * x` above 0, and `scale * alpha * (exp(inner * x) - 1)` below."""
     v = _wide(b, x)
     return _like(((v * inner).apply(EXPM1) * alpha).where(v < 0, v) * scale, x)

@@ -13,9 +13,11 @@ from tensmith.loops.polynomial import add, product
 from tensmith.te.reduction import LAST, SUM, Reducer
 
 
-def take_along(b: GraphBuilder, x: Value, indices: Value, axis: int, subject: str) -> Value:
+def take_along(
+    b: GraphBuilder, x: Value, indices: Value, axis: int, subject: str, *, wraps: bool = True
+) -> Value:
     """Element `i` of the result is `x` at `i`, but with `indices[i]` along `axis`."""
-    return b.gather(x, _coordinates(b, indices, axis), 0, subject)
+    return b.gather(x, _coordinates(b, indices, axis), 0, subject, wraps=wraps)
 
 
 def put_along(
@@ -26,9 +28,11 @@ def put_along(
     axis: int,
     reducer: Reducer | None,
     subject: str,
+    *,
+    wraps: bool = True,
 ) -> Value:
     """The inverse of `take_along`."""
-    return b.scatter(x, _coordinates(b, indices, axis), updates, 0, reducer, subject)
+    return b.scatter(x, _coordinates(b, indices, axis), updates, 0, reducer, subject, wraps=wraps)
 
 
 def true_positions(b: GraphBuilder, mask: Value) -> Value:

@@ -19,11 +19,12 @@ from tensmith.te.tensor import Computed, Tensor, axes_over
 class Indexing(TensorOp):
     """Index tensors of one shape pick along consecutive axes of a table, as `table[:, i, j]` does.
 
-    A negative index counts from the end. `subject` names the table in errors.
+    With `wraps`, a negative index counts from the end. `subject` names the table in errors.
     """
 
     axis = ir.Attribute[int]()
     subject = ir.Attribute[str]()
+    wraps = ir.Attribute[bool]()
 
     def picked(self, table: TensorType, indices: Sequence[TensorType]) -> TensorType:
         self.expect(len({x.shape for x in indices}) == 1, "the indices must have one shape")
@@ -39,7 +40,7 @@ class Indexing(TensorOp):
             checked_index(
                 load(wanted, index[start:stop]),
                 table.dims[axis],
-                wraps=True,
+                wraps=self.wraps,
                 subject=f"axis {axis} of {self.subject}",
             )
             for axis, wanted in enumerate(indices, start)
