@@ -50,11 +50,15 @@ def run_once(
 def _link(
     code: abi.NativeCode, signatures: Sequence[abi.Signature], pools: Sequence[NDArray[Any]]
 ) -> list[NativeKernel]:
-    with _loading_support:
-        support = _support()
+    support = support_library()
     library = link(code, support)
     pairs = zip(signatures, pools, strict=True)
     return [NativeKernel(signature, code, library, support, pool) for signature, pool in pairs]
+
+
+def support_library() -> Support:
+    with _loading_support:
+        return _support()
 
 
 @cache

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from tensmith.dtypes import BOOL
-from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder, Operand
 from tensmith.graph.decompose.products import matmul
 from tensmith.graph.types import dtype_of, shape_of
@@ -41,7 +40,7 @@ def scores(
     elif mask:
         result = b.apply(ADD, result, b.cast(mask, dtype_of(result)))
     if past is not None:
-        rows, columns = (b.emit(ops.Iota, length=size) for size in shape_of(product)[-2:])
+        rows, columns = map(b.iota, shape_of(product)[-2:])
         last = b.apply(ADD, b.reshape(rows, [*shape_of(rows), 1]), b.sizes([past]))
         result = b.select(b.apply(LE, columns, last), result, hidden)
     return result

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tensmith.dtypes import INT64, DType
-from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import widen
 from tensmith.graph.decompose.reductions import drop_axes, mean, reduce
@@ -17,7 +17,7 @@ from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.index import ceildiv, exact_quotient, maximum, minimum
 from tensmith.loops.operators import ADD, AND, DIV, EQ, FLOORDIV, LE, MUL, NE, OR, SUB
 from tensmith.loops.polynomial import add, product, sub
-from tensmith.te.reduction import MAX, MIN, SUM, highest
+from tensmith.te.reduction import MAX, MIN, SUM, highest, lowest
 
 
 def overhang(window: Window, axis: int, size: Expr, count: Expr) -> Expr:
@@ -76,6 +76,20 @@ def adaptive_average(b: GraphBuilder, x: Value, axis: int, count: Expr) -> Value
     return drop_axes(b, means, [axis + 1])
 
 
+def adaptive_max(b: GraphBuilder, x: Value, axis: int, count: Expr) -> list[Value]:
+    """The maximum of each bin of `adaptive_average`, and where along the axis it first stands."""
+    head, (size, *tail) = shape_of(x)[:axis], shape_of(x)[axis:]
+    holds, _ = _bins(b, count, size, len(tail), INT64)
+    x = b.reshape(x, [*head, 1, size, *tail])
+    peaks = reduce(
+        b, MAX, b.select(holds, x, b.scalar(lowest(dtype_of(x)), dtype_of(x))), [axis + 1]
+    )
+    positions = b.reshape(b.iota(size), [size, *[1] * len(tail)])
+    positions = b.select(holds, positions, b.scalar(highest(INT64), INT64))
+    first = _first_peak(b, x, peaks, positions, [axis + 1])
+    return [drop_axes(b, result, [axis + 1]) for result in (peaks, first)]
+
+
 def adaptive_spread(b: GraphBuilder, x: Value, axis: int, size: Expr) -> Value:
     """The adjoint of `adaptive_average`: shares each bin out among the elements that it holds."""
     head, (count, *tail) = shape_of(x)[:axis], shape_of(x)[axis:]
@@ -89,8 +103,8 @@ def _bins(
     b: GraphBuilder, count: Expr, size: Expr, later: int, dtype: DType
 ) -> tuple[Value, Value]:
     """Whether each bin holds each element, and the bins' widths; both with `later` more axes."""
-    bins = b.reshape(b.emit(ops.Iota, length=count), [count, *[1] * (later + 1)])
-    elements = b.reshape(b.emit(ops.Iota, length=size), [size, *[1] * later])
+    bins = b.reshape(b.iota(count), [count, *[1] * (later + 1)])
+    elements = b.reshape(b.iota(size), [size, *[1] * later])
     scaled = b.apply(MUL, bins, b.sizes([size]))
     first, last = (
         b.apply(FLOORDIV, b.apply(ADD, scaled, b.sizes([reach])), b.sizes([count]))
@@ -104,10 +118,15 @@ def max_pool_with_indices(b: GraphBuilder, x: Value, window: Window) -> tuple[Va
     """Each window's maximum, and the row-major position in its image where that first stands."""
     image, rank = shape_of(x)[2:], len(shape_of(x))
     inner = range(rank, rank + len(image))
-    nowhere = highest(INT64)
-    positions = b.reshape(b.emit(ops.Iota, length=product(image)), (ONE, ONE, *image))
+    positions = b.reshape(b.iota(product(image)), (ONE, ONE, *image))
     patches = windows(b, x, window, *MAX.identity([dtype_of(x)]))
     peaks = reduce(b, MAX, patches, inner)
-    is_peak = b.apply(OR, b.apply(EQ, patches, peaks), b.apply(NE, patches, patches))
-    found = b.select(is_peak, windows(b, positions, window, nowhere), b.scalar(nowhere, INT64))
-    return drop_axes(b, peaks, inner), drop_axes(b, reduce(b, MIN, found, inner), inner)
+    first = _first_peak(b, patches, peaks, windows(b, positions, window, highest(INT64)), inner)
+    return drop_axes(b, peaks, inner), drop_axes(b, first, inner)
+
+
+def _first_peak(
+    b: GraphBuilder, x: Value, peaks: Value, positions: Value, axes: Sequence[int]
+) -> Value:
+    is_peak = b.apply(OR, b.apply(EQ, x, peaks), b.apply(NE, x, x))
+    return reduce(b, MIN, b.select(is_peak, positions, b.scalar(highest(INT64), INT64)), axes)

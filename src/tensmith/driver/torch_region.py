@@ -1,0 +1,116 @@
+"""Compiles one region of a PyTorch graph, and again if what it took as constant changes."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import sympy
+import torch
+from numpy.typing import NDArray
+from torch.fx import Node
+
+from tensmith.driver.compile import compile
+from tensmith.driver.torch_call import TensorFunction
+from tensmith.errors import ArgumentError
+from tensmith.frontends.torch.call import DTYPES, example_of
+from tensmith.frontends.torch.importer import input_layout, translate
+from tensmith.frontends.torch.partition import Region
+from tensmith.frontends.torch.sizes import symbols_in
+
+_MOST_VERSIONS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """`freeze` packs parameters once, in graphs that need no gradient."""
+
+    freeze: bool = False
+    precision: str = "float32"
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        defaults = vars(cls())
+        for name, value in given.items():
+            if name not in defaults:
+                raise ArgumentError(f"Tensmith has no option {name!r}; it has {list(defaults)}")
+            if not isinstance(value, kind := type(defaults[name])):
+                raise ArgumentError(f"the option {name!r} takes a {kind.__name__}, got {value!r}")
+        return cls(**given)
+
+
+class CompiledRegion:
+    """Call it with the values of `symbols`, and the region's inputs. It compiles at the first call.
+
+    Dynamo runs one graph for all modules of a class, so `frozen` inputs are told apart by identity.
+    """
+
+    def __init__(self, region: Region, frozen: Collection[Node], options: Options) -> None:
+        self._region, self._options = region, options
+        self.symbols = region.symbols
+        is_frozen = [x in frozen and not symbols_in(example_of(x)) for x in region.inputs]
+        self._frozen = [number for number, flag in enumerate(is_frozen) if flag]
+        self._live = [number for number, flag in enumerate(is_frozen) if not flag]
+
+        pinned: dict[sympy.Symbol, int] = {}
+        while (translation := translate(region, pinned, {})).to_pin:
+            pinned.update(translation.to_pin)
+        self.refused = translation.refused
+        self._pinned = [number for number, symbol in enumerate(self.symbols) if symbol in pinned]
+        self._ready = None if pinned or self._frozen else translation
+        self._versions: dict[tuple[int, ...], _Version] = {}
+        self._compiling = threading.Lock()
+
+    def __call__(self, numbers: tuple[Any, ...], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        weights = [tensors[number] for number in self._frozen]
+        key = (*[numbers[number] for number in self._pinned], *map(id, weights))
+        version, stamps = self._versions.get(key), list(map(_stamp, weights))
+        if version is None or version.stamps != stamps:
+            with self._compiling:
+                version = self._versions.get(key)
+                if version is None or version.stamps != stamps:
+                    version = self._add_version(key, numbers, weights)
+        return version.function(numbers, [tensors[n] for n in self._live] if weights else tensors)
+
+    def _add_version(
+        self, key: tuple[int, ...], numbers: Sequence[Any], weights: Sequence[torch.Tensor]
+    ) -> _Version:
+        region, versions = self._region, self._versions
+        versions.pop(key, None)
+        if len(versions) >= _MOST_VERSIONS:
+            del versions[next(iter(versions))]
+        pinned = {self.symbols[number]: numbers[number] for number in self._pinned}
+        nodes = [region.inputs[number] for number in self._frozen]
+        constants = {x: _as_array(x, weight) for x, weight in zip(nodes, weights, strict=True)}
+        translation, self._ready = self._ready or translate(region, pinned, constants), None
+        module = compile(translation.graph, precision=self._options.precision)
+        inputs = [region.inputs[number] for number in self._live]
+        function = TensorFunction(module, translation, self.symbols, inputs, region.outputs)
+        watches = [weakref.ref(weight, lambda _: versions.pop(key, None)) for weight in weights]
+        versions[key] = version = _Version(function, list(map(_stamp, weights)), watches)
+        return version
+
+
+@dataclasses.dataclass(frozen=True)
+class _Version:
+    """`watches` drop it when one of its weights is freed, before another can get the same id."""
+
+    function: TensorFunction
+    stamps: list[tuple[int, int]]
+    watches: list[weakref.ref[torch.Tensor]]
+
+
+def _stamp(weight: torch.Tensor) -> tuple[int, int]:
+    """It changes with each write that PyTorch counts. In inference mode it counts none."""
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
+
+
+def _as_array(node: Node, tensor: torch.Tensor) -> NDArray[Any]:
+    """A view as it is stored. It goes by way of bytes, because NumPy has no bfloat16 of its own."""
+    stored = input_layout(node).stored(tensor.detach())
+    raw = np.from_dlpack(stored.reshape(-1).view(torch.uint8))
+    return raw.view(DTYPES[tensor.dtype].numpy).reshape(stored.shape)

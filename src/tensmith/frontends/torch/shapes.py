@@ -1,0 +1,206 @@
+"""Views, copies, and operators that make a tensor from nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tensmith.dtypes import FLOAT64, INT64, UINT8
+from tensmith.frontends.torch.call import Call, axes_of, axis_of, number, translates
+from tensmith.graph import ops
+from tensmith.graph.builder import Operand
+from tensmith.graph.decompose import padding, products
+from tensmith.graph.types import Shape, dtype_of, shape_of
+from tensmith.ir import Value
+from tensmith.loops.build import less, select
+from tensmith.loops.expr import ONE, ZERO, Expr
+from tensmith.loops.index import maximum
+from tensmith.loops.operators import ADD, MUL
+from tensmith.loops.polynomial import Index, add, as_index, sub
+
+
+@translates("alias detach expand prims::view_of", weightless=True)
+def _same(c: Call, x: Value, *_: Any) -> Value:
+    return c.b.broadcast(x, c.shape)
+
+
+@translates("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims", weightless=True)
+def _reshape(c: Call, x: Value, *_: Any) -> Value:
+    return c.b.reshape(x, c.shape)
+
+
+@translates("permute", weightless=True)
+def _permute(c: Call, x: Value, dims: Sequence[int]) -> Value:
+    return c.b.transpose(x, [axis_of(x, dim) for dim in dims])
+
+
+@translates("transpose.int t", weightless=True)
+def _transpose(c: Call, x: Value, first: int = 0, second: int = -1) -> Value:
+    i, j = axis_of(x, first), axis_of(x, second)
+    return c.b.transpose(x, [{i: j, j: i}.get(axis, axis) for axis in range(len(c.shape))])
+
+
+def _position(index: Index | None, size: Expr) -> Expr:
+    """Counts from the end if it is negative. One past the end reads nothing, so it can stay."""
+    start = as_index(0 if index is None else index)
+    return select(less(start, 0), maximum(add(start, size), 0), start)
+
+
+def _along(x: Value, dim: int, start: Index | None, step: Index) -> tuple[list[Expr], list[int]]:
+    """The starts and steps of a slice along one axis."""
+    shape, axis = shape_of(x), axis_of(x, dim)
+    starts, steps = [ZERO] * len(shape), [1] * len(shape)
+    starts[axis], steps[axis] = _position(start, shape[axis]), number(step)
+    return list(starts), steps
+
+
+@translates("slice.Tensor", weightless=True)
+def _slice(c: Call, x: Value, dim: int, start: Index | None, _end: Any, step: Index) -> Value:
+    return c.b.slice(x, *_along(x, dim, start, step), c.shape)
+
+
+def _one_thick(x: Value, dim: int) -> Shape:
+    return tuple(ONE if n == axis_of(x, dim) else size for n, size in enumerate(shape_of(x)))
+
+
+@translates("select.int", weightless=True)
+def _select(c: Call, x: Value, dim: int, index: Index) -> Value:
+    return c.b.slice(x, *_along(x, dim, index, 1), _one_thick(x, dim))
+
+
+@translates("unbind.int", weightless=True)
+def _unbind(c: Call, x: Value, dim: int) -> list[Value]:
+    return [_select(c, x, dim, index) for index in range(len(c.types))]
+
+
+@translates("split.Tensor split_with_sizes", weightless=True)
+def _split(c: Call, x: Value, _sizes: Any, dim: int) -> list[Value]:
+    pieces: list[Value] = []
+    start: Expr = ZERO
+    for type in filter(None, c.types):
+        pieces.append(c.b.slice(x, *_along(x, dim, start, 1), type.shape))
+        start = add(start, type.shape[axis_of(x, dim)])
+    return pieces
+
+
+@translates("diagonal", weightless=True)
+def _diagonal(c: Call, x: Value, offset: int, first: int, second: int) -> Value:
+    axes = [axis_of(x, first), axis_of(x, second)]
+    others = [axis for axis in range(len(shape_of(x))) if axis not in axes]
+    starts = [as_index(n) for n in (*[0] * len(others), max(-offset, 0), max(offset, 0))]
+    x = c.b.transpose(x, others + axes)
+    square = c.b.slice(x, starts, [1] * len(starts), (*c.shape, c.shape[-1]))
+    return products.diagonal(c.b, square, len(others), len(others) + 1)
+
+
+@translates("unfold", weightless=True)
+def _unfold(c: Call, x: Value, dim: int, size: int, step: int) -> Value:
+    if not shape_of(x):
+        return x
+    axis, last = axis_of(x, dim), len(shape_of(x)) - 1
+    x = c.b.transpose(x, [*range(axis), *range(axis + 1, last + 1), axis])
+    geometry = {"sizes": (size,), "strides": (step,), "dilations": (1,)}
+    windows = c.b.emit(ops.Windows, x, counts=(c.shape[axis],), **geometry)
+    return c.b.transpose(windows, [*range(axis), last, *range(axis, last), last + 1])
+
+
+@translates("clone lift_fresh_copy _to_copy prims::convert_element_type")
+def _convert(c: Call, x: Value, *_: Any) -> Value:
+    # PyTorch takes a negative float to uint8 by way of int64, so that it wraps.
+    return c.typed(x, INT64) if dtype_of(x).is_float and c.dtype is UINT8 else x
+
+
+@translates("copy")
+def _copy(c: Call, _old: Value, new: Value, _non_blocking: bool) -> Value:
+    return c.filled(_convert(c, new))
+
+
+@translates("flip")
+def _flip(c: Call, x: Value, dims: Sequence[int]) -> Value:
+    axes = axes_of(x, dims) if dims else []
+    starts = [sub(size, 1) if axis in axes else ZERO for axis, size in enumerate(c.shape)]
+    return c.b.slice(x, starts, [-1 if n in axes else 1 for n in range(len(starts))], c.shape)
+
+
+@translates("repeat")
+def _repeat(c: Call, x: Value, counts: Sequence[Index]) -> Value:
+    shape = (ONE,) * (len(counts) - len(shape_of(x))) + shape_of(x)
+    x = c.b.reshape(x, [n for size in shape for n in (ONE, size)])
+    tiles = c.b.broadcast(x, [n for pair in zip(counts, shape, strict=True) for n in pair])
+    return c.b.reshape(tiles, c.shape)
+
+
+@translates("cat")
+def _cat(c: Call, tensors: Sequence[Value], dim: int) -> Value:
+    """An empty tensor need not have the others' rank."""
+    pieces = [c.typed(x) for x in tensors if ZERO not in shape_of(x)]
+    return c.b.concat(pieces, axis_of(pieces[0], dim)) if len(pieces) > 1 else pieces[0]
+
+
+def _pad(mode: str, c: Call, x: Value, amounts: Sequence[Index], fill: Operand = 0) -> Value:
+    """The amounts come in pairs, from the last axis backwards."""
+    if ZERO in shape_of(x):
+        return c.filled(fill)
+    pairs = [*amounts, *[0] * (2 * len(c.shape) - len(amounts))]
+    return padding.pad(c.b, x, pairs[-2::-2], pairs[::-2], mode, c.typed(fill))
+
+
+translates("constant_pad_nd")(partial(_pad, "constant"))
+translates("reflection_pad1d reflection_pad2d reflection_pad3d")(partial(_pad, "reflect"))
+translates("replication_pad1d replication_pad2d replication_pad3d")(partial(_pad, "edge"))
+
+
+@translates("slice_scatter")
+def _slice_scatter(
+    c: Call, x: Value, update: Value, dim: int, start: Index | None, _end: Any, step: Index
+) -> Value:
+    if ZERO in shape_of(update):
+        return x
+    return c.b.insert_slice(x, c.typed(update), *_along(x, dim, start, step))
+
+
+@translates("select_scatter")
+def _select_scatter(c: Call, x: Value, update: Value, dim: int, index: Index) -> Value:
+    return _slice_scatter(c, x, c.b.reshape(update, _one_thick(x, dim)), dim, index, None, 1)
+
+
+@translates("diagonal_scatter")
+def _diagonal_scatter(c: Call, x: Value, update: Value, offset: int, *dims: int) -> Value:
+    if ZERO in shape_of(update):
+        return x
+    b, axes = c.b, [axis_of(x, dim) for dim in dims]
+    order = [axis for axis in range(len(c.shape)) if axis not in axes] + axes
+    steps = b.iota(shape_of(update)[-1])
+    indices = [b.apply(ADD, steps, max(start, 0)) for start in (-offset, offset)]
+    table = b.transpose(x, order)
+    result = b.scatter(table, indices, c.typed(update), len(order) - 2, None, "the matrix")
+    return b.transpose(result, [order.index(axis) for axis in range(len(order))])
+
+
+@translates("empty.memory_format empty_strided empty_permuted", weightless=True)
+def _empty(c: Call, *_: Any) -> Value:
+    return c.filled(0)
+
+
+@translates("full full_like fill.Scalar fill.Tensor")
+def _full(c: Call, _shape: Any, value: Operand, *_: Any) -> Value:
+    return c.filled(value)
+
+
+@translates("scalar_tensor")
+def _scalar_tensor(c: Call, value: Operand, *_: Any) -> Value:
+    return c.typed(value)
+
+
+@translates("arange.start_step")
+def _arange(c: Call, start: Operand, _end: Operand, step: Operand, *_: Any) -> Value:
+    dtype = FLOAT64 if c.dtype.is_float else INT64
+    steps = c.b.apply(MUL, c.typed(c.b.iota(c.shape[0]), dtype), c.typed(step, dtype))
+    return c.b.apply(ADD, steps, c.typed(start, dtype))
+
+
+@translates("prims::iota")
+def _iota(c: Call, _length: Index, start: Index, step: Index, *_: Any) -> Value:
+    first, each = (c.b.sizes([as_index(n)]) for n in (start, step))
+    return _arange(c, first, 0, each)

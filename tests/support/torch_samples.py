@@ -1,0 +1,100 @@
+"""Runs PyTorch's own samples of an operator through the back end, and compares with eager mode."""
+
+import random
+import warnings
+from functools import cache
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from tensmith.driver.torch_backend import FallbackWarning, backend
+
+# Each is a type, whether sizes are symbolic, and whether gradients are compared too.
+VARIANTS = {
+    "float32": (torch.float32, False, False),
+    "gradient": (torch.float32, False, True),
+    "dynamic": (torch.float32, True, False),
+    "dynamic-gradient": (torch.float64, True, True),
+    "bfloat16": (torch.bfloat16, False, False),
+    "float16": (torch.float16, False, False),
+    "int64": (torch.int64, False, False),
+    "uint8": (torch.uint8, False, False),
+    "bool": (torch.bool, False, False),
+}
+# Of each element, plus as much of the largest one or of 1, for sums that cancel.
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+@cache
+def operators():
+    from torch.testing._internal import common_methods_invocations as database
+
+    # `check` sets the seed itself, because setting it cannot be traced.
+    database.wrapper_set_seed = lambda function, *args, **named: function(*args, **named)
+    return {info.full_name: info for info in database.op_db}
+
+
+def samples(name, variant):
+    info, (dtype, _, has_gradients) = operators()[name], VARIANTS[variant]
+    if dtype not in info.supported_dtypes("cpu") or has_gradients > info.supports_autograd:
+        return []
+    torch.manual_seed(0)
+    random.seed(0)
+    return list(info.sample_inputs("cpu", dtype, requires_grad=has_gradients))
+
+
+def assert_matches(got, want):
+    assert len(got) == len(want)
+    for ours, theirs in zip(got, want, strict=True):
+        tolerance = largest = 0
+        if isinstance(theirs, torch.Tensor) and theirs.is_floating_point() and theirs.numel():
+            tolerance = TOLERANCES[theirs.dtype]
+            largest = max(theirs.detach().nan_to_num(0, 0, 0).abs().max().item(), 1)
+        limits = {"rtol": tolerance, "atol": tolerance * largest}
+        torch.testing.assert_close(ours, theirs, equal_nan=True, **limits)
+
+
+def check(name, variant, sample):
+    """Fails too if any operator is left to PyTorch."""
+    _, is_dynamic, has_gradients = VARIANTS[variant]
+    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
+    places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+    # Dynamo takes this whole, since it cannot follow some of the samples' own wrappers.
+    @torch.compiler.allow_in_graph
+    def call(*tensors):
+        given = dict(zip(places, tensors, strict=True))
+        filled = [given.get(number, leaf) for number, leaf in enumerate(leaves)]
+        first, others, keywords = tree_unflatten(filled, structure)
+        return tuple(tree_leaves(operators()[name].op(first, *others, **keywords)))
+
+    def run(function):
+        """The results, the gradients, and the arguments afterwards."""
+        torch.manual_seed(1)
+        tensors = [_copy(leaves[number]) for number in places]
+        results = function(*tensors)
+        return [*results, *(_gradients(results, tensors) if has_gradients else ()), *tensors]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", FallbackWarning)
+        want = run(call)
+        torch.compiler.reset()
+        options = {"backend": backend, "fullgraph": True, "dynamic": is_dynamic}
+        assert_matches(run(torch.compile(lambda *tensors: call(*tensors), **options)), want)
+
+
+def _copy(tensor):
+    """With the same strides."""
+    storage = tensor.untyped_storage().clone()
+    place = (tensor.storage_offset(), tensor.shape, tensor.stride())
+    return tensor.new_empty(0).set_(storage, *place).requires_grad_(tensor.requires_grad)
+
+
+def _gradients(results, tensors):
+    results = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]
+    tensors = [x for x in tensors if x.requires_grad]
+    if not (results and tensors):
+        return ()
+    weights = [torch.randn(x.shape, dtype=x.dtype) for x in results]
+    return torch.autograd.grad(results, tensors, weights, materialize_grads=True)
