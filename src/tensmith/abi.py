@@ -29,6 +29,8 @@ FIRST_FAILURE_STATUS = 3
 
 MAX_THREADS = 256
 
+ENTRY = "__tensmith_main__"
+
 # Symbols of the support library, which every module in a process shares.
 CALL_ON_TEAM = "tensmith_call_on_team"
 PARALLEL_FOR = "tensmith_parallel_for"

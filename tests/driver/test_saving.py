@@ -97,7 +97,8 @@ def test_the_loops_come_back_as_they_were(tmp_path, seed):
     inputs, outputs = ([pair[0] for pair in pairs] for pairs in (program.inputs, program.outputs))
     module = ts.build(random_schedule(random, outputs, [*inputs, *outputs]))
     (staged,) = reloaded(module, tmp_path).origin.stages()
-    assert compile_module([(staged.main, staged.resident)], ts.Target()).source == module.source()
+    again = compile_module([(staged.main, staged.resident)], ts.Target(), staged.main.name)
+    assert again.source == module.source()
 
 
 @pytest.mark.parametrize("target", ["cpu", "interpreter"])

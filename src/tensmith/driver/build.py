@@ -13,7 +13,7 @@ from tensmith.graph import Graph
 from tensmith.loops.passes.constants import Staged, hoist_constant_work
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import NOTHING, Function
-from tensmith.runtime.module import ENTRY, Module
+from tensmith.runtime.module import Module
 from tensmith.runtime.threads import thread_count
 from tensmith.target import Target, as_target
 
@@ -44,8 +44,8 @@ def make_artifact(
         raise ArgumentError("ts.build takes one or more functions from ts.lower")
     ordered = sorted(functions, key=lambda function: function.name)
     names = [function.name for function in ordered]
-    if len({*names, ENTRY}) <= len(names):
-        raise ArgumentError(f"function names must differ from each other and {ENTRY}, got {names}")
+    if len({*names, abi.ENTRY}) <= len(names):
+        raise ArgumentError(f"names must differ from each other and {abi.ENTRY}, got {names}")
     if entry is None and len(names) == 1:
         entry = names[0]
     if entry is not None and entry not in names:
@@ -56,7 +56,7 @@ def make_artifact(
         stages, code = [Staged(function, _NO_SETUP, ()) for function in ordered], None
     else:
         stages = list(map(hoist_constant_work, ordered))
-        code = compile_module([(staged.main, staged.resident) for staged in stages], target)
+        code = compile_module([(staged.main, staged.resident) for staged in stages], target, entry)
     weights, offsets = make_weights(stages, target, threads)
     executable = abi.Executable(
         target.backend, target.machine, entry, signatures, code, weights, offsets

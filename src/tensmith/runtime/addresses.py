@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith import abi
+from tensmith.abi import ENTRY
 from tensmith.dtypes import as_dtype
 from tensmith.runtime.linker import Support
-from tensmith.runtime.module import ENTRY, Module
+from tensmith.runtime.module import Module
 
 _PAYLOADS = {abi.TAG_INTEGER: ctypes.c_int64, abi.TAG_FLOAT: ctypes.c_double}
 

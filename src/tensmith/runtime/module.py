@@ -7,13 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from tensmith.abi import TensorSpec
+from tensmith.abi import ENTRY, TensorSpec
 from tensmith.errors import ArgumentError
 from tensmith.runtime.function import Function
 from tensmith.runtime.threads import thread_count
-
-ENTRY = "__tensmith_main__"
-
 
 FilePath = str | os.PathLike[str]
 

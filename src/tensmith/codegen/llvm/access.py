@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from tensmith.codegen.lanes import as_one_load, as_ramp
 from tensmith.codegen.llvm.arithmetic import any_lane, broadcast
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Lane, Load, Monomial, Word
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Monomial, Word
 from tensmith.loops.index import ravel
-from tensmith.loops.polynomial import add, as_index, factor_out, from_terms, mul, terms_of
+from tensmith.loops.polynomial import add, from_terms, mul, terms_of
 from tensmith.loops.stmt import Store
 
 # A load that is switched off reads these zeros instead, which needs no branch and no mask.
@@ -65,7 +66,7 @@ class Access:
         buffer, lanes, predicate = node.buffer, node.lanes, node.predicate
         position = ravel(node.indices, buffer.dims)
         kind, align = memory_type(node.dtype, lanes), f"align {node.dtype.bytes}"
-        stride, start = _as_ramp(position, lanes)
+        stride, start = as_ramp(position, lanes)
         if stride is ZERO:
             # One element serves all the lanes, and is read if any of them is active.
             active = any_lane(scope, self.operand(predicate, lanes), lanes)
@@ -100,17 +101,9 @@ class Access:
 
     def load_word(self, node: Word, scope: Scope) -> str | None:
         """One load for all the parts, if they lie side by side in memory."""
-        parts = [part for part in node.args if isinstance(part, Load) and part.predicate is TRUE]
-        if len(parts) < len(node.args) or len({part.buffer for part in parts}) > 1:
-            return None
-        buffer = parts[0].buffer
-        positions = [ravel(part.indices, buffer.dims) for part in parts]
-        stride, start = _as_ramp(positions[0], node.lanes)
-        is_dense = node.lanes == 1 or stride is as_index(len(parts))
-        if not is_dense or positions != [add(positions[0], step) for step in range(len(parts))]:
-            return None
+        place = as_one_load(node)
         kind = memory_type(node.dtype, node.lanes)
-        return scope.let(f"load {kind}, ptr {self.address(buffer, start)}, align 1")
+        return place and scope.let(f"load {kind}, ptr {self.address(*place)}, align 1")
 
     def store(self, statement: Store) -> None:
         scope, buffer, predicate = self.scopes.current, statement.buffer, statement.predicate
@@ -120,7 +113,7 @@ class Access:
         value = self.operand(statement.value, lanes)
         if buffer.dtype is BOOL:
             value = scope.let(f"zext {register_type(BOOL, lanes)} {value} to {kind}")
-        stride, start = _as_ramp(position, lanes)
+        stride, start = as_ramp(position, lanes)
         if stride is ONE and predicate is TRUE:
             scope.do(f"store {kind} {value}, ptr {self.address(buffer, start)}, {align}")
         elif stride and predicate is TRUE:
@@ -140,18 +133,10 @@ class Access:
         """Whether the lanes are adjacent, and the pointer and mask arguments of the intrinsic."""
         mask = f"{register_type(BOOL, lanes)} {self.operand(predicate, lanes)}"
         align = f"align {buffer.dtype.bytes}"
-        stride, start = _as_ramp(position, lanes)
+        stride, start = as_ramp(position, lanes)
         if stride is ONE:
             return True, f"ptr {align} {self.address(buffer, start)}, {mask}"
         offsets = f"{vector_of('i64', lanes)} {self.operand(position, lanes)}"
         base = self.address(buffer, ZERO)
         pointers = scope.let(f"getelementptr {memory_type(buffer.dtype)}, ptr {base}, {offsets}")
         return False, f"{vector_of('ptr', lanes)} {align} {pointers}, {mask}"
-
-
-def _as_ramp(position: Expr, lanes: int) -> tuple[Expr | None, Expr]:
-    """`(stride, start)`, with no stride if the lanes are not evenly spaced."""
-    if lanes == 1:
-        return ONE, position
-    stride, start = factor_out(position, Lane(lanes))
-    return stride if max(stride.lanes, start.lanes) == 1 else None, start

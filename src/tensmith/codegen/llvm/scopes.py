@@ -1,38 +1,13 @@
-"""Decides where each value is computed, and remembers it for as long as it holds.
-
-This does the work of LLVM's value numbering and loop-invariant motion, at a fraction of the cost,
-because here it is known which buffers a loop writes and that buffers never overlap.
-"""
+"""Scopes whose lines are LLVM instructions."""
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 
-from tensmith.loops.expr import Buffer, Expr, Symbol
+from tensmith.codegen import scopes
 
 
-class Scope:
-    """A run of instructions. Those added while an inner scope is open come before that scope."""
-
-    def __init__(self, names: Iterator[int], depth: int) -> None:
-        self.names = names
-        self.depth = depth
-        self.lines: list[str] = []
-        self.symbols: dict[Symbol, str] = {}
-        self.known: dict[Hashable, str] = {}
-        self.read_from: dict[Buffer, list[Hashable]] = defaultdict(list)
-        # For a loop's body: what it writes, and the scope that runs once before it.
-        self.loop: tuple[set[Buffer], Scope] | None = None
-
-    def fresh(self, stem: str) -> str:
-        return f"{stem}{next(self.names)}"
-
-    def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
-
+class Scope(scopes.Scope):
     def let(self, instruction: str) -> str:
         name = f"%v{next(self.names)}"
         self.lines.append(f"  {name} = {instruction}")
@@ -62,59 +37,7 @@ class Scope:
         self.label(f"{name}.after")
         return self.let(f"phi {kind} [{value}, %{name}.end], [{otherwise}, %{name}.test]")
 
-    def remember(self, key: Hashable, value: str, reads: Iterable[Buffer] = ()) -> str:
-        self.known[key] = value
-        for buffer in reads:
-            self.read_from[buffer].append(key)
-        return value
 
-    def forget(self, written: Iterable[Buffer]) -> None:
-        for buffer in written:
-            for key in self.read_from.pop(buffer, ()):
-                self.known.pop(key, None)
-
-
-class Scopes:
-    """The scopes that are open in one function, outermost first."""
-
+class Scopes(scopes.Scopes[Scope]):
     def __init__(self, names: Iterator[int] | None = None) -> None:
-        self.names = names or itertools.count()
-        self.stack = [Scope(self.names, 0)]
-        self.homes: dict[Symbol, Scope] = {}
-
-    @property
-    def top(self) -> Scope:
-        return self.stack[0]
-
-    @property
-    def current(self) -> Scope:
-        return self.stack[-1]
-
-    @contextmanager
-    def nested(self) -> Iterator[Scope]:
-        self.stack.append(Scope(self.names, len(self.stack)))
-        yield self.current
-        for symbol in self.stack.pop().symbols:
-            del self.homes[symbol]
-
-    def define(self, symbol: Symbol, value: str) -> None:
-        self.homes[symbol] = self.current
-        self.current.symbols[symbol] = value
-
-    def lookup(self, symbol: Symbol) -> str:
-        """Its value, from whichever open scope defined it."""
-        return self.homes[symbol].symbols[symbol]
-
-    def home(self, node: Expr) -> Scope:
-        """The outermost scope in which `node` can safely be evaluated."""
-        home = self.top
-        for symbol in node.variables:
-            scope = self.homes.get(symbol, home)
-            home = scope if scope.depth > home.depth else home
-        if node.is_pure:
-            return home
-        if self.current.loop:
-            written, before = self.current.loop
-            if home is not self.current and written.isdisjoint(node.buffers):
-                return before
-        return self.current
+        super().__init__(Scope, names)

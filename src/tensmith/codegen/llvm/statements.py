@@ -14,9 +14,10 @@ from typing import Protocol
 from tensmith import abi
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.values import Values
+from tensmith.codegen.unit import Callee
 from tensmith.dtypes import INT64, UINT8
 from tensmith.loops.build import cast
-from tensmith.loops.expr import TRUE, Buffer, Dim, Expr, Symbol, Var
+from tensmith.loops.expr import TRUE, Buffer, Dim, Expr, Var
 from tensmith.loops.index import maximum
 from tensmith.loops.passes.memory import size_in_bytes
 from tensmith.loops.passes.work import instruction_count
@@ -43,13 +44,6 @@ from tensmith.loops.stmt import (
     free_symbols,
 )
 from tensmith.target import Target
-
-
-class Callee(Protocol):
-    symbol: str
-    sizes: Sequence[Symbol]
-    can_fail: bool
-    scratch_bytes: Expr
 
 
 class Module(Protocol):

@@ -1,8 +1,7 @@
-"""How types, constants and names are spelt in LLVM IR."""
+"""How types and constants are spelt in LLVM IR."""
 
 from __future__ import annotations
 
-import re
 import struct
 
 from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, UINT16, DType
@@ -32,8 +31,3 @@ def constant(value: Scalar, dtype: DType, lanes: int = 1) -> str:
 
 def counting(element: str, lanes: int, step: int = 1) -> str:
     return f"<{', '.join(f'{element} {lane * step}' for lane in range(lanes))}>"
-
-
-def symbol(name: str, number: int) -> str:
-    """Readable, unique by `number`, and safe whatever text a user gave as the name."""
-    return f"ts_{re.sub('[^0-9A-Za-z]+', '_', name)[:48]}_{number}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from tensmith.abi import ExternalFunction, Failure
+from tensmith.codegen.lanes import as_narrow_test
 from tensmith.codegen.llvm.access import Access
 from tensmith.codegen.llvm.arithmetic import Arithmetic, any_lane, broadcast
 from tensmith.codegen.llvm.external import call_external
@@ -14,7 +15,7 @@ from tensmith.dtypes import BOOL, INDEX, INT64
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
 from tensmith.loops import walk
-from tensmith.loops.build import cast, slack_of
+from tensmith.loops.build import cast
 from tensmith.loops.expr import (
     Apply,
     Bitcast,
@@ -32,12 +33,9 @@ from tensmith.loops.expr import (
     Symbol,
     Word,
 )
-from tensmith.loops.index import clamp
 from tensmith.loops.instructions import joined_by_shifts
-from tensmith.loops.polynomial import as_index, constant_of, factor_out, from_terms
+from tensmith.loops.polynomial import as_index, from_terms
 from tensmith.ordering import post_order
-
-_NARROW_LIMIT = 1 << 30
 
 
 class Surroundings(Protocol):
@@ -154,16 +152,12 @@ class Values:
 
     def _tail_mask(self, node: Expr, scope: Scope) -> str | None:
         """Compares a ramp in 32 bits, where a whole mask takes one instruction."""
-        slack = slack_of(node)
-        if slack is None:
+        test = as_narrow_test(node)
+        if test is None:
             return None
-        stride, base = factor_out(slack, Lane(node.lanes))
-        step = constant_of(stride)
-        if step is None or base.lanes > 1 or abs(step) * node.lanes > _NARROW_LIMIT:
-            return None
-        limited = self.of(clamp(base, -_NARROW_LIMIT, _NARROW_LIMIT))
+        limited, step = self.of(test[0]), test[1]
         wide = broadcast(scope, scope.let(f"trunc i64 {limited} to i32"), "i32", node.lanes)
-        ramp = counting("i32", node.lanes, -step)
+        ramp = counting("i32", node.lanes, step)
         return scope.let(f"icmp sge {vector_of('i32', node.lanes)} {wide}, {ramp}")
 
     def _checked(self, node: CheckedIndex, scope: Scope) -> str:

@@ -11,6 +11,9 @@ from tensmith.loops.walk import post_order, substitute
 
 _TYPICAL_STEPS = 8
 
+# A loop of fewer instructions than this is over before another thread could help with it.
+LEAST_SHARED = 30_000
+
 
 def instruction_count(statement: Stmt) -> Expr:
     """Roughly how many instructions run, in terms of sizes alone."""

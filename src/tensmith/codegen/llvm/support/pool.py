@@ -9,9 +9,8 @@ library that calls us between loops of its own can lend its threads, and ours th
 """
 
 from tensmith import abi
+from tensmith.loops.passes.work import LEAST_SHARED
 
-# A loop of fewer instructions than this is over before another thread could help with it.
-_LEAST_SHARED = 30_000
 _LEAST_CHUNK = 4_000
 _CHUNKS_PER_THREAD = 32
 # A few tenths of a millisecond, which spans the gaps between one model's loops.
@@ -193,7 +192,7 @@ define void @{abi.PARALLEL_FOR}(ptr %task, ptr %closure, i64 %count, i64 %cost, 
   %threads = call i64 @llvm.smin(i64 %limit, i64 %count)
   %several = icmp sgt i64 %threads, 1
   %total = mul i64 %count, %cost
-  %large = icmp ugt i64 %total, {_LEAST_SHARED}
+  %large = icmp ugt i64 %total, {LEAST_SHARED}
   %worthwhile = and i1 %several, %large
   br i1 %worthwhile, label %reserve, label %inline
 reserve:

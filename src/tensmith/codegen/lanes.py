@@ -1,0 +1,44 @@
+"""How the lanes of a vector lie in memory, which decides how each back end reads them."""
+
+from __future__ import annotations
+
+from tensmith.loops.build import slack_of
+from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Lane, Load, Word
+from tensmith.loops.index import clamp, ravel
+from tensmith.loops.polynomial import add, as_index, constant_of, factor_out
+
+_NARROW_LIMIT = 1 << 30
+
+
+def as_ramp(position: Expr, lanes: int) -> tuple[Expr | None, Expr]:
+    """`(stride, start)`, with no stride if the lanes are not evenly spaced."""
+    if lanes == 1:
+        return ONE, position
+    stride, start = factor_out(position, Lane(lanes))
+    return stride if max(stride.lanes, start.lanes) == 1 else None, start
+
+
+def as_one_load(word: Word) -> tuple[Buffer, Expr] | None:
+    """Where the parts start, if they lie side by side in memory."""
+    parts = [part for part in word.args if isinstance(part, Load) and part.predicate is TRUE]
+    if len(parts) < len(word.args) or len({part.buffer for part in parts}) > 1:
+        return None
+    buffer = parts[0].buffer
+    positions = [ravel(part.indices, buffer.dims) for part in parts]
+    stride, start = as_ramp(positions[0], word.lanes)
+    is_dense = word.lanes == 1 or stride is as_index(len(parts))
+    if not is_dense or positions != [add(positions[0], step) for step in range(len(parts))]:
+        return None
+    return buffer, start
+
+
+def as_narrow_test(mask: Expr) -> tuple[Expr, int] | None:
+    """`(limit, step)`, if the mask is `lane * step <= limit` and that can be done in 32 bits."""
+    slack = slack_of(mask)
+    if slack is None or mask.lanes == 1:
+        return None
+    stride, base = factor_out(slack, Lane(mask.lanes))
+    step = constant_of(stride)
+    if step is None or base.lanes > 1 or abs(step) * mask.lanes > _NARROW_LIMIT:
+        return None
+    return clamp(base, -_NARROW_LIMIT, _NARROW_LIMIT), -step
