@@ -21,6 +21,9 @@ from tensmith.dtypes import STORABLE
 _TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in STORABLE}
 # The values that these expect come from one particular generator of random numbers.
 _RANDOM = re.compile("test_bernoulli|test_training_dropout(?!_zero_ratio)")
+# These expect the rounding errors of one order of work: halves rounded at each step of a softmax,
+# and 2e-7 where the transform is exactly 0. They must agree to a last place of their largest value.
+_INEXACT = re.compile("test_attention_4d_causal_fp16|test_dft_inverse")
 
 
 def plain_cases():
@@ -34,8 +37,8 @@ def plain_cases():
 
 
 def outcome(case):
-    """Whether it passed, is random, or was refused and why. A wrong result raises."""
-    is_random = _RANDOM.match(case.name)
+    """How it fared, in a few words. A wrong result raises."""
+    is_random, is_inexact = _RANDOM.match(case.name), _INEXACT.match(case.name)
     try:
         module = ts.compile(case.model)
         for inputs, outputs in case.data_sets:
@@ -43,11 +46,13 @@ def outcome(case):
             results = results if isinstance(results, tuple) else (results,)
             for got, want in zip(results, map(_as_array, outputs), strict=True):
                 assert (got.dtype, got.shape) == (want.dtype, want.shape)
-                if not is_random:
+                if is_inexact:
+                    np.testing.assert_allclose(got, want, 0, np.spacing(np.abs(want).max()))
+                elif not is_random:
                     _compare(got, want, case)
     except ts.UnsupportedError as error:
         return "refused: " + re.sub(r" \(first at .*", "", str(error).splitlines()[-1]).strip()
-    return "random" if is_random else "passed"
+    return "random" if is_random else "within a last place" if is_inexact else "passed"
 
 
 def _as_array(value):

@@ -138,6 +138,10 @@ class GraphBuilder(ir.Builder):
             self._late[found], self._below[below] = sub(above, below), above
         return self._late[found]
 
+    def is_read(self, index: Expr) -> bool:
+        """Whether it comes from `read_sizes` at run time, and has not been named as a size."""
+        return not self._below.keys().isdisjoint(index.variables)
+
     def as_size(self, size: Expr) -> Expr:
         """Requires it not to be negative. One that was read at run time gets a plain name."""
         negative = [part for part in size.variables if part in self._below]
@@ -153,10 +157,7 @@ class GraphBuilder(ir.Builder):
         return self._late[size]
 
     def _named(self, sizes: Sequence[SizeLike]) -> Shape:
-        return tuple(
-            size if self._below.keys().isdisjoint(size.variables) else self.as_size(size)
-            for size in as_shape(sizes)
-        )
+        return tuple(self.as_size(size) if self.is_read(size) else size for size in as_shape(sizes))
 
     def require(self, condition: Expr, problem: str) -> None:
         """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""

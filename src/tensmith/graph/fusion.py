@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp
-from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups
+from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups, Varies
 from tensmith.graph.types import shape_of
 from tensmith.ordering import post_order
 
@@ -40,7 +40,8 @@ def constant_values(graph: Graph) -> set[ir.Value]:
     """The values that depend on no input and no symbolic size."""
     known: set[ir.Value] = set()
     for operation in graph.walk():
-        if isinstance(operation, InMemory | TensorOp) and known.issuperset(operation.operands):
+        is_fixed = isinstance(operation, InMemory | TensorOp) and not isinstance(operation, Varies)
+        if is_fixed and known.issuperset(operation.operands):
             (result,) = operation.results
             if not any(size.variables for size in shape_of(result)):
                 known.add(result)

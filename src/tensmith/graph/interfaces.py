@@ -18,6 +18,10 @@ class InPlace(ir.Trait):
     """Its result's memory starts out holding its first operand, which it changes only in part."""
 
 
+class Varies(ir.Trait):
+    """Its result may differ from one call to the next, though its operands do not."""
+
+
 class Regroups(ir.Interface):
     """A view that splits or merges axes."""
 

@@ -4,6 +4,7 @@ from tensmith.frontends.onnx import (  # noqa: F401
     activations,
     arithmetic,
     control,
+    indexing,
     microsoft,
     microsoft_attention,
     microsoft_quantized,
@@ -11,10 +12,15 @@ from tensmith.frontends.onnx import (  # noqa: F401
     norms,
     products,
     quantized,
+    random,
     recurrent,
     reductions,
+    resizing,
     sequences,
     shapes,
+    signals,
+    text,
+    vision,
     windows,
 )
 from tensmith.frontends.onnx.importer import import_model

@@ -9,7 +9,7 @@ from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
 from tensmith.frontends.onnx.node import TRANSLATORS, Node, translates
 from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import arithmetic
+from tensmith.graph.decompose import arithmetic, norms
 from tensmith.graph.decompose.terms import Term
 from tensmith.graph.ops import Bitcast
 from tensmith.graph.types import dtype_of
@@ -24,7 +24,7 @@ _OPERATORS = {
     "BitwiseNot": ops.NOT, "BitwiseOr": ops.OR, "BitwiseXor": ops.XOR, "Ceil": functions.CEIL,
     "Cos": functions.COS, "Cosh": functions.COSH, "Equal": ops.EQ, "Erf": ops.ERF, "Exp": ops.EXP,
     "Expm1": functions.EXPM1, "Floor": functions.FLOOR, "Less": ops.LT, "LessOrEqual": ops.LE,
-    "Log": functions.LOG, "Log1p": functions.LOG1P, "Mul": ops.MUL, "Neg": ops.NEG,
+    "Log1p": functions.LOG1P, "Mul": ops.MUL, "Neg": ops.NEG,
     "Not": ops.NOT, "Or": ops.OR, "Round": functions.RINT, "Sin": functions.SIN,
     "Sinh": functions.SINH, "Sqrt": ops.SQRT, "Sub": ops.SUB, "Tan": functions.TAN,
     "Tanh": ops.TANH, "Xor": ops.XOR,
@@ -62,6 +62,11 @@ def _mean(b: GraphBuilder, node: Node) -> Value:
 @translates("Div")
 def _div(b: GraphBuilder, node: Node) -> Value:
     return arithmetic.divide(b, node[0], node[1])
+
+
+@translates("Log")
+def _log(b: GraphBuilder, node: Node) -> Value:
+    return norms.logarithm(b, node[0])
 
 
 @translates("Mod")

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, of_rank, translates
-from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import padding
 from tensmith.graph.decompose.terms import Term, counting
 from tensmith.graph.types import as_shape, dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.loops.build import less
 from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.index import floordiv
 from tensmith.loops.polynomial import mul
@@ -35,11 +33,9 @@ def _pad(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Tile")
 def _tile(b: GraphBuilder, node: Node) -> Value:
-    shape, repeats = shape_of(node[0]), node.sizes(1)
+    shape, repeats = shape_of(node[0]), list(map(b.as_size, node.sizes(1)))
     if len(repeats) != len(shape):
         raise VerifyError(f"{len(shape)} axes need as many repeats, got {len(repeats)}")
-    for count in repeats:
-        b.require(less(-1, count), f"the count {count} must not be negative")
     spaced = b.reshape(node[0], [n for size in shape for n in (ONE, size)])
     copies = b.broadcast(spaced, [n for pair in zip(repeats, shape, strict=True) for n in pair])
     return b.reshape(copies, list(map(mul, repeats, shape)))
@@ -58,11 +54,10 @@ def _triangle(b: GraphBuilder, node: Node) -> Value:
 @translates("EyeLike")
 def _eye_like(b: GraphBuilder, node: Node) -> Value:
     rows, columns = shape_of(of_rank(node[0], 2))
-    code = node.attributes.get("dtype")
     is_one = counting(b, columns).equals(
         counting(b, rows).along(0, 2) + node.attributes.get("k", 0)
     )
-    return is_one.astype(read_dtype(code) if code else dtype_of(node[0])).value
+    return is_one.astype(node.dtype("dtype", dtype_of(node[0]))).value
 
 
 def _block_size(node: Node) -> int:

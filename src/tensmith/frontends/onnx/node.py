@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensmith.dtypes import DType
 from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.deciding import ModelBuilder
+from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
@@ -50,6 +52,13 @@ class Node:
         if given not in choices:
             raise VerifyError(f"{attribute} must be one of {list(choices)}, got {given!r}")
         return given
+
+    def axis(self, default: int) -> int:
+        """The attribute `axis`, counted from the start of the first input."""
+        return axis_in(self.attributes.get("axis", default), len(shape_of(self[0])))
+
+    def dtype(self, attribute: str, default: DType) -> DType:
+        return read_dtype(self.attributes[attribute]) if self.attributes.get(attribute) else default
 
     def sizes(self, number: int) -> list[Expr]:
         """An input that decides a shape. What comes from data is read at run time."""

@@ -4,43 +4,55 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensmith.dtypes import FLOAT32
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
-from tensmith.frontends.onnx.reading import read_dtype
+from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import norms, reductions
 from tensmith.graph.decompose.arithmetic import widen
-from tensmith.graph.decompose.terms import Term
+from tensmith.graph.decompose.terms import Term, counting
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.operators import SQRT
+from tensmith.loops.polynomial import product
+from tensmith.te.reduction import ARGMAX
 
 
-def row_axes(node: Node) -> range:
+def _row_axes(node: Node) -> range:
     """Before opset 13, the axis and all those after it are one row."""
-    rank = len(shape_of(node[0]))
-    axis = axis_in(node.attributes.get("axis", 1 if node.opset < 13 else -1), rank)
-    return range(axis, rank if node.opset < 13 else axis + 1)
+    axis = node.axis(1 if node.opset < 13 else -1)
+    return range(axis, len(shape_of(node[0])) if node.opset < 13 else axis + 1)
 
 
 @translates("Softmax")
 def _softmax(b: GraphBuilder, node: Node) -> Value:
-    return norms.softmax(b, node[0], row_axes(node))
+    return norms.softmax(b, node[0], _row_axes(node))
 
 
 @translates("LogSoftmax")
 def _log_softmax(b: GraphBuilder, node: Node) -> Value:
-    return norms.log_softmax(b, node[0], row_axes(node))
+    return norms.log_softmax(b, node[0], _row_axes(node))
+
+
+@translates("Hardmax")
+def _hardmax(b: GraphBuilder, node: Node) -> Value:
+    x, axes = Term(b, node[0]), _row_axes(node)
+    length = product(x.shape[axis] for axis in axes)
+    rows = x.reshape(*x.shape[: axes.start], length, *x.shape[axes.stop :])
+    best = b.emit(ops.Search, rows.value, reducer=ARGMAX, axes=(axes.start,))
+    is_best = counting(b, length).along(axes.start, len(rows.shape)).equals(best)
+    return is_best.astype(x.dtype).reshape(*x.shape).value
 
 
 @translates("LayerNormalization")
 def _layer_normalization(b: GraphBuilder, node: Node) -> Sequence[Value]:
     x, bias, shape = node[0], node.optional(2), shape_of(node[0])
-    axes = range(axis_in(node.attributes.get("axis", -1), len(shape)), len(shape))
+    axes = range(node.axis(-1), len(shape))
     standard, *statistics = norms.standardize(b, widen(b, x), axes, _epsilon(node))
     result = Term(b, standard) * b.broadcast(widen(b, node[1]), shape)
     result = result + b.broadcast(widen(b, bias), shape) if bias else result
-    stash = read_dtype(node.attributes.get("stash_type", 1))
+    stash = node.dtype("stash_type", FLOAT32)
     return [result.astype(dtype_of(x)).value, *(b.cast(value, stash) for value in statistics)]
 
 
@@ -100,8 +112,7 @@ def _lp_normalization(b: GraphBuilder, node: Node) -> Value:
     x, order = Term(b, widen(b, node[0])), node.attributes.get("p", 2)
     if order not in (1, 2):
         raise VerifyError(f"p must be 1 or 2, got {order}")
-    axis = axis_in(node.attributes.get("axis", -1), len(x.shape))
-    norm = Term(b, norms.vector_norm(b, x.value, [axis], order))
+    norm = Term(b, norms.vector_norm(b, x.value, [node.axis(-1)], order))
     return (x / norm).where(norm.differs(0), 0).astype(dtype_of(node[0])).value
 
 

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and the determinant."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from tensmith.errors import UnsupportedError
 from tensmith.frontends.onnx.node import Node, translates
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import products
+from tensmith.graph.decompose.determinant import determinant
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.operators import ADD, MUL
@@ -39,3 +40,8 @@ def _gemm(b: GraphBuilder, node: Node) -> Value:
 @translates("Einsum")
 def _einsum(b: GraphBuilder, node: Node) -> Value:
     return products.einsum(b, node.attributes["equation"].decode(errors="replace"), node.operands)
+
+
+@translates("Det")
+def _determinant(b: GraphBuilder, node: Node) -> Value:
+    return determinant(b, node[0])

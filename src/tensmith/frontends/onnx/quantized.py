@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from tensmith.dtypes import FLOAT32, INT32, UINT8, DType
 from tensmith.errors import VerifyError
-from tensmith.frontends.onnx.node import Node, axis_in, of_rank, translates
-from tensmith.frontends.onnx.reading import read_dtype
+from tensmith.frontends.onnx.node import Node, of_rank, translates
 from tensmith.frontends.onnx.windows import kernel_sizes, sliding_window, with_bias
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import products, windows
@@ -27,16 +26,12 @@ def _spread(b: GraphBuilder, node: Node, number: int) -> Term:
     given, shape = Term(b, node[number]), shape_of(node[0])
     if product(given.shape) is ONE:
         return given.reshape()
-    axis = axis_in(node.attributes.get("axis", 1), len(shape))
+    axis = node.axis(1)
     if (block := node.attributes.get("block_size", 0)) < 1:
         return given.reshape(shape[axis]).along(axis, len(shape))
     outer, blocks, inner = shape[:axis], ceildiv(shape[axis], block), shape[axis + 1 :]
     repeated = given.reshape(*outer, blocks, 1, *inner).broadcast(*outer, blocks, block, *inner)
     return repeated.reshape(*outer, mul(blocks, block), *inner).part(axis, 0, shape[axis])
-
-
-def _attribute_type(node: Node, name: str, default: DType) -> DType:
-    return read_dtype(node.attributes[name]) if node.attributes.get(name) else default
 
 
 def _quantize(steps: Term, zero: Term | None, dtype: DType) -> Value:
@@ -56,18 +51,16 @@ def _centred(x: Term, zero: Term | None) -> Term:
 @translates("QuantizeLinear")
 def _quantize_linear(b: GraphBuilder, node: Node) -> Value:
     scale, zero = _spread(b, node, 1), _spread(b, node, 2) if node.optional(2) else None
-    precision = _attribute_type(node, "precision", scale.dtype if scale.dtype.is_float else FLOAT32)
+    precision = node.dtype("precision", scale.dtype if scale.dtype.is_float else FLOAT32)
     steps = Term(b, node[0]).astype(precision) / scale.astype(precision)
-    return _quantize(
-        steps, zero, zero.dtype if zero else _attribute_type(node, "output_dtype", UINT8)
-    )
+    return _quantize(steps, zero, zero.dtype if zero else node.dtype("output_dtype", UINT8))
 
 
 @translates("DequantizeLinear")
 def _dequantize_linear(b: GraphBuilder, node: Node) -> Value:
     scale, zero = _spread(b, node, 1), _spread(b, node, 2) if node.optional(2) else None
     result = _centred(Term(b, node[0]), zero).astype(FLOAT32) * scale.astype(FLOAT32)
-    return result.astype(_attribute_type(node, "output_dtype", scale.dtype)).value
+    return result.astype(node.dtype("output_dtype", scale.dtype)).value
 
 
 @translates("DynamicQuantizeLinear")

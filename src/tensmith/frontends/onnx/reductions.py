@@ -1,4 +1,4 @@
-"""Reductions along axes."""
+"""Reductions, searches and running totals along axes."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tensmith.dtypes import FLOAT64
-from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in
+from tensmith.errors import VerifyError
+from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in, axis_in
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import norms, reductions
 from tensmith.graph.decompose.arithmetic import widen
+from tensmith.graph.decompose.padding import pad_axis
+from tensmith.graph.decompose.terms import Term, size_term
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.math.functions import LOG
 from tensmith.loops.operators import ABS, MUL
-from tensmith.te.reduction import MAX, MIN, PROD, SUM, Reducer
+from tensmith.te.reduction import ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reducer
 
 # It keeps the reduced axes, and may give a wider type.
 _Rule = Callable[[GraphBuilder, Value, Sequence[int]], Value]
@@ -51,4 +54,32 @@ def _reduce(rule: _Rule, b: GraphBuilder, node: Node) -> Value:
     return result if node.attributes.get("keepdims", 1) else reductions.drop_axes(b, result, axes)
 
 
-TRANSLATORS.update({name: partial(_reduce, rule) for name, rule in _RULES.items()})
+def _search(reducer: Reducer, b: GraphBuilder, node: Node) -> Value:
+    x, axis = Term(b, node[0]), node.axis(0)
+    if node.attributes.get("select_last_index"):
+        from_end = reductions.search(b, reducer, x.flip(axis).value, axis)
+        found = (size_term(b, x.shape[axis]) - 1 - from_end).value
+    else:
+        found = reductions.search(b, reducer, x.value, axis)
+    return found if node.attributes.get("keepdims", 1) else reductions.drop_axes(b, found, [axis])
+
+
+def _accumulate(reducer: Reducer, b: GraphBuilder, node: Node) -> Value:
+    x, listed = Term(b, widen(b, node[0])), node.numbers(1)
+    if len(listed) != 1:
+        raise VerifyError(f"expected one axis, got {listed}")
+    axis, is_reversed = axis_in(int(listed[0]), len(x.shape)), node.attributes.get("reverse")
+    x = x.flip(axis) if is_reversed else x
+    if node.attributes.get("exclusive"):
+        x = Term(b, pad_axis(b, x.value, axis, 1, -1, *reducer.identity([x.dtype])))
+    totals = Term(b, reductions.cumulative(b, reducer, x.value, axis)).astype(dtype_of(node[0]))
+    return (totals.flip(axis) if is_reversed else totals).value
+
+
+TRANSLATORS.update(
+    {name: partial(_reduce, rule) for name, rule in _RULES.items()},
+    ArgMax=partial(_search, ARGMAX),
+    ArgMin=partial(_search, ARGMIN),
+    CumProd=partial(_accumulate, PROD),
+    CumSum=partial(_accumulate, SUM),
+)

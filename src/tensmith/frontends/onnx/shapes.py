@@ -9,14 +9,15 @@ from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import reductions
-from tensmith.graph.decompose.arithmetic import widen
+from tensmith.graph.decompose import padding, reductions
+from tensmith.graph.decompose.arithmetic import known_scalar, widen
 from tensmith.graph.decompose.terms import Term, counting
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal, less, select
-from tensmith.loops.expr import ONE, ZERO, Const, Expr
+from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Expr
 from tensmith.loops.index import ceildiv, clamp, floordiv, maximum
+from tensmith.loops.math.functions import CEIL
 from tensmith.loops.operators import OR
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 
@@ -50,11 +51,19 @@ def _constant_of_shape(b: GraphBuilder, node: Node) -> Value:
 @translates("Range")
 def _range(b: GraphBuilder, node: Node) -> Value:
     start, limit, step = (Term(b, widen(b, x)).reshape() for x in node.operands)
+    known = known_scalar(step.value)
+    if known == 0:
+        raise VerifyError("a step must not be 0")
     if start.dtype.is_float:
-        (length,) = node.builder.numbers(((limit - start) / step).apply("ceil").astype(INT64).value)
-        count = as_index(max(int(length), 0))
+        count = ((limit - start) / step).apply(CEIL).at_least(0).as_size()
+    elif known is None:
+        count = (
+            (-((start.astype(INT64) - limit.astype(INT64)) // step.astype(INT64)))
+            .at_least(0)
+            .as_size()
+        )
     else:
-        count = _count(node.sizes(0)[0], node.sizes(1)[0], int(node.numbers(2)[0]))
+        count = b.as_size(_count(b.read_size(node[0]), b.read_size(node[1]), int(known)))
     return (counting(b, count, start.dtype) * step + start).astype(dtype_of(node[0])).value
 
 
@@ -75,16 +84,23 @@ def _size(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Reshape")
 def _reshape(b: GraphBuilder, node: Node) -> Value:
+    """A size that follows from other sizes is taken as it stands, even in a call where it is 0."""
     old, shape = shape_of(node[0]), node.sizes(1)
     if not node.attributes.get("allowzero"):
         if ZERO in shape[len(old) :]:
             raise VerifyError(f"the shape {shape} copies a size that {list(old)} does not have")
-        shape = [old[axis] if size is ZERO else size for axis, size in enumerate(shape)]
-    if (unknown := as_index(-1)) in shape:
-        axis = shape.index(unknown)
-        others = _checked_shape(b, shape[:axis] + shape[axis + 1 :])
-        shape[axis] = floordiv(product(old), product(others))
-    return b.reshape(node[0], _checked_shape(b, shape))
+        for axis, size in enumerate(shape[: len(old)]):
+            if size is ZERO or b.is_read(size):
+                shape[axis] = select(equal(size, 0), old[axis], size)
+    given = zip(shape, node.sizes(1), strict=True)
+    is_open = [equal(size, -1) if b.is_read(own) or own.high < 0 else FALSE for size, own in given]
+    if is_open.count(TRUE) > 1:
+        raise VerifyError(f"only one size may be negative, got {shape}")
+    pairs = zip(is_open, shape, strict=True)
+    closed = [b.as_size(select(flag, ONE, size)) for flag, size in pairs]
+    rest = floordiv(product(old), product(closed))
+    sizes = [select(flag, rest, size) for flag, size in zip(is_open, closed, strict=True)]
+    return b.reshape(node[0], sizes)
 
 
 @translates("Flatten")
@@ -121,20 +137,24 @@ def _transpose(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Expand")
 def _expand(b: GraphBuilder, node: Node) -> Value:
-    return b.broadcast(
-        node[0], b.broadcast_shape(shape_of(node[0]), _checked_shape(b, node.sizes(1)))
-    )
+    x, wanted = node[0], node.sizes(1)
+    for axis in range(-min(len(shape_of(x)), len(wanted)), 0):
+        size, new = shape_of(x)[axis], wanted[axis]
+        if size is not ONE and b.is_read(new):
+            # Either side may turn out to be 1. A size of 1 stretches by repeating its edge.
+            wanted[axis] = size if size.low > 1 else b.as_size(select(equal(new, 1), size, new))
+            fits = apply(OR, apply(OR, equal(size, 1), equal(new, 1)), equal(size, new))
+            b.require(fits, f"a size of {size} does not broadcast with the one that is asked for")
+            extra = [ZERO] * len(shape_of(x))
+            after = [*extra]
+            after[axis] = sub(wanted[axis], size)
+            x = padding.pad(b, x, extra, after, "edge")
+    return b.broadcast(x, b.broadcast_shape(shape_of(x), _checked_shape(b, wanted)))
 
 
 @translates("Concat")
 def _concat(b: GraphBuilder, node: Node) -> Value:
-    return b.concat(node.operands, axis_in(node.attributes["axis"], len(shape_of(node[0]))))
-
-
-@translates("Gather")
-def _gather(b: GraphBuilder, node: Node) -> Value:
-    axis = axis_in(node.attributes.get("axis", 0), len(shape_of(node[0])))
-    return b.gather(node[0], [node[1]], axis, repr(node.input_names[0]))
+    return b.concat(node.operands, node.axis(0))
 
 
 @translates("Slice")
@@ -162,7 +182,7 @@ def _slice(b: GraphBuilder, node: Node) -> Value:
 @translates("Split")
 def _split(b: GraphBuilder, node: Node) -> list[Value]:
     shape = list(shape_of(node[0]))
-    axis = axis_in(node.attributes.get("axis", 0), len(shape))
+    axis = node.axis(0)
     total, count = shape[axis], node.attributes.get("num_outputs", node.output_count)
     if node.optional(1):
         sizes = node.sizes(1)

@@ -17,7 +17,7 @@ def take_along(
     b: GraphBuilder, x: Value, indices: Value, axis: int, subject: str, *, wraps: bool = True
 ) -> Value:
     """Element `i` of the result is `x` at `i`, but with `indices[i]` along `axis`."""
-    return b.gather(x, _coordinates(b, indices, axis), 0, subject, wraps=wraps)
+    return b.gather(x, coordinates(b, indices, axis), 0, subject, wraps=wraps)
 
 
 def put_along(
@@ -32,7 +32,7 @@ def put_along(
     wraps: bool = True,
 ) -> Value:
     """The inverse of `take_along`."""
-    return b.scatter(x, _coordinates(b, indices, axis), updates, 0, reducer, subject, wraps=wraps)
+    return b.scatter(x, coordinates(b, indices, axis), updates, 0, reducer, subject, wraps=wraps)
 
 
 def true_positions(b: GraphBuilder, mask: Value) -> Value:
@@ -47,7 +47,8 @@ def true_positions(b: GraphBuilder, mask: Value) -> Value:
     return b.slice(filled, [ZERO], [1], (count,))
 
 
-def _coordinates(b: GraphBuilder, indices: Value, axis: int) -> list[Value]:
+def coordinates(b: GraphBuilder, indices: Value, axis: int) -> list[Value]:
+    """An index tensor for every axis: `indices` for that one, and its own place for the rest."""
     shape = shape_of(indices)
     return [
         indices if own == axis else b.reshape(b.iota(size), [size, *[ONE] * len(shape[own + 1 :])])

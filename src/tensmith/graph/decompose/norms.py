@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import power, widen
 from tensmith.graph.decompose.padding import pad_axis
@@ -17,7 +18,7 @@ from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.math.functions import LOG, LOG1P
 from tensmith.loops.operators import ABS, ADD, DIV, EXP, LT, MUL, SQRT, SUB
-from tensmith.te.reduction import MAX, SUM
+from tensmith.te.reduction import MAX, SUM, Reducer
 
 
 def softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
@@ -37,11 +38,44 @@ def masked_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def log_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    # Summed with the peak's 1, the others would be lost when the peak is nearly certain.
     shifted = Term(b, _below_peak(b, x, axes))
+    return (shifted - _log_total(shifted, axes)).astype(dtype_of(x)).value
+
+
+def _log_total(shifted: Term, axes: Sequence[int]) -> Term:
+    # Summed with the peak's 1, the others would be lost when the peak is nearly certain.
     others = shifted.apply(EXP).where(shifted.differs(0), 0).reduce(SUM, *axes, keep=True)
     peaks = shifted.equals(0).astype(shifted.dtype).reduce(SUM, *axes, keep=True)
-    return (shifted - (others + (peaks - 1)).apply(LOG1P)).astype(dtype_of(x)).value
+    return (others + (peaks - 1)).apply(LOG1P)
+
+
+def logarithm(b: GraphBuilder, x: Value) -> Value:
+    """Where `x` is the total of a softmax that is written out, as accurate as `log_softmax`."""
+    match _reduced(x, SUM):
+        case (Value(owner=ops.Elementwise(operands=[shifted]) as exponential), axes) if (
+            exponential.operator is EXP and _is_below_peak(shifted, axes)
+        ):
+            return _log_total(Term(b, widen(b, shifted)), axes).astype(dtype_of(x)).value
+    return b.apply(LOG, x)
+
+
+def _is_below_peak(x: Value, axes: tuple[int, ...]) -> bool:
+    difference = x.producer(ops.Elementwise)
+    if not difference or difference.operator is not SUB:
+        return False
+    row, spread = difference.operands
+    repeated = spread.producer(ops.Broadcast)
+    return repeated is not None and _reduced(repeated.operands[0], MAX) == (row, axes)
+
+
+def _reduced(x: Value, reducer: Reducer) -> tuple[Value, tuple[int, ...]] | None:
+    """What `x` is such a reduction of, perhaps widened from a half, and along which axes."""
+    narrowed = x.producer(ops.Cast) if dtype_of(x).is_half else None
+    found = (narrowed.operands[0] if narrowed else x).producer(ops.Reduce)
+    if not found or found.reducer is not reducer:
+        return None
+    widened = found.operands[0].producer(ops.Cast) if narrowed else None
+    return (widened or found).operands[0], found.axes
 
 
 def _below_peak(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:

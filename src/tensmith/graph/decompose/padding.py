@@ -13,7 +13,7 @@ from tensmith.ir import Value
 from tensmith.loops.build import apply, less
 from tensmith.loops.expr import ZERO
 from tensmith.loops.index import maximum, minimum
-from tensmith.loops.operators import OR
+from tensmith.loops.operators import OR, Scalar
 from tensmith.loops.polynomial import add, sub
 from tensmith.te.padding import BORDERS
 
@@ -33,13 +33,12 @@ def pad(
     if {*first, *last} <= {ZERO}:
         return x
     if mode == "constant":
-        _require_sizes(b, shape_of(x), tuple(map(add, first, shape_of(x), last)))
         return _pad_with(b, x, first, last, fill)
 
     starts = [maximum(sub(0, amount), 0) for amount in first]
     kept = tuple(map(add, map(sub, shape_of(x), starts), (minimum(n, 0) for n in last)))
-    _require_sizes(b, shape_of(x), kept)
-    first, last = (tuple(maximum(amount, 0) for amount in side) for side in (first, last))
+    kept = _as_sizes(b, shape_of(x), kept)
+    first, last = (tuple(b.as_size(maximum(n, 0)) for n in side) for side in (first, last))
     for size, added in zip(kept, map(add, first, last), strict=True):
         has_elements = apply(OR, less(0, size), less(added, 1))
         b.require(has_elements, f"an empty axis cannot be padded in {mode} mode")
@@ -47,22 +46,30 @@ def pad(
     return b.emit(ops.Extend, cropped, before=first, after=last, mode=mode)
 
 
-def pad_axis(b: GraphBuilder, x: Value, axis: int, before: SizeLike, after: SizeLike) -> Value:
-    """With zeros."""
+def pad_axis(
+    b: GraphBuilder, x: Value, axis: int, before: SizeLike, after: SizeLike, fill: Operand = 0
+) -> Value:
     rank = len(shape_of(x))
     first, last = ([n if i == axis else 0 for i in range(rank)] for n in (before, after))
-    return pad(b, x, first, last)
+    return pad(b, x, first, last, fill=fill)
 
 
 def _pad_with(b: GraphBuilder, x: Value, before: Shape, after: Shape, fill: Operand) -> Value:
+    shape = _as_sizes(b, shape_of(x), tuple(map(add, before, shape_of(x), after)))
+
+    def padded(source: Value, value: Scalar) -> Value:
+        whole = b.pad(source, before, after, value)
+        return b.slice(whole, [ZERO] * len(shape), [1] * len(shape), shape)
+
     if not isinstance(fill, Value):
-        return b.pad(x, before, after, fill)
+        return padded(x, fill)
     if (known := known_scalar(fill)) is not None:
-        return b.pad(x, before, after, known)
-    inside = b.pad(b.broadcast(b.scalar(True, BOOL), shape_of(x)), before, after, False)
-    return b.select(inside, b.pad(x, before, after, 0), b.reshape(fill, ()))
+        return padded(x, known)
+    inside = padded(b.broadcast(b.scalar(True, BOOL), shape_of(x)), False)
+    return b.select(inside, padded(x, 0), b.reshape(fill, ()))
 
 
-def _require_sizes(b: GraphBuilder, old: Shape, new: Shape) -> None:
+def _as_sizes(b: GraphBuilder, old: Shape, new: Shape) -> Shape:
     for was, size in zip(old, new, strict=True):
         b.require(less(-1, size), f"the padding takes more than {was} from a size of {was}")
+    return tuple(map(b.as_size, new))

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensmith.dtypes import INT64, DType
-from tensmith.graph import ops as primitives
 from tensmith.graph.builder import GraphBuilder, Operand
 from tensmith.graph.decompose import reductions
 from tensmith.graph.types import Shape, SizeLike, as_size_expr, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops import operators as ops
-from tensmith.loops.expr import ONE, ZERO
+from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.operators import Operator, Scalar
+from tensmith.loops.polynomial import sub
 from tensmith.te.reduction import Reducer
 
 
@@ -100,6 +100,19 @@ class Term:
         """Without that axis."""
         return self.part(axis, index, 1).reshape(*self.shape[:axis], *self.shape[axis + 1 :])
 
+    def elements(self, count: int) -> list[Term]:
+        return [self.reshape(count).at(0, index) for index in range(count)]
+
+    def take(self, indices: Term, axis: int = 0) -> Term:
+        return Term(self.b, self.b.gather(self.value, [indices.value], axis, "a table"))
+
+    def flip(self, axis: int) -> Term:
+        return self.part(axis, sub(self.shape[axis], 1), self.shape[axis], -1)
+
+    def as_size(self) -> Expr:
+        """Its one element, rounded towards zero, as a size."""
+        return self.b.as_size(self.b.read_size(self.astype(INT64).value))
+
     def reduce(self, reducer: Reducer, *axes: int, keep: bool = False) -> Term:
         result = reductions.reduce(self.b, reducer, self.value, axes)
         return Term(self.b, result if keep else reductions.drop_axes(self.b, result, axes))
@@ -119,7 +132,7 @@ def size_term(b: GraphBuilder, size: SizeLike, dtype: DType = INT64) -> Term:
 
 def counting(b: GraphBuilder, length: SizeLike, dtype: DType = INT64) -> Term:
     """0, 1, 2 and so on."""
-    return Term(b, b.emit(primitives.Iota, length=as_size_expr(length))).astype(dtype)
+    return Term(b, b.iota(length)).astype(dtype)
 
 
 def stack(terms: Sequence[Term], axis: int) -> Term:

@@ -1,6 +1,7 @@
 """The primitive operators. Everything else decomposes into these."""
 
 from tensmith.graph.ops.control import Branch, Loop, NameSize, ReadSizes
+from tensmith.graph.ops.entropy import Entropy
 from tensmith.graph.ops.indexing import Gather, Scatter
 from tensmith.graph.ops.integers import Bitcast, IntegerPower
 from tensmith.graph.ops.movement import Concat, Insert, Pad
@@ -12,8 +13,34 @@ from tensmith.graph.ops.sources import Elements, Iota, Stored
 from tensmith.graph.ops.views import Broadcast, Reshape, Slice, Transpose, Windows
 
 __all__ = [
-    "ArgSort", "Bitcast", "Branch", "Broadcast", "Cast", "Concat", "Contract", "Cumulative",
-    "Diagonal", "Elements", "Elementwise", "Extend", "Gather", "Insert", "IntegerPower", "Iota",
-    "Loop", "NameSize", "Pad", "ReadSizes", "Reduce", "Reshape", "Scatter", "Search", "Select",
-    "Slice", "Stored", "Transpose", "Windows",
+    "ArgSort",
+    "Bitcast",
+    "Branch",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Contract",
+    "Cumulative",
+    "Diagonal",
+    "Elements",
+    "Elementwise",
+    "Entropy",
+    "Extend",
+    "Gather",
+    "Insert",
+    "IntegerPower",
+    "Iota",
+    "Loop",
+    "NameSize",
+    "Pad",
+    "ReadSizes",
+    "Reduce",
+    "Reshape",
+    "Scatter",
+    "Search",
+    "Select",
+    "Slice",
+    "Stored",
+    "Transpose",
+    "Windows",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from tensmith.loops.expr import Buffer
+from tensmith.loops.expr import Buffer, ExternalCall
 from tensmith.loops.stmt import (
     Bind,
     Call,
@@ -19,12 +19,14 @@ from tensmith.loops.stmt import (
     While,
     block,
     buffers_written,
+    expressions_in,
     free_buffers,
     free_symbols,
     map_children,
     parts_of,
     walk,
 )
+from tensmith.loops.walk import find
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ def hoist_constant_work(function: Function) -> Staged:
                 and known.issuperset(set(free_buffers(statement)) - set(written))
                 and not any(isinstance(part, Bind | Check | View) for part in walk(statement))
                 and not free_symbols(statement)
+                and not _calls_outside(statement)
             ):
                 early.append(statement)
                 known.update(written)
@@ -80,6 +83,13 @@ def hoist_constant_work(function: Function) -> Staged:
         temporaries=tuple(buffer for buffer in function.temporaries if buffer not in known),
     )
     return Staged(main, setup, resident)
+
+
+def _calls_outside(statement: Stmt) -> bool:
+    """A C function may answer differently each time."""
+    callees = (part.callee.body for part in walk(statement) if isinstance(part, Call))
+    exprs = (expr for expr in expressions_in(statement) if expr.can_fail)
+    return any(find(expr, ExternalCall) for expr in exprs) or any(map(_calls_outside, callees))
 
 
 def _is_control(statement: Stmt) -> bool:
