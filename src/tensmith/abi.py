@@ -87,6 +87,20 @@ class FunctionState(ctypes.Structure):
     )
 
 
+class Context(ctypes.Structure):
+    """What a C program gives a typed function; see `codegen.interface`."""
+
+    _fields_ = (
+        ("weights", ctypes.c_void_p),
+        ("weights_bytes", ctypes.c_uint64),
+        ("arena", ctypes.c_void_p),
+        ("arena_bytes", ctypes.c_uint64),
+        ("threads", ctypes.c_int64),
+        ("bad_index", ctypes.c_int64),
+        ("extent", ctypes.c_int64),
+    )
+
+
 class Team(ctypes.Structure):
     """Another library's threads, as OpenMP's `GOMP_parallel` and `omp_get_thread_num`."""
 
@@ -224,9 +238,27 @@ class NativeCode:
     externals: Mapping[str, ExternalFunction]
 
 
+@dataclass(frozen=True)
+class CSource:
+    """A module in C. `externals` are pointers in it, which the loader sets.
+
+    `library` is the source as a shared library, if that has been built.
+    """
+
+    text: str
+    flags: tuple[str, ...]
+    symbols: tuple[str, ...]
+    failures: tuple[Failure, ...]
+    externals: Mapping[str, ExternalFunction]
+    library: bytes | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """All that it takes to run a module. Each function's constants start at its offset."""
+    """All that it takes to run a module. Each function's constants start at its offset.
+
+    With `c_source`, the `code` only unpacks arguments and calls that.
+    """
 
     backend: str
     machine: Machine
@@ -235,3 +267,4 @@ class Executable:
     code: NativeCode | None
     weights: NDArray[np.uint8]
     weight_offsets: tuple[int, ...]
+    c_source: CSource | None = None

@@ -13,7 +13,7 @@ from tensmith.dtypes import DType
 from tensmith.errors import UnsupportedError
 
 CACHE_LINE = 64
-BACKENDS = ("llvm", "interpreter")
+BACKENDS = ("llvm", "c", "interpreter")
 
 _ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
 
@@ -123,6 +123,11 @@ class Target:
         return Machine(self.llvm_triple, self.llvm_cpu, tuple(sorted(self.instructions)))
 
     @property
+    def plainest(self) -> Target:
+        """The same system, on a processor with only what the whole architecture has."""
+        return Target(self.triple, next(iter(self._levels)), "", self.backend)
+
+    @property
     def _levels(self) -> dict[str, str]:
         return dict(processors.LEVELS[self.architecture])
 
@@ -161,7 +166,7 @@ class Machine:
         """The same instructions. The tuning is the same too, if this process knows the name."""
         plain = Target(self.triple)
         known = self.cpu in plain._levels or self.cpu == plain.llvm_cpu
-        base = Target(self.triple, self.cpu if known else next(iter(plain._levels)))
+        base = Target(self.triple, self.cpu) if known else plain.plainest
         wanted = base._known_features.intersection(self.instructions)
         switches = [f"-{name}" for name in sorted(base.instructions - wanted)]
         switches += [f"+{name}" for name in sorted(wanted - base.instructions)]

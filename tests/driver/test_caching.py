@@ -16,7 +16,7 @@ from support.kernels import matmul
 from support.models import Model
 from support.shipping import SECOND, classifier, classify, python
 from tensmith import ir
-from tensmith.driver import caching
+from tensmith.driver import keys
 from tensmith.driver.artifact import Stored
 from tensmith.graph import GraphBuilder, TensorOp, ops, tensor_type
 from tensmith.loops import operators
@@ -149,8 +149,8 @@ def test_a_change_to_the_compilers_source_is_a_miss(path, tmp_path):
 
 
 def test_source_that_changed_after_it_was_imported_keys_nothing(monkeypatch):
-    monkeypatch.setattr(caching, "_IMPORTED_AT", -1.0)
-    assert caching._compiler.__wrapped__() is None
+    monkeypatch.setattr(keys, "_IMPORTED_AT", -1.0)
+    assert keys._compiler.__wrapped__() is None
 
 
 def test_a_users_own_code_never_meets_a_stale_entry(path):

@@ -12,7 +12,8 @@ import numpy as np
 
 from tensmith import abi, ir
 from tensmith.driver import records
-from tensmith.driver.loading import Interpreted, native_kernels
+from tensmith.driver.export import export
+from tensmith.driver.loading import Interpreted, native_kernels, shared_library
 from tensmith.driver.weights import recover, recoverable
 from tensmith.errors import FormatError, UnsupportedError
 from tensmith.graph import Graph, TensorDialect
@@ -23,6 +24,7 @@ from tensmith.runtime.archive import Bytes
 from tensmith.runtime.function import Function, Kernel
 from tensmith.runtime.memory import constant_pool
 from tensmith.runtime.module import FilePath, Module, as_path
+from tensmith.runtime.toolchain import has_compiler
 
 
 def load(path: FilePath, *, threads: int | None = None) -> Module:
@@ -43,15 +45,6 @@ def unpickle(data: bytes, threads: int | None) -> Module:
     aligned = constant_pool(len(data))
     aligned[...] = archive.as_bytes(data)
     return Stored(aligned, "the pickled module").module(threads)
-
-
-def graph_text(graph: Graph) -> tuple[str, list[Any]]:
-    """The text and its arrays. It is refused if it would lean on a user's own code."""
-    for operation in graph.walk():
-        if type(operation) not in TensorDialect.operations:
-            raise UnsupportedError(f"the operation {operation.name} is not built in")
-    arrays: list[Any] = []
-    return ir.to_text(graph, ir.Context(TensorDialect), data=arrays), arrays
 
 
 class Artifact:
@@ -84,17 +77,20 @@ class Artifact:
         return Module(functions, executable.entry, self, threads)
 
     def source(self) -> str:
-        code = self.executable.code
+        code, c_source = self.executable.code, self.executable.c_source
+        if c_source:
+            return c_source.text
         return code.source if code else "\n\n".join(str(x.main) for x in self.stages())
 
     def save(self, path: Path) -> None:
-        archive.write(path, self.pieces())
+        archive.write(path, self._with_library().pieces())
 
     def export(self, path: Path, prefix: str | None) -> None:
-        raise UnsupportedError("export")
+        export(self.executable, self.stages(), path, prefix)
 
     def reduce(self, threads: int | None) -> tuple[Any, ...]:
-        return unpickle, (b"".join(piece.data for piece in self.pieces()), threads)
+        pieces = self._with_library().pieces()
+        return unpickle, (b"".join(piece.data for piece in pieces), threads)
 
     def pieces(self) -> list[Bytes]:
         """The bytes of a saved file."""
@@ -102,11 +98,19 @@ class Artifact:
         documents = [writer.document(self.executable), writer.document(self._recipe())]
         return archive.pack([*writer.sections, *documents])
 
+    def _with_library(self) -> Artifact:
+        """If C can be compiled here, then whoever gets the module will need no compiler."""
+        source = self.executable.c_source
+        if not source or source.library or self.executable.machine.obstacle() or not has_compiler():
+            return self
+        built = replace(self.executable, c_source=replace(source, library=shared_library(source)))
+        return Artifact(built, self.stages(), self.graph())
+
     def _recipe(self) -> tuple[object, ...]:
         """The stages, the graph's text, and for each of its arrays, itself or the buffer for it."""
         stages, graph = self.stages(), self.graph()
         try:
-            text, arrays = graph_text(graph) if graph else (None, [])
+            text, arrays = records.graph_text(graph) if graph else (None, [])
         except UnsupportedError:
             text, arrays = None, []
         if not self.executable.code:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensmith import abi
+from tensmith.codegen.c.module import emit_module
+from tensmith.codegen.interface import interface_of
+from tensmith.codegen.llvm.bridge import compile_bridge
 from tensmith.codegen.llvm.module import compile_module
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.weights import make_weights
@@ -52,13 +55,20 @@ def make_artifact(
         raise ArgumentError(f"the module has no function {entry!r} for its entry; it has {names}")
     signatures = tuple(map(signature_of, ordered))
 
+    code = c_source = None
     if target.backend == "interpreter":
-        stages, code = [Staged(function, _NO_SETUP, ()) for function in ordered], None
+        stages = [Staged(function, _NO_SETUP, ()) for function in ordered]
     else:
         stages = list(map(hoist_constant_work, ordered))
-        code = compile_module([(staged.main, staged.resident) for staged in stages], target, entry)
+        entries = [(staged.main, staged.resident) for staged in stages]
+        if target.backend == "c":
+            interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)
+            c_source = emit_module(interface, target, linked=False)
+            code = compile_bridge(interface, c_source, target)
+        else:
+            code = compile_module(entries, target, entry)
     weights, offsets = make_weights(stages, target, threads)
     executable = abi.Executable(
-        target.backend, target.machine, entry, signatures, code, weights, offsets
+        target.backend, target.machine, entry, signatures, code, weights, offsets, c_source
     )
     return Artifact(executable, stages, graph)

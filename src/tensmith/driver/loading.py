@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,59 @@ from numpy.typing import NDArray
 from tensmith import abi
 from tensmith.codegen.llvm.module import compile_module
 from tensmith.codegen.llvm.support import compile_support_library
+from tensmith.driver import keys
 from tensmith.errors import UnsupportedError
 from tensmith.loops.expr import Buffer
 from tensmith.loops.interpreter import interpret
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import Function
+from tensmith.runtime import toolchain
 from tensmith.runtime.function import Kernel
-from tensmith.runtime.linker import Support
+from tensmith.runtime.linker import Support, address_of
 from tensmith.runtime.native import NativeKernel, link
 from tensmith.target import Target
 
 _loading_support = threading.Lock()
+_FIRST_PROCESS = os.getpid()
 
 
 def native_kernels(executable: abi.Executable) -> Sequence[Kernel]:
     """Code that cannot run here makes kernels that say so when they are called."""
     if obstacle := executable.machine.obstacle():
         return [Refused(obstacle)] * len(executable.signatures)
-    assert executable.code is not None
+    code, signatures, c_source = executable.code, executable.signatures, executable.c_source
+    assert code is not None
     pools = [executable.weights[start:] for start in executable.weight_offsets]
-    return _link(executable.code, executable.signatures, pools)
+    if c_source is None:
+        return _link(code, signatures, pools, {})
+    lock, link_once = (
+        threading.Lock(),
+        cache(lambda: _link(code, signatures, pools, _open(c_source))),
+    )
+
+    def load(number: int) -> Kernel:
+        with lock:
+            return link_once()[number]
+
+    return [InC(partial(load, number)) for number in range(len(signatures))]
+
+
+def shared_library(source: abi.CSource) -> bytes:
+    """Runs the system's compiler, unless the cache has what it gave before."""
+    if source.library is not None:
+        return source.library
+    key = keys.key_of(source.text, source.flags, toolchain.identity())
+    library: bytes | None = keys.find_note(key) if key else None
+    if library is None:
+        library = toolchain.compile_library(source.text, source.flags)
+        if key:
+            keys.keep_note(key, library)
+    return library
+
+
+def _open(source: abi.CSource) -> dict[str, int]:
+    pointers = {symbol: address_of(function) for symbol, function in source.externals.items()}
+    return toolchain.open_library(shared_library(source), source.symbols, pointers)
 
 
 def run_once(
@@ -42,16 +76,19 @@ def run_once(
     """Runs a function of fixed sizes on this machine, as near to the target `like` as it can."""
     target = Target() if like.machine.obstacle() else like
     code = compile_module([(function, ())], target)
-    (kernel,) = _link(code, [signature_of(function)], [np.empty(0, np.uint8)])
+    (kernel,) = _link(code, [signature_of(function)], [np.empty(0, np.uint8)], {})
     kernel.set_threads(threads)
     kernel.run([arrays[param] for param in function.params], {})
 
 
 def _link(
-    code: abi.NativeCode, signatures: Sequence[abi.Signature], pools: Sequence[NDArray[Any]]
+    code: abi.NativeCode,
+    signatures: Sequence[abi.Signature],
+    pools: Sequence[NDArray[Any]],
+    imports: Mapping[str, int],
 ) -> list[NativeKernel]:
     support = support_library()
-    library = link(code, support)
+    library = link(code, support, imports)
     pairs = zip(signatures, pools, strict=True)
     return [NativeKernel(signature, code, library, support, pool) for signature, pool in pairs]
 
@@ -64,6 +101,35 @@ def support_library() -> Support:
 @cache
 def _support() -> Support:
     return Support(compile_support_library())
+
+
+class InC:
+    """A kernel that is compiled when it is first needed."""
+
+    def __init__(self, load: Callable[[], Kernel]) -> None:
+        self._load = load
+        self._threads = 1
+
+    @property
+    def address(self) -> int:
+        return self._ready().address
+
+    def set_threads(self, count: int) -> None:
+        self._threads = count
+        if "_kernel" in vars(self):
+            self._ready()
+
+    def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+        self._ready().run(arrays, sizes)
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return self._load()
+
+    def _ready(self) -> Kernel:
+        # In the child of a fork, OpenMP would wait for threads that are gone.
+        self._kernel.set_threads(self._threads if os.getpid() == _FIRST_PROCESS else 1)
+        return self._kernel
 
 
 @dataclass(frozen=True)

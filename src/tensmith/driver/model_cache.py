@@ -6,7 +6,7 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensmith.driver import caching
+from tensmith.driver import caching, keys
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.sources import Source
 from tensmith.runtime import cache as disk
@@ -21,10 +21,10 @@ def remembered(
 ) -> Outcome:
     """What `make` gives for this model, with `settings` for all else that decides it."""
     content = source.digest() if disk.limit() else None
-    key = content and caching.key_of(content, importlib.metadata.version("onnx"), *settings)
+    key = content and keys.key_of(content, importlib.metadata.version("onnx"), *settings)
     if not key:
         return make()
-    if note := caching.find_note(key):
+    if note := keys.find_note(key):
         entry, data_digests, facts = note
         if source.data_digests(data_digests) == data_digests and (
             artifact := caching.find_artifact(entry)
@@ -34,5 +34,5 @@ def remembered(
     if isinstance(module, Module) and isinstance(module.origin, Artifact) and module.origin.key:
         note = (module.origin.key, source.data_digests(source.data_names), facts)
         if source.is_unchanged():
-            caching.keep_note(key, note)
+            keys.keep_note(key, note)
     return module, facts

@@ -17,10 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from tensmith import abi, dtypes, errors, target
+from tensmith import abi, dtypes, errors, ir, target
 from tensmith.abi import ExternalFunction
 from tensmith.dtypes import DType, as_dtype
 from tensmith.errors import UnsupportedError
+from tensmith.graph import Graph, TensorDialect
 from tensmith.loops import expr, instructions, operators, stmt
 from tensmith.loops.expr import Buffer, Expr, Var
 from tensmith.loops.math import functions
@@ -124,6 +125,15 @@ def read(document: Bytes, sections: Sequence[Bytes]) -> Any:
         raise ValueError(f"row {len(values)} cannot be read: {error!r}") from error
 
 
+def graph_text(graph: Graph) -> tuple[str, list[Any]]:
+    """The text and its arrays. It is refused if it would lean on a user's own code."""
+    for operation in graph.walk():
+        if type(operation) not in TensorDialect.operations:
+            raise UnsupportedError(f"the operation {operation.name} is not built in")
+    arrays: list[Any] = []
+    return ir.to_text(graph, ir.Context(TensorDialect), data=arrays), arrays
+
+
 def _is_scalar(value: object) -> bool:
     return value is None or isinstance(value, int | str | np.integer | np.bool_)
 
@@ -166,9 +176,7 @@ def _describe(value: Any) -> tuple[str, Sequence[object]]:
         case _Section():
             return "section", []
         case ExternalFunction():
-            found = _find_external(value.name, value.result, value.parameters)
-            if address_of(found) != address_of(value):
-                raise UnsupportedError(f"the C function {value.name!r} exists only in this process")
+            check_named(value)
             return "external", [value.name, value.result, value.parameters]
     if dataclasses.is_dataclass(value) and _CLASSES.get(name) is type(value):
         return name, [getattr(value, field.name) for field in dataclasses.fields(value)]
@@ -179,6 +187,13 @@ def _by_name(kind: str, name: str, value: object) -> tuple[str, Sequence[object]
     if _NAMED[kind].get(name) is not value:
         raise UnsupportedError(f"the {kind} {name} is not built in, so it cannot be written")
     return kind, [name]
+
+
+def check_named(function: ExternalFunction) -> None:
+    """Another process has only the name by which to find it."""
+    found = _find_external(function.name, function.result, function.parameters)
+    if address_of(found) != address_of(function):
+        raise UnsupportedError(f"the C function {function.name!r} exists only in this process")
 
 
 def _find_external(name: str, result: DType, parameters: Sequence[DType]) -> ExternalFunction:

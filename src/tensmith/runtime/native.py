@@ -18,10 +18,10 @@ from tensmith.runtime.memory import adopt
 _RECEIPT = np.dtype(np.int64)
 
 
-def link(code: abi.NativeCode, support: Support) -> Library:
+def link(code: abi.NativeCode, support: Support, more: Mapping[str, int]) -> Library:
     names = [name for symbols in code.symbols.values() for name in vars(symbols).values()]
     externals = {symbol: address_of(function) for symbol, function in code.externals.items()}
-    return Library(code.object_code, names, {**support.imports, **externals})
+    return Library(code.object_code, names, {**support.imports, **externals, **more})
 
 
 class NativeKernel:

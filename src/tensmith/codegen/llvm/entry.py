@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensmith import abi
 from tensmith.codegen.llvm.statements import FunctionEmitter, Module
@@ -12,7 +12,7 @@ from tensmith.errors import ArgumentError
 from tensmith.loops.build import cast, const, load
 from tensmith.loops.expr import ZERO, Buffer, Const, Dim, Expr
 from tensmith.loops.passes import prepare_for_emission
-from tensmith.loops.passes.memory import place_in_sequence, plan_memory
+from tensmith.loops.passes.memory import Plan, place_in_sequence, plan_memory
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import Function, Store
@@ -22,6 +22,48 @@ def emit_entry(
     module: Module, function: Function, resident: Sequence[Buffer], scratch_bytes: Expr
 ) -> abi.Symbols:
     """`function` is ready for emission. The loader will supply the `resident` buffers."""
+
+    def run(emitter: FunctionEmitter, state: str) -> None:
+        plan = plan_memory(function)
+        numbers = (plan.temporaries.size, scratch_bytes, as_index(plan.slot_count))
+        arena = acquire_arena(emitter, state, *map(emitter.values.of, numbers))
+        constants = emitter.field(state, abi.FunctionState.constants.offset, "ptr")
+        bind_memory(emitter, resident, constants, plan, arena)
+        emitter.emit(function.body)
+
+    return emit_packed(module, function, run)
+
+
+def acquire_arena(emitter: FunctionEmitter, state: str, *numbers: str) -> str:
+    sizes = ", ".join(f"i64 {number}" for number in numbers)
+    emitter.scopes.top.do(f"call void @{abi.ACQUIRE_ARENA}(ptr {state}, ptr %frame, {sizes})")
+    emitter.stop_if_failed()
+    return emitter.field("%frame", abi.Frame.arena.offset, "ptr")
+
+
+def bind_memory(
+    emitter: FunctionEmitter, resident: Sequence[Buffer], constants: str, plan: Plan, arena: str
+) -> None:
+    for buffer, offset in place_in_sequence(resident).offsets.items():
+        emitter.bind_at(buffer, constants, offset)
+    for buffer, offset in plan.temporaries.offsets.items():
+        emitter.bind_at(buffer, arena, offset)
+    for buffer, slot in plan.slots.items():
+        emitter.bind_at(buffer, arena, as_index(8 * slot))
+    emitter.bind_at(emitter.late_scratch, arena, as_index(8 * (plan.slot_count - 1)))
+
+
+def receipts_for(emitter: FunctionEmitter, function: Function) -> list[Buffer]:
+    """The parameters, with a receipt in place of each output that the function allocates."""
+    for output in function.provided:
+        emitter.receipts[output] = Buffer(output.name, (as_index(1 + len(output.dims)),), INT64)
+    return [emitter.receipts.get(param, param) for param in function.params]
+
+
+def emit_packed(
+    module: Module, function: Function, run: Callable[[FunctionEmitter, str], None]
+) -> abi.Symbols:
+    """`run` emits what follows the checks, given the function's state."""
     emitter = FunctionEmitter(module, function.name)
     symbols = abi.Symbols(f"{emitter.symbol}_packed", emitter.symbol, f"{emitter.symbol}_state")
     state = f"@{symbols.state}"
@@ -29,24 +71,7 @@ def emit_entry(
         f"{state} = global [{ctypes.sizeof(abi.FunctionState)} x i8] zeroinitializer, align 8"
     )
     _take_arguments(emitter, function)
-
-    constants = emitter.field(state, abi.FunctionState.constants.offset, "ptr")
-    for buffer, offset in place_in_sequence(resident).offsets.items():
-        emitter.bind_at(buffer, constants, offset)
-
-    plan = plan_memory(function)
-    numbers = (plan.temporaries.size, scratch_bytes, as_index(plan.slot_count))
-    sizes = ", ".join(f"i64 {emitter.values.of(number)}" for number in numbers)
-    emitter.scopes.top.do(f"call void @{abi.ACQUIRE_ARENA}(ptr {state}, ptr %frame, {sizes})")
-    emitter.stop_if_failed()
-    arena = emitter.field("%frame", abi.Frame.arena.offset, "ptr")
-    for buffer, offset in plan.temporaries.offsets.items():
-        emitter.bind_at(buffer, arena, offset)
-    for buffer, slot in plan.slots.items():
-        emitter.bind_at(buffer, arena, as_index(8 * slot))
-    emitter.bind_at(emitter.late_scratch, arena, as_index(8 * (plan.slot_count - 1)))
-
-    emitter.emit(function.body)
+    run(emitter, state)
     release = f"call void @{abi.RELEASE_ARENA}(ptr {state}, ptr %frame)"
     emitter.finish("ptr %args, i32 %count, ptr %frame", exported=True, at_exit=[release])
     frame = f"[{ctypes.sizeof(abi.Frame) // 8} x i64]"
@@ -64,9 +89,7 @@ def emit_entry(
 def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
     scope = emitter.scopes.top
     table = [len(function.params)]
-    for output in function.provided:
-        emitter.receipts[output] = Buffer(output.name, (as_index(1 + len(output.dims)),), INT64)
-    params = [emitter.receipts.get(param, param) for param in function.params]
+    params = receipts_for(emitter, function)
     for param in params:
         other_tag = (
             abi.scalar_tag(param.dtype) if _may_be_scalar(function, param) else abi.TAG_BUFFER

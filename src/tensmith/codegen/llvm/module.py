@@ -15,14 +15,15 @@ from tensmith.codegen.unit import Callee, Entry, Unit
 from tensmith.loops.stmt import Function, free_symbols
 from tensmith.target import Target
 
-_PRELUDE = f"""attributes #0 = {{ nounwind }}
-{BLANK} = private constant [{BLANK_BYTES} x i8] zeroinitializer, align 64
-declare void @{abi.PARALLEL_FOR}(ptr, ptr, i64, i64, i64) #0
+_IMPORTS = f"""declare void @{abi.PARALLEL_FOR}(ptr, ptr, i64, i64, i64) #0
 declare void @{abi.ACQUIRE_ARENA}(ptr, ptr, i64, i64, i64) #0
 declare ptr @{abi.GROW}(ptr, ptr, i64) #0
 declare ptr @{abi.ALLOCATE}(ptr, i64) #0
 declare void @{abi.RELEASE_ARENA}(ptr, ptr) #0
-declare void @{abi.CHECK_ARGUMENTS}(ptr, i32, ptr, ptr) #0
+declare void @{abi.CHECK_ARGUMENTS}(ptr, i32, ptr, ptr) #0"""
+
+_PRELUDE = f"""attributes #0 = {{ nounwind }}
+{BLANK} = private constant [{BLANK_BYTES} x i8] zeroinitializer, align 64
 
 ; Of several threads that fail, the first one's account is kept.
 define internal void @tensmith_fail(ptr %frame, i64 %status, i64 %value, i64 %limit) cold #0 {{
@@ -55,10 +56,14 @@ def compile_module(
 
 
 class LlvmUnit(Unit):
-    def __init__(self, target: Target, failures: Iterable[abi.Failure] = ()) -> None:
+    """`support` declares the support library, or holds a copy of it."""
+
+    def __init__(
+        self, target: Target, failures: Iterable[abi.Failure] = (), support: str = _IMPORTS
+    ) -> None:
         super().__init__(target, failures)
         self.externals: dict[abi.ExternalFunction, str] = {}
-        self.add(_PRELUDE)
+        self.definitions += [support, _PRELUDE]
 
     def compile(self, symbols: Mapping[str, abi.Symbols]) -> abi.NativeCode:
         source = "\n\n".join(self.definitions) + "\n"
@@ -68,9 +73,12 @@ class LlvmUnit(Unit):
 
     def external(self, function: abi.ExternalFunction) -> str:
         if function not in self.externals:
-            self.externals[function] = self.new_symbol(function.name)
+            self.externals[function] = self.external_symbol(function)
             self.add(declare_external(self.externals[function], function))
         return self.externals[function]
+
+    def external_symbol(self, function: abi.ExternalFunction) -> str:
+        return self.new_symbol(function.name)
 
     def emit_callee(self, function: Function) -> Callee:
         body, scratch_bytes = self.prepare(function.body)

@@ -88,6 +88,11 @@ class FunctionEmitter:
             f"load {kind}, ptr {scope.let(f'getelementptr i8, ptr {struct}, i64 {offset}')}"
         )
 
+    def set_field(self, struct: str, offset: int, typed_value: str) -> None:
+        scope = self.scopes.current
+        place = scope.let(f"getelementptr i8, ptr {struct}, i64 {offset}")
+        scope.do(f"store {typed_value}, ptr {place}")
+
     def bind_at(self, buffer: Buffer, area: str, offset: Expr) -> None:
         start = self.values.of(offset)
         self.access.bind(

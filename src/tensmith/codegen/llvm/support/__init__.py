@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+
+from tensmith import abi
 from tensmith.codegen.llvm.machine import compile_to_object
 from tensmith.codegen.llvm.support import arena, arguments, pool, python_call, system
 from tensmith.target import Target
@@ -11,3 +14,11 @@ def compile_support_library() -> bytes:
     target = Target()
     parts = (pool, arena, arguments, python_call)
     return compile_to_object("\n".join([system.source(target), *(x.SOURCE for x in parts)]), target)
+
+
+def private_support(target: Target) -> str:
+    """The pool and the allocator, for an object that has to stand alone. It starts them itself."""
+    parts = "\n".join([system.source(target), pool.SOURCE, arena.SOURCE])
+    return re.sub("(?m)^define (?!internal)", "define internal ", parts) + system.on_load(
+        target, f"@{abi.RESET_POOL}"
+    )

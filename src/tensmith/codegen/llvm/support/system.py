@@ -179,3 +179,22 @@ define internal void @os.wake_all() {{
   ret void
 }}
 """
+
+
+def on_load(target: Target, function: str) -> str:
+    """Has `function` run when the program starts, and again in the child of each fork."""
+    forks = target.system != "windows"
+    return f"""
+{"declare i32 @pthread_atfork(ptr, ptr, ptr)" * forks}
+
+define internal void @os.start() {{
+  call void {function}()
+  {f"call i32 @pthread_atfork(ptr null, ptr null, ptr {function})" * forks}
+  ret void
+}}
+
+%constructor = type {{ i32, ptr, ptr }}
+@llvm.global_ctors = appending global [1 x %constructor] [
+  %constructor {{ i32 101, ptr @os.start, ptr null }}
+]
+"""
