@@ -29,7 +29,7 @@ class Program:
         kinds = [
             self.pointwise, self.pointwise, self.stencil, self.stencil, self.shuffle, self.product,
             self.product, self.rows, self.tuples, self.triangle, self.scan, self.scatter,
-            self.gather, self.bytes,
+            self.gather, self.bytes, self.convolve, self.resample,
         ]  # fmt: skip
         with np.errstate(all="ignore"):
             for _ in range(random.integers(1, 4)):
@@ -70,6 +70,31 @@ class Program:
         taps, (m, n) = self.random.integers(0, 4, (3, 2)).tolist(), x.shape
         tensor = self.compute(X.shape, lambda i, j: sum(P[i + a, j + b] for a, b in taps))
         return tensor, sum(p[a : a + m, b : b + n] for a, b in taps)
+
+    def convolve(self, X, x):
+        """In floats, on numbers so small that every order of adding gives the same sum."""
+        dtype, (m, n) = self.pick(DTYPES[-4:]), x.shape
+        W, w = self.input((3, 3), (2, 2), np.dtype("int8"))
+        P, p = ts.pad(X, ((1, 1), (2, 0))), np.pad(x, ((1, 1), (2, 0)))
+        r, c = ts.reduce_axis(3, "r"), ts.reduce_axis(2, "c")
+
+        def element(i, j):
+            term = (P[i + r, j + 2 * c] % 5).astype(dtype) * (W[r, c] % 4).astype(dtype)
+            return ts.sum(term, (r, c)).astype("int32") + X[i, j]
+
+        terms = (p[a : a + m, 2 * b :][:, :n] % 5 * (w[a, b] % 4) for a, b in np.ndindex(3, 2))
+        return self.compute(X.shape, element), sum(terms) + x
+
+    def resample(self, X, x):
+        (m, n), step = X.shape, self.pick([2, 3])
+        small = self.compute(((m + step - 1) // step, n), lambda i, j: X[step * i, j] + 1)
+
+        def element(i, j):
+            return small[i // step, j] - small[ts.maximum(i - 1, 0) // step, n - 1 - j // 2]
+
+        (i, j), rows = np.indices(x.shape), x[::step]
+        expected = rows[i // step, j] - rows[np.maximum(i - 1, 0) // step, -1 - j // 2]
+        return self.compute(X.shape, element), expected
 
     def shuffle(self, X, x):
         scale, shift, divisor = self.random.integers(1, 6, 3).tolist()

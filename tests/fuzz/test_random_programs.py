@@ -18,10 +18,11 @@ from fuzz.programs import SIZES, Program
 from support.guarded import call_guarded
 from support.schedules import state_of
 from tensmith.loops.expr import Var
+from tensmith.loops.passes.unroll import most_copies
 from tensmith.loops.passes.work import instruction_count
 from tensmith.loops.polynomial import as_index, sub
 from tensmith.loops.sizes import signature_of
-from tensmith.loops.stmt import For, Store, map_children, substitute_in
+from tensmith.loops.stmt import For, map_children, substitute_in
 from tensmith.loops.walk import substitute
 from tensmith.schedule import placement
 
@@ -30,7 +31,7 @@ START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", f"0:{CHUNK}").split(":"))
 # The second has neither half-precision instructions nor masked loads.
 TARGETS = [ts.Target(), ts.Target(features="-avx"), ts.Target(features="-avx512f")]
 # Recomputing and unrolling multiply, and a few programs would take all the time.
-MOST_WORK, MOST_STORES = 150_000, 200
+MOST_WORK, MOST_COPIES = 150_000, 48
 
 
 def random_pipeline(random):
@@ -53,18 +54,10 @@ def random_elementwise(random):
     return inputs, given, [ts.compute((37,), element)], expected
 
 
-def stores_when_unrolled(statement):
-    if isinstance(statement, Store):
-        return 1
-    parts = getattr(statement, "statements", [getattr(statement, "body", None)])
-    copies = statement.var.extent.high if getattr(statement, "kind", "") == "unrolled" else 1
-    return copies * sum(map(stores_when_unrolled, filter(None, parts)))
-
-
 def is_affordable(function):
     work = instruction_count(function.body)
     most = substitute(work, dict.fromkeys(work.variables, as_index(max(SIZES)))).high
-    return most <= MOST_WORK and stores_when_unrolled(function.body) <= MOST_STORES
+    return most <= MOST_WORK and most_copies(function.body) <= MOST_COPIES
 
 
 def random_schedule(random, outputs, arguments, used):

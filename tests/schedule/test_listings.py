@@ -55,3 +55,20 @@ def test_inlined_constants_merge_and_a_cache_can_be_the_output():
     )
     a = normal(100, 100)
     np.testing.assert_array_equal(ts.build(function)(a, a), a + 3)
+
+
+def test_different_things_never_print_under_one_name():
+    A, B = ts.placeholder((ts.dim("j"),)), ts.placeholder((4,))
+    P = ts.compute(A.shape, lambda i: A[i] + B[0])
+    Q = ts.compute(A.shape, lambda j: P[0] + P[j])
+    Y = ts.compute(A.shape, lambda i: Q[i] + Q[0])
+    s = ts.Schedule([Y])
+    s[P].compute_at(Y, *s[Y].axes)
+    s[Q].compute_at(Y, *s[Y].axes)
+    lines = [line.strip() for line in str(ts.lower(s, [A, B, Y])).splitlines()]
+    assert lines[0] == "function kernel (_input, _input_2, _compute)"
+    assert [line for line in lines if "=" in line] == [
+        "compute_2[i_2] = (input[i_2] + input_2[0])",
+        "compute_3[j_2] = (compute_2[0] + compute_2[j_2])",
+        "compute[i] = (compute_3[i] + compute_3[0])",
+    ]

@@ -153,6 +153,20 @@ def test_an_unfinished_schedule_is_refused_when_lowered(reason, action, before):
         ts.lower(p.s, p.arguments)
 
 
+def test_unrolled_stages_inside_each_other_count_together():
+    X = ts.placeholder((200,))
+    P = ts.compute((200,), lambda i: X[i] + 1)
+    Y = ts.compute((100,), lambda i: P[i] + P[i + 100], name="Y")
+    s = ts.Schedule([Y])
+    s[P].compute_at(Y, *s[Y].axes)
+    for stage in (s[P], s[Y]):
+        stage.unroll(*stage.axes)
+    with pytest.raises(
+        ts.ScheduleError, match="Y: with the stages inside it, unrolling makes 10100"
+    ):
+        ts.lower(s, [X, Y])
+
+
 def test_a_copy_is_independent():
     X = ts.placeholder((9, 5))
     P = ts.compute((9, 5), lambda i, j: X[i, j] + 1)

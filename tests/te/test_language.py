@@ -99,6 +99,21 @@ def test_a_reducer_that_does_not_commute_keeps_its_order():
     check_all_ways([X, Y], [x], x.diagonal(8), in_threads(Y))
 
 
+def test_a_reducer_may_use_scalars_but_no_tensor_or_axis():
+    X, cap, k = ts.placeholder((9,), "int32", "X"), ts.scalar("int32", "cap"), ts.reduce_axis(9)
+    capped = ts.reducer(lambda a, b: ts.minimum(a + b, cap), np.int32(0), commutes=True)
+    Y, x = ts.compute((), lambda: capped(X[k], k)), np.arange(9, dtype=np.int32)
+    check_all_ways([X, cap, Y], [x, np.int32(30)], np.int32(30), in_vectors(Y), in_threads(Y))
+    with pytest.raises(ts.ArgumentError, match="cap is read, but is not an argument"):
+        ts.compile([X, Y])
+    for name, extra in (("X", X[0]), ("compute", Y[()]), ("k", k)):
+        bad = ts.reducer(lambda a, b, extra=extra: a + b + extra, 0, name="bad")
+        with pytest.raises(ts.ArgumentError, match=f"bad uses {name};"):
+            bad(X[k], k)
+        with pytest.raises(ts.ArgumentError, match=f"bad uses {name};"):
+            ts.scatter((9,), k, X[k], k, bad)
+
+
 def test_a_reducer_cannot_change_its_type():
     mean = ts.reducer(lambda a, b: (a + b) / 2, 0, name="mean")
     k = ts.reduce_axis(3)
@@ -160,6 +175,13 @@ def test_a_scan_of_rows_is_parallel_across_them():
 
     for rows in (0, 7):
         check_all_ways([X, Y], [normal(rows, 11)], normal(rows, 11).cumsum(0), by_columns)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float32"])
+def test_a_scan_from_a_python_number_has_the_type_of_a_cumulative_sum(dtype):
+    X, x = ts.placeholder((5,), dtype), np.array([100, 0, 120, 90, 1]).astype(dtype)
+    Y = ts.scan((5,), lambda last, t: last + X[t])
+    np.testing.assert_array_equal(ts.compile([X, Y])(x), x.cumsum(), strict=True)
 
 
 def test_a_recurrent_layer_from_a_given_state():

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count, filterfalse
 
 from tensmith.dtypes import FLOAT32
 from tensmith.loops.expr import (
     TRUE,
     Apply,
     Bitcast,
+    Buffer,
     Cast,
     CheckedIndex,
     Const,
@@ -19,6 +21,7 @@ from tensmith.loops.expr import (
     Poly,
     Select,
     Symbol,
+    Var,
 )
 from tensmith.loops.stmt import (
     Allocate,
@@ -35,6 +38,7 @@ from tensmith.loops.stmt import (
     Store,
     View,
     While,
+    free_symbols,
 )
 from tensmith.loops.walk import post_order
 
@@ -42,7 +46,10 @@ from tensmith.loops.walk import post_order
 _LONGEST_REPEAT = 200
 
 
-def format_expr(root: Expr) -> str:
+Namer = Callable[[Buffer | Symbol], str]
+
+
+def format_expr(root: Expr, name_of: Namer = lambda thing: thing.name) -> str:
     nodes = list(post_order(root))
     seen: set[Expr] = set()
     shared: set[Expr] = set()
@@ -52,7 +59,7 @@ def format_expr(root: Expr) -> str:
     text: dict[Expr, str] = {}
     bindings: list[str] = []
     for node in nodes:
-        text[node] = _format_node(node, [text[arg] for arg in node.args])
+        text[node] = _format_node(node, [text[arg] for arg in node.args], name_of)
         if node in shared and len(text[node]) > _LONGEST_REPEAT:
             name = f"t{len(bindings)}"
             bindings.append(f"let {name} = {text[node]} in ")
@@ -60,14 +67,14 @@ def format_expr(root: Expr) -> str:
     return "".join(bindings) + text[root]
 
 
-def _format_node(node: Expr, args: list[str]) -> str:
+def _format_node(node: Expr, args: list[str], name_of: Namer) -> str:
     match node:
         case Const(value) if node.dtype is FLOAT32 and math.isfinite(value):
             return f"{value:#.9g}f"
         case Const(value):
             return str(value).lower()
         case Symbol():
-            return node.name
+            return name_of(node)
         case Poly():
             return _format_poly(node, dict(zip(node.args, args, strict=True)))
         case Apply(op) if op.symbol:
@@ -75,7 +82,7 @@ def _format_node(node: Expr, args: list[str]) -> str:
         case Apply(op):
             name = op.name
         case Load(buffer, _, predicate):
-            element = f"{buffer.name}[{', '.join(args[:-1])}]"
+            element = f"{name_of(buffer)}[{', '.join(args[:-1])}]"
             return element if predicate is TRUE else f"({element} if {args[-1]})"
         case Cast():
             name = node.dtype.name
@@ -103,40 +110,66 @@ def _format_poly(poly: Poly, text: dict[Expr, str]) -> str:
 
 
 def format_function(function: Function) -> str:
-    params = ", ".join(f"_{param.name}" for param in function.params)
-    return "\n".join(_braced(f"function {function.name} ({params})", function.body))
+    printer = _Printer(symbol.name for symbol in free_symbols(function.body))
+    params = ", ".join(f"_{printer.name(param)}" for param in function.params)
+    return "\n".join(printer.braced(f"function {function.name} ({params})", function.body))
 
 
-def _braced(head: str, body: Stmt) -> list[str]:
-    return [head, "{", *(f"  {line}" for line in _lines(body)), "}"]
+class _Printer:
+    """Numbers a name that another buffer has, or a size, or a loop further out."""
 
+    def __init__(self, sizes: Iterable[str]) -> None:
+        self.names: dict[Buffer | Symbol, str] = {}
+        self.taken = set(sizes)
 
-def _lines(statement: Stmt) -> Iterator[str]:
-    match statement:
-        case Block(statements):
-            for part in statements:
-                yield from _lines(part)
-        case For(var, body, kind):
-            yield from _braced(f"{kind} for ({var.name}, 0, {var.extent})", body)
-        case If(condition, body):
-            yield from _braced(f"if {condition}", body)
-        case Allocate(buffer, body):
-            yield f"{buffer.scope} {buffer}"
-            yield from _lines(body)
-        case Store(buffer, indices, value, predicate):
-            condition_text = "" if predicate is TRUE else f" if {predicate}"
-            yield f"{buffer.name}{list(indices)} = {value}{condition_text}"
-        case Prefetch(buffer, position):
-            yield f"prefetch({buffer.name}, {position})"
-        case While(var, condition, body):
-            yield from _braced(f"for ({var.name}, 0, {var.extent}) while {condition}", body)
-        case Bind(size, value):
-            yield f"size {size} = {value}"
-        case Check(requirement):
-            yield f"check {requirement.condition}"
-        case View(buffer, base, offset):
-            yield f"view {buffer} of {base.name} from {offset}"
-        case Provide(buffer):
-            yield f"provide {buffer}"
-        case Call(callee, arguments):
-            yield f"{callee.name}({', '.join(argument.name for argument in arguments)})"
+    def name(self, thing: Buffer | Symbol) -> str:
+        if isinstance(thing, Buffer | Var) and thing not in self.names:
+            options = chain([thing.name], (f"{thing.name}_{number}" for number in count(2)))
+            self.names[thing] = next(filterfalse(self.taken.__contains__, options))
+            self.taken.add(self.names[thing])
+        return self.names.get(thing, thing.name)
+
+    def text(self, *exprs: Expr) -> str:
+        return ", ".join(format_expr(expr, self.name) for expr in exprs)
+
+    def declared(self, buffer: Buffer) -> str:
+        return f"{self.name(buffer)}: {buffer.dtype}[{self.text(*buffer.dims)}]"
+
+    def braced(self, head: str, body: Stmt) -> list[str]:
+        return [head, "{", *(f"  {line}" for line in self.lines(body)), "}"]
+
+    def loop(self, kind: str, var: Var, body: Stmt, condition: str = "") -> Iterator[str]:
+        head = f"{kind}for ({self.name(var)}, 0, {self.text(var.extent)}){condition}"
+        yield from self.braced(head, body)
+        self.taken.remove(self.names.pop(var))
+
+    def lines(self, statement: Stmt) -> Iterator[str]:
+        name, text = self.name, self.text
+        match statement:
+            case Block(statements):
+                for part in statements:
+                    yield from self.lines(part)
+            case For(var, body, kind):
+                yield from self.loop(f"{kind} ", var, body)
+            case If(condition, body):
+                yield from self.braced(f"if {text(condition)}", body)
+            case Allocate(buffer, body):
+                yield f"{buffer.scope} {self.declared(buffer)}"
+                yield from self.lines(body)
+            case Store(buffer, indices, value, predicate):
+                condition_text = "" if predicate is TRUE else f" if {text(predicate)}"
+                yield f"{name(buffer)}[{text(*indices)}] = {text(value)}{condition_text}"
+            case Prefetch(buffer, position):
+                yield f"prefetch({name(buffer)}, {text(position)})"
+            case While(var, condition, body):
+                yield from self.loop("", var, body, f" while {text(condition)}")
+            case Bind(size, value):
+                yield f"size {size} = {text(value)}"
+            case Check(requirement):
+                yield f"check {text(requirement.condition)}"
+            case View(buffer, base, offset):
+                yield f"view {self.declared(buffer)} of {name(base)} from {text(offset)}"
+            case Provide(buffer):
+                yield f"provide {self.declared(buffer)}"
+            case Call(callee, arguments):
+                yield f"{callee.name}({', '.join(map(name, arguments))})"

@@ -69,6 +69,8 @@ def lower_with_layouts(
         statements.append(statement)
     body = block(statements)
     for stray in free_buffers(body):
+        if isinstance(stray, Placeholder) and stray not in tensors:
+            raise ArgumentError(f"the input {stray.name} is read, but is not an argument")
         if (lost := schedule.stage_of(stray)) and (place := lost.attachment):
             where = f"axis {place.axis} of {place.host.name}"
             raise ScheduleError(
@@ -104,9 +106,6 @@ def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) 
         if isinstance(tensor, Computed) and schedule[tensor].attachment:
             raise ScheduleError(f"stage {tensor.name}: an argument cannot be computed in part")
         tensors.append(tensor)
-    for tensor in schedule.tensors:
-        if isinstance(tensor, Placeholder) and tensor not in tensors:
-            raise ArgumentError(f"the input {tensor.name} is read, but is not an argument")
     return tensors
 
 

@@ -10,6 +10,7 @@ from tensmith.errors import ScheduleError
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, less
 from tensmith.loops.expr import TRUE, ZERO, Apply, Buffer, Const, Dim, Expr
+from tensmith.loops.passes.unroll import most_copies
 from tensmith.loops.polynomial import add
 from tensmith.loops.stmt import (
     Allocate,
@@ -25,12 +26,15 @@ from tensmith.ordering import post_order
 from tensmith.schedule.accumulation import reduction_nest
 from tensmith.schedule.binding import Loop
 from tensmith.schedule.following import shared_spans
+from tensmith.schedule.looping import MOST_UNROLLED
 from tensmith.schedule.nest import Nest
 from tensmith.schedule.regions import box_read_by, slide
 from tensmith.schedule.schedule import Schedule
 from tensmith.schedule.stage import Place, Stage
 from tensmith.schedule.storage import Box, Storage
 from tensmith.te.tensor import Tensor
+
+_MOST_NESTED_COPIES = 4 * MOST_UNROLLED
 
 
 class Placement:
@@ -58,6 +62,9 @@ class Placement:
         copies, statement = self._compute(
             stage, Box.whole(stage.tensor.dims), self.whole.get(stage)
         )
+        if (count := most_copies(statement)) > _MOST_NESTED_COPIES:
+            problem = f"with the stages inside it, unrolling makes {count} copies of one statement"
+            raise ScheduleError(f"stage {stage.tensor.name}: {problem}")
         padding = [self.whole[x].padding() for x in self._with_followers(stage) if x in self.whole]
         return copies, block((*padding, statement))
 

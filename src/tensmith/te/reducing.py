@@ -7,14 +7,15 @@ from typing import Any
 
 from tensmith.dtypes import BOOL, INDEX, INT64, UINT64, DType, DTypeLike
 from tensmith.errors import ArgumentError
-from tensmith.loops.build import cast
-from tensmith.loops.expr import ZERO, Expr, Var
+from tensmith.loops.build import cast, load
+from tensmith.loops.expr import ZERO, Const, Expr, Var
 from tensmith.loops.index import maximum, ravel
 from tensmith.loops.operators import Scalar
 from tensmith.loops.polynomial import add, sub
 from tensmith.te import reduction
 from tensmith.te.language import as_index_of, stored
 from tensmith.te.reduction import Exprs, Reducer
+from tensmith.te.tensor import Placeholder
 from tensmith.te.value import Value, ValueLike, as_value, convert
 
 Axes = Value | Sequence[Value]
@@ -59,13 +60,21 @@ class UserReducer:
         self.reducer = reducer
         self.width = width
 
+    def check(self, terms: Exprs) -> None:
+        """Brings any error in the user's function to the user's line."""
+        stand_ins = [load(Placeholder("term", (), term.dtype), ()) for term in terms]
+        for result in self.reducer.combine(stand_ins, stand_ins):
+            used = [x.name for x in result.buffers if x.dims or not isinstance(x, Placeholder)]
+            if used := sorted(used + [x.name for x in result.variables if isinstance(x, Var)]):
+                name = self.reducer.name
+                raise ArgumentError(f"{name} uses {used[0]}; pass that to it as another term")
+
     def __call__(self, terms: Any, axis: Axes) -> Any:
         name, parts = self.reducer.name, _as_tuple(terms)
         if len(parts) != self.width:
             raise ArgumentError(f"{name} takes {self.width} terms, got {len(parts)}")
         exprs, variables = list(map(stored, parts)), variables_of(axis, name)
-        # Brings any error in the user's function to the user's line.
-        self.reducer.combine(exprs, exprs)
+        self.check(exprs)
         results = reduction.reduce_tuples(self.reducer, variables, exprs) if variables else exprs
         return tuple(map(Value, results)) if isinstance(terms, tuple) else Value(results[0])
 
@@ -81,11 +90,14 @@ def reducer(
 
     Unless it `commutes`, no schedule will change the order of its terms.
     """
-    starts = _as_tuple(identity)
+    given = [as_value(part).expr for part in _as_tuple(identity)]
+    starts = [part.value for part in given if isinstance(part, Const)]
+    if len(starts) < len(given):
+        raise ArgumentError(f"the identity of {name} is made of numbers, got {identity}")
 
     def on_exprs(a: Exprs, b: Exprs) -> Exprs:
-        given = [tuple(map(Value, side)) for side in (a, b)]
-        results = _as_tuple(combine(*(x if isinstance(identity, tuple) else x[0] for x in given)))
+        sides = [tuple(map(Value, side)) for side in (a, b)]
+        results = _as_tuple(combine(*(x if isinstance(identity, tuple) else x[0] for x in sides)))
         if len(results) != len(starts):
             raise ArgumentError(f"{name} must return {len(starts)} values, got {len(results)}")
         return [of_type(result, old.dtype, name) for result, old in zip(results, a, strict=True)]
@@ -152,8 +164,11 @@ def _search(reducer: Reducer, term: ValueLike, axis: Axes) -> Value:
 
 def _widened(term: ValueLike, dtype: DTypeLike | None) -> Value:
     value = as_value(term)
-    default = {"float": value.dtype, "uint": UINT64}.get(value.dtype.kind, INT64)
-    return value.astype(default if dtype is None else dtype)
+    return value.astype(total_type(value.dtype) if dtype is None else dtype)
+
+
+def total_type(dtype: DType) -> DType:
+    return {"float": dtype, "uint": UINT64}.get(dtype.kind, INT64)
 
 
 def _reduce(reducer: Reducer, term: ValueLike, axis: Axes) -> Value:

@@ -69,6 +69,8 @@ def scatter(
     if reducer is None:
         raise ArgumentError(f"{name}: combine= takes a reduction of single values, got {combine}")
     term = stored(value)
+    if is_users:
+        combine.check([term])
     itself = Buffer(name, as_dims(shape, name), term.dtype)
     old = read(itself, index if isinstance(index, tuple) else (index,))
     axes, (old, term, _) = over_rectangle(reducing.variables_of(axis, name), (old, term))

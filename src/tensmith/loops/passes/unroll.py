@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensmith.loops.polynomial import as_index
-from tensmith.loops.stmt import For, Stmt, block, map_children, substitute_in
+from tensmith.loops.stmt import Allocate, Block, For, If, Stmt, block, map_children, substitute_in
 
 
 def unroll(statement: Stmt) -> Stmt:
@@ -12,3 +12,15 @@ def unroll(statement: Stmt) -> Stmt:
         steps = map(as_index, range(statement.var.extent.high))
         return block(unroll(substitute_in(statement.body, {statement.var: i})) for i in steps)
     return map_children(statement, unroll)
+
+
+def most_copies(statement: Stmt) -> int:
+    """The most times that unrolling repeats any one statement."""
+    match statement:
+        case Block(statements):
+            return max(map(most_copies, statements), default=1)
+        case For(var, body, "unrolled"):
+            return var.extent.high * most_copies(body)
+        case For(_, body) | If(_, body) | Allocate(_, body):
+            return most_copies(body)
+    return 1
