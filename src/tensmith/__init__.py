@@ -4,6 +4,7 @@ from tensmith.autoschedule import auto_schedule
 from tensmith.driver.artifact import load
 from tensmith.driver.build import build
 from tensmith.driver.compile import compile
+from tensmith.driver.jit import jit
 from tensmith.driver.session import InferenceSession
 from tensmith.driver.session_options import (
     ExecutionMode,
@@ -24,6 +25,7 @@ from tensmith.errors import (
     UnsupportedError,
     VerifyError,
 )
+from tensmith.frontends.numpy.control import cond, fori_loop, while_loop
 from tensmith.runtime.module import Module
 from tensmith.schedule import Schedule, lower
 from tensmith.target import Target
@@ -130,6 +132,7 @@ __all__ = [
     "clip",
     "compile",
     "compute",
+    "cond",
     "constant",
     "copysign",
     "cos",
@@ -143,6 +146,7 @@ __all__ = [
     "external",
     "floor",
     "fmod",
+    "fori_loop",
     "get_available_providers",
     "get_device",
     "hypot",
@@ -150,6 +154,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "load",
     "log",
     "log1p",
@@ -187,4 +192,5 @@ __all__ = [
     "trunc",
     "truncdiv",
     "where",
+    "while_loop",
 ]  # fmt: skip

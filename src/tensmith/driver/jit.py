@@ -1,0 +1,163 @@
+"""`ts.jit`: traces a NumPy function when a call needs it, and keeps what was compiled."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from tensmith.driver.compile import compile
+from tensmith.errors import ArgumentError
+from tensmith.frontends.numpy.history import History
+from tensmith.recipe import Recipe, follow
+from tensmith.runtime.module import Module
+from tensmith.runtime.threads import thread_count
+from tensmith.target import Target, as_target
+
+if TYPE_CHECKING:
+    from tensmith.frontends.numpy.outside import Outside
+
+MOST_VERSIONS = 64
+
+
+class _Version(NamedTuple):
+    """What one trace gave. It serves every call that passes its recipe's checks."""
+
+    recipe: Recipe
+    module: Module | None
+
+    def values_for(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any] | None:
+        values = [args, keywords]
+        try:
+            return values if follow(self.recipe.before, values) else None
+        except Exception:
+            # Something is missing or has changed. If that is an error, tracing will raise it.
+            return None
+
+    def run(self, values: list[Any]) -> Any:
+        if self.module:
+            outputs = self.module(*[values[place] for place in self.recipe.inputs])
+            values += outputs if isinstance(outputs, tuple) else [outputs]
+        follow(self.recipe.after, values)
+        return values[self.recipe.result]
+
+
+class Jitted:
+    """A function that is compiled for the calls that it gets."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.compilations = 0
+        self._options = options
+        self._versions: list[_Version] = []
+        self._history = History()
+        self._compiling = threading.RLock()
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        version, values = self._find(args, keywords) or self._add(args, keywords)
+        return version.run(values)
+
+    def module_for(self, /, *args: Any, **keywords: Any) -> Module | None:
+        """The module that such a call would run; None if it would compute nothing."""
+        return (self._find(args, keywords) or self._add(args, keywords))[0].module
+
+    def _find(
+        self, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[_Version, list[Any]] | None:
+        for version in self._versions:
+            if values := version.values_for(args, keywords):
+                return version, values
+        return None
+
+    def _add(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[_Version, list[Any]]:
+        with self._compiling:
+            if found := self._find(args, keywords):
+                return found
+            try:
+                version = self._compile(args, keywords, generalizes=True)
+            except Exception:
+                # Whatever works for fixed sizes must go on working once they have begun to change.
+                if not self._history.has_generalized:
+                    raise
+                version = None
+            version = version or self._compile(args, keywords, generalizes=False)
+            self._history.keep()
+            self._versions = [*self._versions[1 - MOST_VERSIONS :], version]
+            self.compilations += 1
+        if self.compilations == MOST_VERSIONS:
+            message = (
+                f"{self!r} has been compiled {MOST_VERSIONS} times: something that it uses as a "
+                "Python value, such as a loop's length, keeps changing"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        if not (values := version.values_for(args, keywords)):
+            raise ArgumentError(f"{self!r} reads something that changes each time it is read")
+        return version, values
+
+    def _compile(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], *, generalizes: bool
+    ) -> _Version:
+        from tensmith.driver.jit_calls import LIFTERS  # noqa: PLC0415 (keeps `import` quick)
+        from tensmith.frontends.numpy.tracing import trace_call  # noqa: PLC0415
+
+        self._history.start(generalizes=generalizes)
+        lifters = {**LIFTERS, Jitted: _inline}
+        graph, recipe = trace_call(self.function, args, keywords, self._history, lifters)
+        return _Version(recipe, compile(graph, **self._options) if graph else None)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By its name if it has taken the function's; otherwise the function goes by its own."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Jitted, (self.function, self._options))
+
+    def __repr__(self) -> str:
+        return f"<ts.jit of {getattr(self, '__qualname__', self.function)}>"
+
+
+def _inline(outside: Outside, place: int, name: str) -> Any:
+    """Inside another trace, a jitted function is just its Python."""
+    jitted = outside.host.values[place]
+    outside.host.check(operator.is_, place, jitted)
+    return outside.lift(outside.host.constant(jitted.function), name)
+
+
+@overload
+def jit(
+    function: Callable[..., Any],
+    /,
+    *,
+    target: Target | str = ...,
+    precision: str = ...,
+    threads: int | None = ...,
+) -> Jitted: ...
+@overload
+def jit(
+    *, target: Target | str = ..., precision: str = ..., threads: int | None = ...
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    target: Target | str = "cpu",
+    precision: str = "float32",
+    threads: int | None = None,
+) -> Any:
+    """Compiles a function of NumPy code, when it is called. The options are `ts.compile`'s."""
+    as_target(target), thread_count(threads)
+    if function is None:
+        return functools.partial(jit, target=target, precision=precision, threads=threads)
+    if not callable(function):
+        raise ArgumentError(f"ts.jit takes a function, got {type(function).__name__}")
+    return Jitted(function, {"target": target, "precision": precision, "threads": threads})

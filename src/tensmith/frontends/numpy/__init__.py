@@ -1,0 +1,1 @@
+"""Traces Python functions that use NumPy into the tensor dialect."""

@@ -1,0 +1,275 @@
+"""What the user's code holds in place of a NumPy array or scalar."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.dtypes import INT64
+from tensmith.frontends.numpy import number
+from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, Traced
+from tensmith.frontends.numpy.storage import Storage
+from tensmith.frontends.numpy.trace import Trace
+from tensmith.frontends.numpy.views import PlainView, ReadOnly, Strides, View, dense_strides
+from tensmith.graph.types import Shape, dtype_of, shape_of
+from tensmith.ir import Value
+from tensmith.loops.expr import Const, Expr
+from tensmith.loops.polynomial import product
+
+_LIKE_ATTRIBUTES: dict[str, Any] = {
+    "T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag,
+}  # fmt: skip
+
+_BRANCH = (
+    "Python cannot branch on this value, which is not known until the compiled code runs; write "
+    "np.where(test, a, b) or ts.cond(test, f, g) for `if`, ts.while_loop for `while`, & | ~ for "
+    "`and`, `or` and `not`, and np.maximum or np.minimum for max or min"
+)
+_NUMBER = (
+    "Python needs this number now, but it is not known until the compiled code runs; write "
+    "ts.fori_loop for a loop over it, and use NumPy's functions and arrays on it"
+)
+_ARRAY = (
+    "a traced array was passed to code that needs its elements now; call NumPy's functions on it, "
+    "or wrap the ordinary array that it meets in np.array(...)"
+)
+
+
+class Array(Traced):
+    """A chain of views of some storage.
+
+    A scalar cannot change. A `weak` one is a Python number that comes from data. One that follows
+    from the call's own numbers has `on_host`, which has Python work it out too and gives its place.
+    """
+
+    __slots__ = ("is_scalar", "on_host", "storage", "views", "weak")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, storage: Storage, views: tuple[View, ...] = ()) -> None:
+        self.owner = storage.trace
+        self.storage = storage
+        self.views = views
+        self.is_scalar = self.weak = False
+        self.on_host: Callable[[], int] | None = None
+
+    @property
+    def dims(self) -> Shape:
+        return (self.views[-1] if self.views else self.storage).shape
+
+    def viewed(self, view: View) -> Array:
+        # A view of a scalar is a view of a copy.
+        base = fresh(self.owner, self.read()) if self.is_scalar else self
+        return Array(base.storage, (*base.views, view))
+
+    def read(self) -> Value:
+        if (known := self.known()) is not None:
+            return self.owner.constant(known)
+        return self._through_views()[-1]
+
+    def write(self, new: Value) -> None:
+        """`new` has this array's shape and type."""
+        if self.is_scalar or any(isinstance(view, ReadOnly) for view in self.views):
+            raise self.owner.invalid("the assignment's destination is read-only; copy it first")
+        if self.views:
+            parents = self._through_views()
+            for view, parent in reversed(list(zip(self.views, parents, strict=False))):
+                new = view.write(self.owner.b, parent, new)
+        self.storage.write(new)
+
+    def _through_views(self) -> list[Value]:
+        values = [self.storage.read()]
+        for view in self.views:
+            values.append(view.read(self.owner.b, values[-1]))
+        return values
+
+    def known(self) -> NDArray[Any] | None:
+        """The real memory behind a constant."""
+        array = self.storage.contents
+        if not isinstance(array, np.ndarray):
+            return None
+        self.storage.check()
+        for view in self.views:
+            if not isinstance(view, PlainView) or any(size.variables for size in view.sizes):
+                return None
+            array = view.of_array(array, *(size.high for size in view.sizes))
+        return array
+
+    def layout(self) -> Strides:
+        shape = self.storage.shape
+        strides = dense_strides(shape) if self.storage.is_dense else None
+        for view in self.views:
+            shape, strides = view.shape, None if strides is None else view.strides(shape, strides)
+        return strides
+
+    def concrete(self, problem: str, convert: Callable[[Any], Any]) -> Any:
+        """For Python, which wants the value while tracing."""
+        if self.on_host:
+            return self.owner.pin(self.owner.host.compute(convert, self.on_host()))
+        if (known := self.known()) is None:
+            raise self.owner.unsupported(problem)
+        return convert(known)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if self.weak:
+            return type(self.dtype.type(0).item())
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.storage.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(size_for_user(self.owner, size) for size in self.dims)
+
+    @shape.setter
+    def shape(self, shape: object) -> None:
+        raise self.owner.unsupported("an array's shape cannot be assigned; write x = x.reshape(..)")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Any:
+        return size_for_user(self.owner, product(self.dims))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _LIKE_ATTRIBUTES:
+            return self.owner.call(_LIKE_ATTRIBUTES[name], self)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        if not callable(method := getattr(np.ndarray, name)):
+            raise self.owner.unsupported(f"compiled arrays have no memory layout, and no .{name}")
+        return functools.partial(self.owner.call, method, self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.owner.call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.owner.call(operator.setitem, self, key, value)
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise TypeError("len() of unsized object")
+        return self.owner.fixed(self.dims[0], "a Python loop over an array")
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(self.owner.call(np.any, self == item))
+
+    def __bool__(self) -> bool:
+        return bool(self.concrete(_BRANCH, bool))
+
+    def __index__(self) -> int:
+        return int(self.concrete(_NUMBER, operator.index))
+
+    def __int__(self) -> int:
+        return int(self.concrete(_NUMBER, int))
+
+    def __float__(self) -> float:
+        return float(self.concrete(_NUMBER, float))
+
+    def __round__(self, *digits: Any) -> Any:
+        rounded = self.owner.call(np.round, self, *digits)
+        return rounded if digits else self.owner.call(int, rounded)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        # Read-only, since a write to the copy would be lost.
+        array = np.array(self.concrete(_ARRAY, lambda x: x), dtype)
+        array.flags.writeable = False
+        return array
+
+    def __divmod__(self, other: Any) -> Any:
+        return self.owner.call(np.divmod, self, other)
+
+    def __copy__(self, memo: object = None) -> Any:
+        return self if self.is_scalar else self.owner.call(np.copy, self)
+
+    __deepcopy__ = __copy__
+
+    def __format__(self, spec: str) -> str:
+        return format(self.concrete(_NUMBER, lambda x: x[()]), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.dims)}>"
+
+
+def fresh(trace: Trace, value: Value, *, is_dense: bool = True) -> Array:
+    """An array with memory of its own."""
+    return Array(Storage(trace, value, shape_of(value), dtype_of(value).numpy, is_dense))
+
+
+def scalar(trace: Trace, value: Value, *, weak: bool = False) -> Array:
+    result = fresh(trace, value)
+    result.is_scalar, result.weak = True, weak
+    return result
+
+
+def size_for_user(trace: Trace, size: Expr) -> Any:
+    if isinstance(size, Const):
+        return int(size.value)
+    if trace.is_hosted(size):
+        return Number(trace, trace.place_of(size), size)
+    return scalar(trace, trace.b.cast(trace.b.reshape(trace.b.sizes([size]), ()), INT64), weak=True)
+
+
+def is_python_number(value: object) -> bool:
+    return type(value) in (*PYTHON_NUMBERS, Number) or (isinstance(value, Array) and value.weak)
+
+
+_UFUNCS = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
+    "floordiv": np.floor_divide, "mod": np.remainder, "and": np.bitwise_and, "or": np.bitwise_or,
+    "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "matmul": np.matmul,
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
+    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute,
+    "invert": np.invert,
+}  # fmt: skip
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[..., Any]:
+    def method(self: Array, *others: Any) -> Any:
+        operands = [*others, self] if swapped else [self, *others]
+        if not all(map(is_python_number, operands)):
+            return self.owner.call(_UFUNCS[name], *operands)
+        if name not in ("and", "or", "xor"):
+            # Python does arithmetic on its bools as on ints.
+            operands = [self.owner.call(int, x) if isinstance(x, bool) else x for x in operands]
+        result = self.owner.call(_UFUNCS[name], *operands)
+        result.weak = True
+        return result
+
+    return method
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def method(self: Array, other: Any) -> Any:
+        if self.is_scalar:
+            return NotImplemented
+        return self.owner.call(_UFUNCS[name], self, other, out=self)
+
+    return method
+
+
+for _name in (*number.ARITHMETIC, *number.COMPARISONS, *number.UNARY, "matmul"):
+    setattr(Array, f"__{_name}__", _operator(_name))
+for _name in (*number.ARITHMETIC, "matmul"):
+    setattr(Array, f"__r{_name}__", _operator(_name, swapped=True))
+    setattr(Array, f"__i{_name}__", _in_place(_name))

@@ -1,0 +1,18 @@
+"""NumPy's functions in terms of the graph. Importing this fills `dispatch.RULES`."""
+
+from tensmith.frontends.numpy.functions import (
+    creation,
+    elementwise,
+    flow,
+    indexing,
+    joining,
+    products,
+    reductions,
+    searching,
+    shapes,
+)
+
+__all__ = [
+    "creation", "elementwise", "flow", "indexing", "joining", "products", "reductions", "searching",
+    "shapes",
+]  # fmt: skip

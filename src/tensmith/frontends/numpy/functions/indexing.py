@@ -1,0 +1,290 @@
+"""Subscripts: integers, slices, `None`, `...`, arrays of positions, and masks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensmith.dtypes import INT64
+from tensmith.errors import BoundsError
+from tensmith.frontends.numpy.array import Array, fresh, scalar
+from tensmith.frontends.numpy.dispatch import implements, writable
+from tensmith.frontends.numpy.functions.reductions import reducer_of
+from tensmith.frontends.numpy.functions.shapes import reshaped, transposed
+from tensmith.frontends.numpy.number import Number
+from tensmith.frontends.numpy.operands import (
+    as_array,
+    as_type,
+    assigned,
+    broadcast_shape,
+    common_dtype,
+    hosted_index,
+    is_integer,
+    is_row_major,
+    traced_in,
+)
+from tensmith.frontends.numpy.trace import Trace
+from tensmith.frontends.numpy.views import Picked, Sliced
+from tensmith.graph.decompose.indexing import true_positions
+from tensmith.graph.types import Shape, shape_of
+from tensmith.ir import Value
+from tensmith.ir.location import calling_line
+from tensmith.loops import index as ix
+from tensmith.loops.build import all_of, equal, less, select
+from tensmith.loops.expr import ONE, ZERO, Expr
+from tensmith.loops.polynomial import add, as_index, product, sub
+
+_SUBJECT = "the array"
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """A view, and the arrays that pick along its axes from `axis`. Each mask has one axis."""
+
+    view: Array
+    pickers: Sequence[Array]
+    axis: int
+
+    def indices(self, t: Trace) -> list[Value]:
+        values = [x.read() if x.dtype.kind != "b" else _positions(t, x) for x in self.pickers]
+        broadcast_shape(t, *map(shape_of, values))
+        return t.b.broadcast_together(*values)
+
+    def shape(self, picked: Shape) -> Shape:
+        dims = self.view.dims
+        return (*dims[: self.axis], *picked, *dims[self.axis + len(self.pickers) :])
+
+
+def _positions(t: Trace, mask: Array) -> Value:
+    known = mask.known()
+    return true_positions(t.b, mask.read()) if known is None else t.constant(np.flatnonzero(known))
+
+
+def _parts(t: Trace, key: Any) -> list[Any]:
+    """Each is None, `...`, a slice, an integer or an Array."""
+
+    def part(given: Any) -> Any:
+        if given is None or given is ... or isinstance(given, slice) or is_integer(given):
+            return given
+        is_empty_list = isinstance(given, list | tuple) and not given
+        array = as_array(t, np.zeros(0, int) if is_empty_list else given)
+        if array.dtype.kind not in "biu":
+            raise t.invalid(f"an index must be an integer or a mask, not {array.dtype}")
+        if array.dtype.kind == "b" and not array.dims:
+            raise t.unsupported("a single bool as an index; write np.where")
+        return array
+
+    return [part(given) for given in (key if isinstance(key, tuple) else (key,))]
+
+
+def _is_picker(part: Any) -> bool:
+    return isinstance(part, Array) and not part.is_scalar
+
+
+def _width(part: Any) -> int:
+    """How many of the array's axes it takes."""
+    if part is None or part is ...:
+        return 0
+    return int(part.ndim) if _is_picker(part) and part.dtype.kind == "b" else 1
+
+
+def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
+    spare = array.ndim - sum(map(_width, parts))
+    ellipses = [n for n, part in enumerate(parts) if part is ...] or [len(parts)]
+    if spare < 0 or len(ellipses) > 1:
+        raise t.invalid(f"too many indices for an array of dimension {array.ndim}")
+    # Integers count as arrays when NumPy decides where the picked axes go.
+    picking = [n for n, part in enumerate(parts) if _width(part) and not isinstance(part, slice)]
+    are_adjacent = not picking or picking[-1] - picking[0] < len(picking)
+    has_pickers = any(map(_is_picker, parts))
+    parts = [*parts[: ellipses[0]], *[slice(None)] * spare, *parts[ellipses[0] + 1 :]]
+
+    ranges: list[tuple[Expr, int, Expr]] = []
+    shape: list[Expr] = []
+    pickers: dict[int, Array] = {}
+    for part in parts:
+        sizes = array.dims[len(ranges) :][: _width(part)]
+        if part is None:
+            shape.append(ONE)
+        elif isinstance(part, slice):
+            ranges.append(_range_of(t, part, sizes[0]))
+            shape.append(ranges[-1][2])
+        elif (position := _fixed_position(t, part, sizes[0], len(ranges))) is not None:
+            ranges.append((position, 1, ONE))
+        else:
+            pickers[len(shape)] = _picker(t, part, sizes)
+            ranges += [(ZERO, 1, size) for size in sizes]
+            shape.append(product(sizes))
+    starts, steps, counts = zip(*ranges, strict=True) if ranges else ((), (), ())
+    view = reshaped(array.viewed(Sliced(counts, starts, steps)), tuple(shape))
+    if not has_pickers:
+        for axis, index in reversed(pickers.items()):
+            rest = (*view.dims[:axis], *view.dims[axis + 1 :])
+            view = view.viewed(Picked(rest, axis, index.read(), _SUBJECT))
+        return _Selection(view, (), 0)
+    if are_adjacent:
+        return _Selection(view, list(pickers.values()), min(pickers))
+    order = [*pickers, *(axis for axis in range(len(shape)) if axis not in pickers)]
+    return _Selection(transposed(view, order), list(pickers.values()), 0)
+
+
+def _fixed_position(t: Trace, part: Any, size: Expr, axis: int) -> Expr | None:
+    """A number that changes from call to call is treated as data, unless sizes alone decide it."""
+    if isinstance(part, Array) or (isinstance(part, Number) and not t.is_made_of_shapes(part.expr)):
+        return None
+    index = hosted_index(t, part)
+    if index is None or not t.is_hosted(size):
+        return None
+    position = add(index, size) if t.decide(less(index, 0)) else index
+    if not t.decide(all_of((less(-1, position), less(position, size)))):
+        problem = f"index {int(part)} is outside axis {axis}, which has size {t.fixed(size, '')}"
+        raise BoundsError(f"{calling_line()}: {problem}")
+    return position
+
+
+def _picker(t: Trace, part: Any, sizes: Shape) -> Array:
+    array = as_array(t, part)
+    if array.dtype.kind != "b":
+        return array
+    for own, size in zip(array.dims, sizes, strict=True):
+        t.b.require(equal(own, size), f"a mask of size {own} does not match an axis of size {size}")
+    return reshaped(array, (product(sizes),))
+
+
+def _range_of(t: Trace, part: slice, size: Expr) -> tuple[Expr, int, Expr]:
+    """The start, the step and the count, by Python's rules."""
+    step = 1 if part.step is None else operator.index(part.step)
+    if step == 0:
+        raise t.invalid("a slice's step cannot be zero")
+    low, high = (ZERO, size) if step > 0 else (as_index(-1), sub(size, 1))
+
+    def larger(a: Expr, b: Expr) -> Expr:
+        test = less(a, b)
+        return (b if t.decide(test) else a) if t.is_hosted(test) else ix.maximum(a, b)
+
+    def smaller(a: Expr, b: Expr) -> Expr:
+        test = less(b, a)
+        return (b if t.decide(test) else a) if t.is_hosted(test) else ix.minimum(a, b)
+
+    def bound(given: Any, default: Expr) -> Expr:
+        if given is None:
+            return default
+        index = hosted_index(t, given) or t.b.read_size(t.b.cast(given.read(), INT64))
+        wraps = less(index, 0)
+        if not t.is_hosted(wraps):
+            return ix.clamp(select(wraps, add(index, size), index), low, high)
+        return larger(add(index, size), low) if t.decide(wraps) else smaller(index, high)
+
+    start = bound(part.start, low if step > 0 else high)
+    stop = bound(part.stop, high if step > 0 else low)
+    span = larger(sub(stop, start) if step > 0 else sub(start, stop), ZERO)
+    count = t.settle(ix.ceildiv(span, abs(step)))
+    return (ZERO if count is ZERO else start), (1 if count in (ZERO, ONE) else step), count
+
+
+def _on_constants(array: Any, key: Any) -> Any:
+    return array[key]
+
+
+@implements(operator.getitem, aliases=True)
+def _getitem(t: Trace, array: Array, key: Any) -> Any:
+    parts = _parts(t, key)
+    selection = _select(t, array, parts)
+    view = selection.view
+    if not selection.pickers:
+        if view.dims or any(part is ... for part in parts):
+            return view
+        return scalar(t, view.read()) if (known := view.known()) is None else known[()]
+    if all(isinstance(x, Array) and x.known() is not None for x in traced_in((array, parts))):
+        return t.call(_on_constants, array, tuple(parts))
+    result = t.b.gather(view.read(), selection.indices(t), selection.axis, _SUBJECT)
+    if not shape_of(result) and not any(part is ... for part in parts):
+        return scalar(t, result)
+    # NumPy lays the picked axes out first in memory.
+    is_dense = selection.axis == 0 and all(map(is_row_major, (view, *selection.pickers)))
+    return fresh(t, result, is_dense=is_dense)
+
+
+@implements(operator.setitem)
+def _setitem(t: Trace, array: Array, key: Any, value: Any) -> None:
+    if array.is_scalar:
+        raise t.invalid("a scalar does not support item assignment")
+    selection = _select(t, array, _parts(t, key))
+    view, pickers, axis = selection.view, selection.pickers, selection.axis
+    if not pickers:
+        # After `x[i] += y`, Python stores the view into itself.
+        is_itself = isinstance(value, Array) and value.storage is view.storage
+        if not (is_itself and value.views == view.views):
+            view.write(assigned(t, value, view.dims, view.dtype))
+        return
+    sizes = np.shape(value)[::-1][view.ndim - 1 - axis :]
+    if len(pickers) == 1 and pickers[0].dtype.kind == "b" and all(_is_one(n) for n in sizes):
+        # The same goes to every place, so nothing has to be counted.
+        new = assigned(t, value, selection.shape((ONE,)), view.dtype)
+        mask = reshaped(pickers[0], (*pickers[0].dims, *[ONE] * (view.ndim - 1 - axis)))
+        view.write(t.b.select(mask.read(), new, view.read()))
+    else:
+        _scatter(t, selection, value, None)
+
+
+def _is_one(size: Any) -> bool:
+    return type(size) is int and size == 1
+
+
+def _scatter(t: Trace, selection: _Selection, value: Any, reducer: Any) -> None:
+    view, indices = selection.view, selection.indices(t)
+    new = assigned(t, value, selection.shape(shape_of(indices[0])), view.dtype)
+    view.write(t.b.scatter(view.read(), indices, new, selection.axis, reducer, _SUBJECT))
+
+
+@implements("ufunc.at")
+def _at(t: Trace, ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
+    array, b = writable(t, a), t.call(np.asarray, b)
+    selection = _select(t, array, _parts(t, indices))
+    if not selection.pickers:
+        t.call(ufunc, selection.view, b, out=selection.view, casting="unsafe")
+        return
+    dtype = common_dtype(t, array, b)
+    if dtype.kind != array.dtype.kind and not {dtype.kind, array.dtype.kind} <= {"i", "u"}:
+        raise t.unsupported(f"{ufunc.__name__}.at of {b.dtype} into {array.dtype}; use .astype")
+    if ufunc is np.subtract:
+        ufunc, b = np.add, -b.astype(dtype)
+    if ufunc in (np.logical_and, np.logical_or) and array.dtype.kind != "b":
+        raise t.unsupported(f"{ufunc.__name__}.at into {array.dtype}; use an array of bool")
+    reducer = reducer_of(t, ufunc, "at")
+    if ufunc in (np.maximum, np.minimum) and dtype != array.dtype and dtype.kind != "f":
+        t.refuse_any((b.astype(array.dtype) != b).read(), f"a value does not fit in {array.dtype}")
+    _scatter(t, selection, b, reducer)
+
+
+@implements(method="fill")
+def _fill(t: Trace, a: Array, value: Any) -> None:
+    a[...] = value
+
+
+@implements(np.copyto)
+def _copyto(t: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = writable(t, dst)
+    if not np.can_cast(common_dtype(t, src, target), target.dtype, casting):
+        raise t.invalid(f"the source cannot be cast to {target.dtype} by the rule {casting!r}")
+    new = assigned(t, src, target.dims, target.dtype)
+    if where is not True:
+        new = t.b.select(assigned(t, where, target.dims, np.dtype(bool)), new, target.read())
+    target.write(new)
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(t: Trace, a: Any, val: Any) -> None:
+    array = writable(t, a)
+    if array.ndim != 2 or np.ndim(val) > 1:
+        raise t.unsupported("fill_diagonal compiles for a matrix, and a number or a vector")
+    rows, columns = array.shape
+    square = array[:columns, :rows]
+    count = square.dims[0]
+    on_diagonal = t.b.apply("eq", t.b.reshape(t.b.iota(count), [count, 1]), t.b.iota(count))
+    new = t.b.broadcast(as_type(t, val, array.dtype), [count])
+    square.write(t.b.select(on_diagonal, new, square.read()))

@@ -1,0 +1,209 @@
+"""Stand-ins for NumPy, the standard library and Tensmith, which are trusted not to change.
+
+NumPy's functions are taken over even where no traced value reaches them, so that what `np.zeros`
+makes can later be written with one. Whatever depends on more than its arguments is refused.
+"""
+
+from __future__ import annotations
+
+import dis
+import math
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from tensmith.frontends.numpy.array import Array
+from tensmith.frontends.numpy.dispatch import RULES, name_of
+from tensmith.frontends.numpy.number import Number, Traced, on_host
+from tensmith.frontends.numpy.trace import Trace
+from tensmith.ir.location import calling_line
+
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "ml_dtypes", "tensmith"})
+_PURE = frozenset({
+    "abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses",
+    "decimal", "enum", "fractions", "functools", "heapq", "itertools", "math", "ml_dtypes",
+    "numbers", "numpy", "operator", "re", "statistics", "string", "tensmith", "types", "typing",
+    "warnings",
+})  # fmt: skip
+_IMPURE = frozenset({
+    "builtins.eval", "builtins.exec", "builtins.input", "builtins.breakpoint", "numpy.load",
+    "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromfile", "numpy.memmap", "numpy.save",
+    "numpy.savez", "numpy.savez_compressed", "numpy.savetxt",
+})  # fmt: skip
+_INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
+_UFUNC_NAMES = {
+    "pow": "power", "atan2": "arctan2",
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+}  # fmt: skip
+
+
+def _module_of(value: object) -> str:
+    name = (
+        value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
+    )
+    return name.lstrip("_") if isinstance(name, str) else ""
+
+
+def is_library(value: object) -> bool:
+    """A module of the user's own may have the name of one in the standard library."""
+    module = (
+        value.__name__
+        if isinstance(value, types.ModuleType)
+        else getattr(value, "__module__", None)
+    )
+    root = module.partition(".")[0] if isinstance(module, str) else ""
+    if root not in sys.stdlib_module_names:
+        return root in _LIBRARIES
+    file = getattr(sys.modules.get(root), "__file__", None)
+    return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
+
+
+def owns(value: object) -> bool:
+    """Whether it is a library's module, class or function, with nothing of the user's inside."""
+    if isinstance(value, (np.ufunc, *_INDEXED, type(np.s_), type(np.sum))):
+        return True
+    if isinstance(value, types.FunctionType):
+        is_decorated = value.__closure__ and not _module_of(value).startswith("numpy")
+        return is_library(value) and not is_decorated
+    if isinstance(value, types.ModuleType | type):
+        return is_library(value)
+    return isinstance(value, _BUILT_IN) or (callable(value) and _is_compiled(value))
+
+
+_BUILT_IN = (
+    types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType,
+    types.WrapperDescriptorType, types.GenericAlias, types.UnionType,
+)  # fmt: skip
+
+
+def _is_compiled(function: object) -> bool:
+    return type(function).__name__ == "cython_function_or_method"
+
+
+def _is_pure(value: Any) -> bool:
+    module, owner = _module_of(value), getattr(value, "__self__", None)
+    if isinstance(value, np.ufunc | types.GenericAlias | types.UnionType):
+        return True
+    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return _is_pure(value.__objclass__)
+    if not (isinstance(owner, types.NoneType | types.ModuleType) or isinstance(value, type)):
+        return isinstance(owner, np.ufunc | str)
+    is_listed = module.startswith("numpy.random") or f"{module}.{value.__name__}" in _IMPURE
+    return module.partition(".")[0] in _PURE and not is_listed
+
+
+def stand_in(t: Trace, value: Any) -> Any:
+    if isinstance(value, types.ModuleType):
+        return _Library(t, value)
+    if isinstance(value, _INDEXED):
+        return _Indexed(partial(t.call, type(value).__getitem__, value))
+    if not callable(value):
+        return value
+    if not _is_pure(value) and not (isinstance(value, type) and issubclass(value, Exception)):
+        return partial(_refuse, t, value)
+    module = _module_of(value)
+    if isinstance(value, type | np.ufunc):
+        return value
+    if module.startswith("numpy") or value in RULES:
+        return t.taken_over(value)
+    return partial(_math, t, value) if module == "math" else value
+
+
+def builtin(t: Trace, value: Any) -> Any:
+    if value is len or value is print:
+        return partial(_length if value is len else _print, t)
+    return stand_in(t, value) if owns(value) else value
+
+
+def as_loaded(t: Trace, value: Any, frame: types.FrameType) -> Any:
+    """A type must stay itself for `dtype=float` and `is`, but `float(x)` has to be taken over."""
+    is_type = type(value) is type and (value in (bool, int, float) or issubclass(value, np.generic))
+    if (is_type or type(value) is np.ufunc) and is_callee(frame):
+        return partial(t.call, value)
+    return value
+
+
+def is_callee(frame: types.FrameType) -> bool:
+    """Whether the name or attribute that the frame is loading is about to be called."""
+    return frame.f_lasti in _callee_offsets(frame.f_code)
+
+
+@lru_cache(maxsize=256)
+def _callee_offsets(code: types.CodeType) -> frozenset[int]:
+    """A call's text starts where that of its function does."""
+    listed = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    starts = [(x.positions.lineno, x.positions.col_offset) if x.positions else () for x in listed]
+    calls = {at for x, at in zip(listed, starts, strict=True) if x.opname.startswith("CALL")}
+    return frozenset(
+        load.offset
+        for load, following, start in zip(listed, listed[1:], starts, strict=False)
+        if start in calls
+        and None not in start
+        and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+    )
+
+
+class _Library:
+    def __init__(self, trace: Trace, module: types.ModuleType) -> None:
+        self.__dict__["_parts"] = trace, module
+
+    def __getattr__(self, name: str) -> Any:
+        t, module = self._parts
+        value = getattr(module, name)
+        if owns(value):
+            return as_loaded(t, stand_in(t, value), sys._getframe(1))
+        if _module_of(module).partition(".")[0] not in _PURE or (
+            callable(value) and _module_of(value).startswith("numpy.random")
+        ):
+            return partial(_refuse, t, value) if callable(value) else _refuse(t, module)
+        return value
+
+
+class _Indexed:
+    def __init__(self, look_up: Callable[[Any], Any]) -> None:
+        self._look_up = look_up
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._look_up(key)
+
+
+def _refuse(t: Trace, function: Any, /, *args: Any, **keywords: Any) -> None:
+    raise t.unsupported(
+        f"{name_of(function)} would be used once, while tracing, and not at each call; "
+        "use it outside the compiled function and pass its result in"
+    )
+
+
+def _math(t: Trace, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if keywords or not any(isinstance(x, Traced) for x in args):
+        return function(*args, **keywords)
+    if function in (math.prod, math.fsum, math.dist):
+        return function(*args)
+    numbers = [
+        t.call(float if x.dtype.kind == "f" else int, x) if isinstance(x, Array) else x
+        for x in args
+    ]
+    if not any(isinstance(x, Array) for x in numbers):
+        return on_host(t, function, *numbers)
+    ufunc = getattr(np, _UFUNC_NAMES.get(function.__name__, function.__name__), None)
+    if not isinstance(ufunc, np.ufunc) or ufunc.nin != len(args) or ufunc is np.remainder:
+        raise t.unsupported(f"{name_of(function)} cannot take traced data; use NumPy's functions")
+    result = t.call(ufunc, *numbers, **({"dtype": float} if ufunc is np.power else {}))
+    kind = int if function in (math.floor, math.ceil, math.trunc) else float
+    return t.call(bool if result.dtype.kind == "b" else kind, result)
+
+
+def _length(t: Trace, value: Any, /) -> Any:
+    return value.shape[0] if isinstance(value, Array) and value.dims else len(value)
+
+
+def _print(t: Trace, /, *args: Any, **keywords: Any) -> None:
+    place = calling_line()
+    message = "print in a compiled function runs while it is traced, and not at each call"
+    warnings.warn_explicit(message, RuntimeWarning, place.name, place.line)
+    print(*(x.example if isinstance(x, Number) else x for x in args), **keywords)

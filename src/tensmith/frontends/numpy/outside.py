@@ -1,0 +1,194 @@
+"""Brings in what a function gets from outside: its arguments, globals and closure cells.
+
+The user's code never holds the real thing, only a stand-in. Making one records how to find the
+real thing again and what to check about it, so that no later call can see a stale value.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import re
+import types
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith import recipe
+from tensmith.frontends.numpy import libraries, mirrors, scopes
+from tensmith.frontends.numpy.array import Array, scalar
+from tensmith.frontends.numpy.history import History
+from tensmith.frontends.numpy.number import Number
+from tensmith.frontends.numpy.storage import Source, Storage
+from tensmith.frontends.numpy.trace import Trace
+from tensmith.frontends.numpy.trees import items_of, with_items
+from tensmith.loops.expr import Expr
+from tensmith.loops.polynomial import as_index
+
+# Equal ones of one class cannot be told apart, and none can change.
+_VALUES = (bool, int, str, bytes, complex, range, frozenset, Fraction, np.dtype, np.str_)
+_SINGLETONS = (types.NoneType, types.EllipsisType, enum.Enum, re.Pattern, np.finfo, np.iinfo)
+# A longer sequence of plain numbers is a table to compile in, not so many inputs.
+_MOST_SEPARATE_NUMBERS = 64
+# A global array of at most so many integers, such as a stencil's offsets, starts as a constant.
+_MOST_OFFSETS = 64
+# And up to so many elements of any type are made constant if the trace fails otherwise.
+_MOST_FIXED_ELEMENTS = 1 << 16
+
+# For a class of callables that the driver owns: makes the stand-in for the one at a place.
+Lifter = Callable[["Outside", int, str], Any]
+
+
+class Outside:
+    def __init__(self, trace: Trace, history: History, lifters: Mapping[type, Lifter]) -> None:
+        self.trace, self.host = trace, trace.host
+        self.arrays: list[Storage] = []
+        # Each gives the name of what the user's code has changed outside itself, or None.
+        self.watchers: list[Callable[[], str | None]] = []
+        self.cells: dict[int, types.CellType] = {}
+        self._history, self._lifters = history, lifters
+        self._known: dict[int, tuple[int, Any]] = {}
+
+    def lift(self, place: int, name: str, *, is_argument: bool = False) -> Any:
+        """The stand-in for the value at `place`."""
+        value = self.host.values[place]
+        if isinstance(value, _SINGLETONS):
+            self.host.check(operator.is_, place, value)
+            return value
+        if type(value) in (int, float) or isinstance(value, np.number | np.bool_):
+            return self._number(place, name)
+        if isinstance(value, _VALUES):
+            return self.trace.pin(place)
+        if id(value) in self._known:
+            first, stand_in = self._known[id(value)]
+            if first != place:
+                self.host.relate(operator.is_, place, first)
+            return stand_in
+        return self.remember(place, self._object(place, name, is_argument))
+
+    def remember(self, place: int, stand_in: Any) -> Any:
+        """One object has one stand-in, however it is reached."""
+        value = self.host.values[place]
+        if not isinstance(value, tuple | slice):
+            self._known[id(value)] = (place, stand_in)
+        return stand_in
+
+    def attribute(self, place: int, attribute: str, name: str, *, is_argument: bool) -> Any:
+        return self.lift(self.host.attribute(place, attribute), name, is_argument=is_argument)
+
+    def _object(self, place: int, name: str, is_argument: bool) -> Any:
+        host, value = self.host, self.host.values[place]
+        if type(value) is np.ndarray:
+            return self._array(place, name, is_argument)
+        if lifter := next(
+            (x for kind, x in self._lifters.items() if isinstance(value, kind)), None
+        ):
+            return lifter(self, place, name)
+        if libraries.owns(value):
+            host.check(operator.is_, place, value)
+            return libraries.stand_in(self.trace, value)
+        if isinstance(value, types.FunctionType):
+            return scopes.rebound(self, place, name, is_argument)
+        host.check(recipe.has_type, place, type(value))
+        part = functools.partial(self.attribute, place, name=name, is_argument=is_argument)
+        match value:
+            case tuple() | list() | dict() if not mirrors.has_own_code(type(value)):
+                return self.nest(place, name, is_argument)
+            case set():
+                host.check(operator.eq, place, frozenset(value))
+                copy = set(value)
+                self.watchers.append(lambda: name if copy != value else None)
+                return copy
+            case slice():
+                return slice(part("start"), part("stop"), part("step"))
+            case types.MethodType():
+                return types.MethodType(part("__func__"), part("__self__"))
+            case functools.partial():
+                keywords = part("keywords", name=f"{name}.keywords")
+                return functools.partial(part("func"), *part("args"), **keywords)
+            case functools._lru_cache_wrapper():
+                return part("__wrapped__")
+            case type() | types.ModuleType():
+                pass
+            case np.memmap():
+                return self._array(host.read(np.asarray, place), name, is_argument)
+            case _ if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray):
+                return self._array(host.read(np.from_dlpack, place), name, is_argument)
+            case _ if hasattr(type(value), "__array__"):
+                raise self.trace.unsupported(
+                    f"{name} is a {type(value).__name__}; apply np.asarray to it before the call"
+                )
+        return mirrors.mirror(self, place, name, is_argument)
+
+    def _number(self, place: int, name: str) -> Any:
+        t, value = self.trace, self.host.values[place]
+        if type(value) is int and not (symbol := self._history.symbol_for(name, value)):
+            return t.pin(place)
+        self.host.check(recipe.has_type, place, type(value))
+        if type(value) is int and symbol:
+            return Number(t, place, t.dim(symbol, place) if value >= 0 else None)
+        if type(value) is float:
+            return Number(t, place)
+        if value.dtype.kind not in "biuf":
+            return t.pin(place)
+        result = scalar(t, t.scalar_input(place, value.dtype))
+        result.storage.block, result.on_host = t.blocks[0], lambda: place
+        return result
+
+    def _array(self, place: int, name: str, is_argument: bool) -> Array:
+        value = self.host.values[place]
+        self.host.check(recipe.is_array, place, value.dtype, value.ndim)
+        shape = tuple(self._size(place, axis, name) for axis in range(value.ndim))
+        dtype = value.dtype.newbyteorder("=")
+        storage = Storage(self.trace, Source(name, place), shape, dtype, value.flags.c_contiguous)
+        if not is_argument and not any(x.variables for x in shape) and self._is_fixed(name, value):
+            contents = self.host.read(np.ndarray.tobytes, place)
+            self.host.check(recipe.equals, contents, self.host.values[contents])
+            storage.contents = value.astype(dtype)
+        self.arrays.append(storage)
+        return Array(storage)
+
+    def _is_fixed(self, name: str, value: NDArray[Any]) -> bool:
+        if value.size > _MOST_FIXED_ELEMENTS or value.dtype.hasobject:
+            return False
+        is_offsets = value.dtype.kind in "iu" and value.size <= _MOST_OFFSETS
+        if is_offsets and not self._history.has_changed(name, value.tobytes()):
+            return True
+        return not self._history.generalize()
+
+    def _size(self, place: int, axis: int, name: str) -> Expr:
+        at = self.host.read(recipe.size_along, place, self.host.constant(axis))
+        size = self.host.values[at]
+        if (symbol := self._history.symbol_for(f"{name}.shape[{axis}]", size)) and size > 1:
+            return self.trace.settle(self.trace.dim(symbol, at, is_axis=True))
+        return as_index(self.trace.pin(at))
+
+    def nest(self, place: int, name: str, is_argument: bool) -> Any:
+        host, value = self.host, self.host.values[place]
+        items = items_of(value)
+        if len(items) > _MOST_SEPARATE_NUMBERS and {*map(type, items)} <= {int, float, bool, str}:
+            self.trace.pin(host.read(repr, place))
+        else:
+            if isinstance(value, dict):
+                self.trace.pin(host.read(tuple, place))
+            else:
+                host.check(recipe.has_length, place, len(value))
+            keys = value if isinstance(value, dict) else range(len(value))
+            items = [
+                self.lift(host.item(place, key), f"{name}[{key!r}]", is_argument=is_argument)
+                for key in keys
+            ]
+        copy = with_items(value, items)
+
+        def changed() -> str | None:
+            now = items_of(copy)
+            same_keys = list(copy) == list(value) if isinstance(value, dict) else True
+            is_same = len(now) == len(items) and all(map(operator.is_, now, items))
+            return None if is_same and same_keys else name
+
+        self.watchers.append(changed)
+        return copy

@@ -1,0 +1,148 @@
+"""Turns what a traced function returned, and wrote, into outputs and the steps that follow them."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith import recipe
+from tensmith.frontends.numpy.array import Array
+from tensmith.frontends.numpy.mirrors import Mirror
+from tensmith.frontends.numpy.number import Number
+from tensmith.frontends.numpy.operands import as_array
+from tensmith.frontends.numpy.storage import Storage
+from tensmith.frontends.numpy.trace import Trace
+from tensmith.frontends.numpy.trees import is_nest, items_of, leaves, with_items
+from tensmith.frontends.numpy.views import PlainView
+from tensmith.graph import ops
+from tensmith.graph.types import shape_of
+from tensmith.ir import Value
+from tensmith.recipe import Step
+
+_CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
+
+
+class _Later(NamedTuple):
+    """A step that needs the kernel's outputs."""
+
+    action: Callable[..., Any]
+    parts: Sequence[_Part]
+
+
+# A place among the steps before the kernel, one of its outputs, or what is made of those.
+_Part = int | Value | _Later
+
+
+class Results:
+    def __init__(self, t: Trace, result: Any, arrays: Sequence[Storage]) -> None:
+        """`arrays` are the caller's."""
+        self.t = t
+        self.outputs: dict[Value, None] = {}
+        self._parts: dict[int, _Part] = {}
+        returned = {id(x): x for x in leaves(result) if isinstance(x, Array)}
+        self._sharers = Counter(x.storage for x in returned.values())
+        for storage in arrays:
+            storage.check()
+        self._writes = [self._write_back(x, arrays) for x in arrays if x.is_written]
+        self._result = self._part(result)
+
+    def recipe(self) -> recipe.Recipe:
+        before, after = list(self.t.host.steps), list[Step]()
+        first = recipe.FIRST_PLACE + len(before)
+        places = {id(value): first + number for number, value in enumerate(self.outputs)}
+
+        def place_of(part: _Part) -> int:
+            if isinstance(part, _Later) and id(part) not in places:
+                step = Step("read", part.action, tuple(map(place_of, part.parts)))
+                places[id(part)] = first + len(self.outputs) + len(after)
+                after.append(step)
+            return part if isinstance(part, int) else places[id(part)]
+
+        for write in self._writes:
+            place_of(write)
+        result = place_of(self._result)
+        return recipe.Recipe(before, self.t.input_places, after, result)
+
+    def _output(self, value: Value) -> Value:
+        """Each gets memory of its own, even if the graph has one value for two."""
+        if value in self.outputs:
+            value = self.t.b.create(ops.Reshape, value, shape=shape_of(value)).result
+        self.outputs[value] = None
+        return value
+
+    def _write_back(self, storage: Storage, arrays: Sequence[Storage]) -> _Part:
+        host, source = self.t.host, storage.source
+        assert source is not None
+        host.check(recipe.is_writable, source.place)
+        for other in [x.source for x in arrays if x.source and x is not storage]:
+            if not recipe.are_apart(host.values[source.place], host.values[other.place]):
+                raise self.t.unsupported(
+                    f"the function writes to {source.name}, which overlaps {other.name}; "
+                    "pass a copy, or pass the whole array and slice it inside"
+                )
+            host.relate(recipe.are_apart, source.place, other.place)
+        return _Later(recipe.copy_into, (source.place, self._output(storage.read())))
+
+    def _part(self, value: Any) -> _Part:
+        if id(value) not in self._parts:
+            self._parts[id(value)] = self._new_part(value)
+        return self._parts[id(value)]
+
+    def _new_part(self, value: Any) -> _Part:
+        if isinstance(value, Number):
+            return value.place
+        if isinstance(value, Mirror):
+            if (place := value._original.place) is not None:
+                return place
+            make = partial(_make_object, value.__class__, tuple(vars(value)))
+            return _Later(make, list(map(self._part, vars(value).values())))
+        if isinstance(value, Array | np.ndarray):
+            return self._array(as_array(self.t, value))
+        if is_nest(value):
+            like = with_items(value, [None] * len(value))
+            make_nest = recipe.make_tuple if type(value) is tuple else partial(_make_nest, like)
+            return _Later(make_nest, list(map(self._part, items_of(value))))
+        if isinstance(value, _CONSTANTS) or (type(value) is type):
+            return self.t.host.constant(value)
+        raise self.t.unsupported(
+            f"a compiled function cannot return a {type(value).__name__}; "
+            "return arrays and numbers, or tuples, lists and dicts of them"
+        )
+
+    def _array(self, array: Array) -> _Part:
+        t, storage = self.t, array.storage
+        if array.owner is not t:
+            raise t.unsupported("the result was made by a call that has ended")
+        if array.is_scalar:
+            unwrap: Any = np.ndarray.item if array.weak else recipe.as_scalar
+            return _Later(unwrap, [self._output(array.read())])
+        views = [
+            x for x in array.views if isinstance(x, PlainView) and all(map(t.is_hosted, x.sizes))
+        ]
+        is_shared = storage.source or self._sharers[storage] > 1
+        if not is_shared or len(views) < len(array.views):
+            return self._output(array.read())
+        # A view of an argument or of another result is a real view, as it is in NumPy.
+        if id(storage) not in self._parts:
+            whole = storage.source.place if storage.source else self._output(storage.read())
+            self._parts[id(storage)] = whole
+        part = self._parts[id(storage)]
+        for view in views:
+            part = _Later(view.of_array, [part, *map(t.place_of, view.sizes)])
+        return part
+
+
+def _make_nest(like: Any, *items: Any) -> Any:
+    return with_items(like, items)
+
+
+def _make_object(kind: type, names: Sequence[str], *values: Any) -> Any:
+    made: object = object.__new__(kind)
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(made, name, value)
+    return made

@@ -1,0 +1,105 @@
+"""Copies of the user's functions whose globals, cells and defaults are stand-ins."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import sys
+import types
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tensmith import recipe
+from tensmith.frontends.numpy import libraries, mirrors
+
+if TYPE_CHECKING:
+    from tensmith.frontends.numpy.outside import Outside
+
+# Python itself reads or writes these in a function's globals.
+_OWN_NAMES = ("__name__", "__builtins__", "__warningregistry__", "__package__", "__spec__")
+
+
+class _Scope(dict[str, Any]):
+    """It keeps nothing, so Python asks it for every global. What it holds was assigned."""
+
+    def __init__(self, outside: Outside, real: dict[str, Any]) -> None:
+        super().__init__({name: real[name] for name in _OWN_NAMES if name in real})
+        self["__builtins__"] = {**vars(builtins), "__import__": self._import}
+        self._outside, self._real = outside, real
+        self._given: dict[str, Any] = {}
+        outside.watchers.append(self._changed)
+
+    def __missing__(self, name: str) -> Any:
+        outside, host = self._outside, self._outside.host
+        if name not in self._given:
+            place = host.constant(self._real)
+            if name in self._real:
+                self._given[name] = outside.lift(host.item(place, name), name)
+            else:
+                outside.trace.pin(host.read(operator.contains, place, host.constant(name)))
+                self._given[name] = libraries.builtin(outside.trace, vars(builtins)[name])
+        frame, value = sys._getframe(1), self._given[name]
+        if value is type or value is super:
+            called = partial(mirrors.type_of if value is type else mirrors.super_of, outside)
+            return called if libraries.is_callee(frame) else value
+        return libraries.as_loaded(outside.trace, value, frame)
+
+    def _changed(self) -> str | None:
+        assigned = (name for name in self if name not in _OWN_NAMES)
+        return next((x for x in assigned if self[x] is not self._given.get(x, self)), None)
+
+    def _import(self, name: str, scope: Any, *args: Any) -> Any:
+        module = builtins.__import__(name, self._real, *args)
+        return self._outside.lift(self._outside.host.constant(module), name)
+
+
+def rebound(outside: Outside, place: int, name: str, is_argument: bool) -> types.FunctionType:
+    """An argument may be a new closure each time. Any other function is expected to stay."""
+    host, real = outside.host, outside.host.values[place]
+    if is_argument:
+        host.check(recipe.has_type, place, types.FunctionType)
+        host.check(operator.is_, host.attribute(place, "__globals__"), real.__globals__)
+    elif host.step_at(place).role != "constant":
+        host.check(operator.is_, place, real)
+    # Reloading in a notebook replaces the code of the function that is already there.
+    host.check(operator.is_, host.attribute(place, "__code__"), real.__code__)
+
+    cells = [
+        outside.cells.setdefault(id(cell), types.CellType()) for cell in real.__closure__ or ()
+    ]
+    scope = _Scope(outside, real.__globals__)
+    copy = types.FunctionType(real.__code__, scope, real.__name__, None, tuple(cells))
+    copy.__qualname__ = real.__qualname__
+    outside.remember(place, copy)
+    for number, (variable, cell) in enumerate(zip(real.__code__.co_freevars, cells, strict=True)):
+        if is_argument:
+            at = host.item(host.attribute(place, "__closure__"), number)
+        else:
+            at = host.constant(real.__closure__[number])
+        _fill(outside, cell, at, variable, is_argument)
+    if defaults := real.__defaults__:
+        at = host.attribute(place, "__defaults__")
+        if is_argument or not {*map(type, defaults)} <= {bool, int, float, str, types.NoneType}:
+            defaults = outside.lift(at, f"the defaults of {name}", is_argument=is_argument)
+        else:
+            host.check(operator.is_, at, defaults)
+        copy.__defaults__ = defaults
+    if real.__kwdefaults__:
+        copy.__kwdefaults__ = outside.attribute(
+            place, "__kwdefaults__", f"the defaults of {name}", is_argument=is_argument
+        )
+    return copy
+
+
+def _fill(outside: Outside, cell: types.CellType, place: int, name: str, is_argument: bool) -> None:
+    # A variable that has no value yet stays so, and Python says so if it is read.
+    if _is_empty(outside.host.values[place]):
+        return
+    value = outside.attribute(place, "cell_contents", name, is_argument=is_argument)
+    if _is_empty(cell):
+        cell.cell_contents = value
+        outside.watchers.append(lambda: name if cell.cell_contents is not value else None)
+
+
+def _is_empty(cell: types.CellType) -> bool:
+    return bool(cell == types.CellType())

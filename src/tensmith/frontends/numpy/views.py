@@ -1,0 +1,159 @@
+"""The ways in which one array can be a view of another: how each is read, and written through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.graph import GraphBuilder
+from tensmith.graph.types import Shape, shape_of
+from tensmith.ir import Value
+from tensmith.loops.expr import ONE, ZERO, Expr
+from tensmith.loops.polynomial import mul, product
+
+# In elements; None where NumPy's own would depend on more than is followed here.
+Strides = tuple[Expr, ...] | None
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def wide_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size is not ONE]
+
+
+def is_dense(shape: Shape, strides: Strides) -> bool:
+    if strides is None:
+        return False
+    return all(strides[axis] is dense_strides(shape)[axis] for axis in wide_axes(shape))
+
+
+@dataclass(frozen=True)
+class View:
+    shape: Shape
+
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        raise NotImplementedError
+
+    def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
+        """The parent, with what this view shows of it replaced."""
+        raise NotImplementedError
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        """From the parent's shape and strides."""
+        return None
+
+
+@dataclass(frozen=True)
+class PlainView(View):
+    """It depends on sizes alone, so that it can be taken of a real array too."""
+
+    @property
+    def sizes(self) -> Sequence[Expr]:
+        return ()
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Sliced(PlainView):
+    starts: Shape
+    steps: tuple[int, ...]
+
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        return b.slice(parent, self.starts, self.steps, self.shape)
+
+    def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
+        is_whole = self.shape == shape_of(parent) and set(self.starts) <= {ZERO}
+        if is_whole and set(self.steps) <= {1}:
+            return new
+        return b.insert_slice(parent, new, self.starts, self.steps)
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        return tuple(map(mul, strides, self.steps))
+
+    @property
+    def sizes(self) -> Sequence[Expr]:
+        return (*self.starts, *self.shape)
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        starts, counts = sizes[: array.ndim], sizes[array.ndim :]
+        onward = [slice(start, None, step) for start, step in zip(starts, self.steps, strict=True)]
+        keys: Any = (*onward, ...), (*map(slice, counts), ...)
+        return np.asarray(array[keys[0]][keys[1]])
+
+
+@dataclass(frozen=True)
+class Transposed(PlainView):
+    order: tuple[int, ...]
+
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        return b.transpose(parent, self.order)
+
+    def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
+        return b.transpose(new, [self.order.index(axis) for axis in range(len(self.order))])
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        return tuple(strides[axis] for axis in self.order)
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        return array.transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Reshaped(PlainView):
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        return b.reshape(parent, self.shape)
+
+    def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
+        return b.reshape(new, shape_of(parent))
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        if is_dense(shape, strides):
+            return dense_strides(self.shape)
+        old, new = wide_axes(shape), wide_axes(self.shape)
+        if [shape[axis] for axis in old] != [self.shape[axis] for axis in new]:
+            return None
+        kept = {to: strides[axis] for to, axis in zip(new, old, strict=True)}
+        return tuple(kept.get(axis, ZERO) for axis in range(len(self.shape)))
+
+    @property
+    def sizes(self) -> Sequence[Expr]:
+        return self.shape
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        return array.reshape(sizes)
+
+
+@dataclass(frozen=True)
+class Picked(View):
+    """One position along an axis, which comes from data."""
+
+    axis: int
+    index: Value
+    subject: str
+
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        return b.gather(parent, [self.index], self.axis, self.subject)
+
+    def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
+        return b.scatter(parent, [self.index], new, self.axis, None, self.subject)
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        return (*strides[: self.axis], *strides[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
+class ReadOnly(View):
+    """A broadcast, a diagonal or sliding windows."""
+
+    reader: Callable[[Value], Value]
+
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        return self.reader(parent)

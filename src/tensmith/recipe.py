@@ -1,0 +1,141 @@
+"""The work that a call does round its kernel, as a straight list of steps on Python objects.
+
+A recipe finds the inputs, checks that compiled code suits them, and puts the results together.
+Python can follow it for any sizes, and `runtime.routes` turns it into a table for native code.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Each value has a place. The first two are the call's tuple and dict; each step adds one more.
+ARGS, KEYWORDS, FIRST_PLACE = range(3)
+
+# A read may give another value each time; what is computed depends on its operands alone.
+Role = Literal["constant", "read", "compute", "check"]
+
+
+class Step(NamedTuple):
+    """`action` is a constant's value, or a function of the values at `places`."""
+
+    role: Role
+    action: Any
+    places: tuple[int, ...] = ()
+
+
+class Recipe(NamedTuple):
+    """The kernel runs between `before` and `after`, and its outputs take the next places."""
+
+    before: Sequence[Step]
+    inputs: Sequence[int]
+    after: Sequence[Step]
+    result: int
+
+
+class Recorder:
+    """Writes steps down as it does them, on one call's arguments."""
+
+    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.steps: list[Step] = []
+        self.values: list[Any] = [args, keywords]
+        self._places: dict[object, int] = {}
+
+    def constant(self, value: object) -> int:
+        return self._add((id(value),), Step("constant", value), lambda: value)
+
+    def read(self, action: Callable[..., Any], *places: int) -> int:
+        return self._do(Step("read", action, places))
+
+    def compute(self, action: Callable[..., Any], *places: int) -> int:
+        return self._do(Step("compute", action, places))
+
+    def check(self, action: Callable[..., Any], place: int, *expected: object) -> None:
+        self.relate(action, place, *map(self.constant, expected))
+
+    def relate(self, action: Callable[..., Any], *places: int) -> None:
+        holds = self.values[self._do(Step("check", action, places))]
+        assert holds, f"{action} does not hold for the call that is being recorded"
+
+    def attribute(self, place: int, name: str) -> int:
+        return self.read(getattr, place, self.constant(name))
+
+    def item(self, place: int, key: object) -> int:
+        return self.read(operator.getitem, place, self.constant(key))
+
+    def step_at(self, place: int) -> Step:
+        return self.steps[place - FIRST_PLACE]
+
+    def _do(self, step: Step) -> int:
+        return self._add(step, step, lambda: step.action(*(self.values[p] for p in step.places)))
+
+    def _add(self, key: object, step: Step, value: Callable[[], Any]) -> int:
+        if key not in self._places:
+            self.values.append(value())
+            self.steps.append(step)
+            self._places[key] = len(self.values) - 1
+        return self._places[key]
+
+
+def follow(steps: Sequence[Step], values: list[Any]) -> bool:
+    """Adds each step's value. False as soon as a check does not hold."""
+    for role, action, places in steps:
+        value = action if role == "constant" else action(*[values[place] for place in places])
+        if role == "check" and not value:
+            return False
+        values.append(value)
+    return True
+
+
+# The actions below are those that native code knows, with `operator.is_`, `getitem` and `getattr`.
+
+
+def has_type(value: object, kind: type) -> bool:
+    return type(value) is kind
+
+
+def has_length(value: Any, length: int) -> bool:
+    return len(value) == length
+
+
+def equals(value: object, expected: object) -> bool:
+    """Unlike `==`, it tells 1 from 1.0 and from True."""
+    return type(value) is type(expected) and value == expected
+
+
+def is_array(value: object, dtype: np.dtype[Any], rank: int) -> bool:
+    return type(value) is np.ndarray and value.dtype == dtype and value.ndim == rank
+
+
+def is_writable(array: NDArray[Any]) -> bool:
+    return array.flags.writeable
+
+
+def are_apart(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return not np.shares_memory(a, b)
+
+
+def size_along(array: NDArray[Any], axis: int) -> int:
+    size: int = array.shape[axis]
+    return size
+
+
+def is_size(value: int) -> bool:
+    """Marks a number that shapes depend on."""
+    return value >= 0
+
+
+def make_tuple(*items: object) -> tuple[object, ...]:
+    return items
+
+
+def as_scalar(array: NDArray[Any]) -> Any:
+    return array[()]
+
+
+def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
+    target[...] = source
