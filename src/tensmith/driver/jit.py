@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 from tensmith.driver.compile import compile
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.history import History
+from tensmith.graph.inlining import KernelDialect
 from tensmith.recipe import Recipe, follow
 from tensmith.runtime.module import Module
 from tensmith.runtime.threads import thread_count
@@ -103,13 +104,15 @@ class Jitted:
     def _compile(
         self, args: tuple[Any, ...], keywords: dict[str, Any], *, generalizes: bool
     ) -> _Version:
-        from tensmith.driver.jit_calls import LIFTERS  # noqa: PLC0415 (keeps `import` quick)
+        from tensmith.driver.jit_calls import lift_module  # noqa: PLC0415 (keeps `import` quick)
         from tensmith.frontends.numpy.tracing import trace_call  # noqa: PLC0415
 
         self._history.start(generalizes=generalizes)
-        lifters = {**LIFTERS, Jitted: _inline}
+        lifters = {Module: lift_module, Jitted: _inline}
         graph, recipe = trace_call(self.function, args, keywords, self._history, lifters)
-        return _Version(recipe, compile(graph, **self._options) if graph else None)
+        return _Version(
+            recipe, compile(graph, dialects=[KernelDialect], **self._options) if graph else None
+        )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -32,7 +32,7 @@ def make_weights(
     *offsets, total = itertools.accumulate(sizes, initial=0)
     weights = constant_pool(total)
     for staged, offset in zip(stages, offsets, strict=True):
-        given, resident = staged.main.constants, _resident_arrays(staged, weights[offset:])
+        given, resident = staged.main.constants, resident_arrays(staged, weights[offset:])
         for buffer in resident.keys() & given.keys():
             resident[buffer][...] = given[buffer]
         if staged.setup.outputs:
@@ -46,14 +46,14 @@ def recoverable(staged: Staged) -> set[Buffer]:
 
 
 def recover(staged: Staged, weights: NDArray[np.uint8]) -> Arrays:
-    unpack, arrays = unpacking(staged), _resident_arrays(staged, weights)
+    unpack, arrays = unpacking(staged), resident_arrays(staged, weights)
     arrays |= {x: np.zeros(_shape(x), x.dtype.numpy) for x in unpack.outputs}
     if unpack.outputs:
         run_once(unpack, arrays, thread_count(None), Target())
     return arrays
 
 
-def _resident_arrays(staged: Staged, weights: NDArray[np.uint8]) -> Arrays:
+def resident_arrays(staged: Staged, weights: NDArray[np.uint8]) -> Arrays:
     return {
         buffer: np.ndarray(_shape(buffer), buffer.dtype.numpy, weights, offset.high)
         for buffer, offset in place_in_sequence(staged.resident).offsets.items()

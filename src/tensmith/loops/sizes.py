@@ -32,7 +32,7 @@ def _size_sources(function: Function) -> tuple[SizeSource, ...]:
     sources: dict[Dim, SizeSource] = {}
     for position, param in enumerate(function.params):
         if param not in function.outputs:
-            for size, source in _solvable_sizes(position, param):
+            for size, source in solvable_sizes(position, param):
                 sources.setdefault(size, source)
     exprs = [dim for param in set(function.params) - function.provided for dim in param.dims]
     exprs += [requirement.condition for requirement in function.requirements]
@@ -42,7 +42,7 @@ def _size_sources(function: Function) -> tuple[SizeSource, ...]:
     return tuple(sources.values())
 
 
-def _solvable_sizes(position: int, param: Buffer) -> list[tuple[Dim, SizeSource]]:
+def solvable_sizes(position: int, param: Buffer) -> list[tuple[Dim, SizeSource]]:
     found = []
     for axis, dim in enumerate(param.dims):
         for size in dim.variables:

@@ -61,7 +61,9 @@ def grows(x):
 def newton(x):
     a = abs(x) + 1
     return ts.while_loop(
-        lambda s: abs(s[0] ** 2 - a).max() > 1e-4, lambda s: ((s[0] + a / s[0]) / 2, s[1] + 1), (a, 0)
+        lambda s: abs(s[0] ** 2 - a).max() > 1e-4,
+        lambda s: ((s[0] + a / s[0]) / 2, s[1] + 1),
+        (a, 0),
     )
 
 
@@ -70,7 +72,10 @@ def never_starts(x):
 
 
 def branches(x):
-    return [ts.cond(sign * x[0] > 0, lambda v: (v * 2, 1), lambda v: (-v, v[0]), x)[0] for sign in (1, -1)]
+    return [
+        ts.cond(sign * x[0] > 0, lambda v: (v * 2, 1), lambda v: (-v, v[0]), x)[0]
+        for sign in (1, -1)
+    ]
 
 
 def writes_in_one_branch(x):

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import re
 import sys
 import types
 from collections import OrderedDict, namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,43 +16,8 @@ from support import normal
 from support.jit import check, check_call
 
 # A notebook: the first cell defines f, and each later one changes something that f depends on.
-NOTEBOOKS = {
-    "number": ["A = 2\ndef f(x): return x * A", "A = 3", "A = 4", "A = 2.5", "A = np.float64(1)", "A = -0.0"],
-    "array": ["W = np.ones(4)\ndef f(x): return x * W", "W[1] = 5", "W = W + 1", "W = np.ones((2, 4), 'f4')"],
-    "table": ["T = np.arange(5)\ndef f(x): return T[(x > 0) * 2]", "T[2] = 9", "T = T * 0.5", "T[0] = 1"],
-    "offsets": ["K = np.array([1, 2])\ndef f(x): return [np.roll(x, k) + x[:k].sum() for k in K]", "K[0] = 3", "K[1] = 0"],
-    "python loop": ["N = np.array([2.0])\ndef f(x): return [x for _ in range(int(N[0]))]", "N[0] = 3", "N[0] = 1"],
-    "helper": ["def g(x): return x + B\nB = 1\ndef f(x): return g(x)", "B = 2", "def g(x): return x - B", "g = np.sin"],
-    "reloaded": ["def g(x): return x + 1\ndef f(x): return g(x)", "g.__code__ = (lambda x: x * 3).__code__"],
-    "default": ["def f(x, a=1, *, b=np.ones(4)): return x * a + b", "f.__defaults__ = (5,)", "f.__kwdefaults__['b'][0] = 7"],
-    "jitted helper": ["@ts.jit\ndef g(x): return x + B\nB = 1.0\ndef f(x): return g(x)", "B = 2.0", "g = ts.jit(lambda x: -x)"],
-    "closure": [
-        "def make():\n a = 1\n def put(v):\n  nonlocal a\n  a = v\n return (lambda x: x + a), put\nf, put = make()",
-        "put(2)", "put(np.ones(4))", "put(0.5)",
-    ],
-    "builtin": ["def f(x): return abs(x)", "abs = np.negative", "del abs"],
-    "dict": ["P = {'a': 1.0, 'b': [np.ones(4)]}\ndef f(x): return x * P['a'] + sum(P['b']) + P.get('c', 0)",
-             "P['a'] = 2.0", "P['b'].append(np.ones(4))", "P['c'] = 4", "P['b'][0][0] = 3"],
-    "long list": ["L = list(range(99))\ndef f(x): return x * np.array(L).sum()", "L[50] = 0", "L[50] = 0.0"],
-    "set": ["S = {1}\ndef f(x): return x if 2 in S else -x", "S.add(2)"],
-    "namespace": ["C = types.SimpleNamespace(a=1)\ndef f(x): return x * C.a + getattr(C, 'b', 0)", "C.a = 2", "C.b = 3"],
-    "module": ["M = types.ModuleType('mine')\nM.a = 1\ndef f(x): return x * M.a", "M.a = np.arange(4)", "M.a[0] = 8"],
-    "class": ["class C:\n a = 1\n @classmethod\n def g(c, x): return x * c.a\ndef f(x): return C.g(x) + C.a", "C.a = 2"],
-    "object": [
-        "class B:\n def __call__(s, x): return x * s.w + G\n"
-        "class C(B):\n w = 1\n @property\n def p(s): return s.w * G\n def __call__(s, x): return super().__call__(x) + s.p\n"
-        "G, c = 1, C()\ndef f(x): return c(x)",
-        "G = 2", "C.w = 3", "c.w = np.ones(4)", "c.w[1] = 4", "B.__call__ = lambda s, x: x",
-    ],
-    "made inside": [
-        "class C:\n k = 1\n def __init__(s, x): s.x = x + G\n def __mul__(s, o): return s.x * o * s.k\nG = 1\ndef f(x): return C(x) * 2",
-        "G = 2", "C.k = 5",
-    ],
-    "partial": ["W = np.ones(4)\ng = functools.partial(np.add, W)\ndef f(x): return g(x)", "W[0] = 3"],
-    "decorated": ["@functools.lru_cache\ndef g(n): return np.arange(n)\ndef f(x): return x + g(4) * A\nA = 1", "A = 2"],
-    "import": ["def f(x):\n import numpy\n a = numpy.zeros(4)\n a += x\n return a * A\nA = 1", "A = 2"],
-    "from import": ["from numpy import zeros, float32\ndef f(x):\n a = zeros(4, float32)\n a[:] = float32(x[0])\n return a"],
-}  # fmt: skip
+_TEXT = (Path(__file__).parent / "notebooks.txt").read_text()
+NOTEBOOKS = {name: text.split("---\n") for name, text in re.findall(r"# (.*)\n([^#]*)", _TEXT)}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

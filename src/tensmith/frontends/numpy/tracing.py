@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensmith import recipe
-from tensmith.errors import ArgumentError, VerifyError
+from tensmith.errors import ArgumentError, UnsupportedError, VerifyError
 from tensmith.frontends.numpy import functions
 from tensmith.frontends.numpy.dispatch import dispatch
 from tensmith.frontends.numpy.history import History
@@ -18,6 +18,7 @@ from tensmith.frontends.numpy.outside import Lifter, Outside
 from tensmith.frontends.numpy.results import Results
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph import Graph
+from tensmith.ir.location import Location, calling_line
 
 __all__ = ["functions", "trace_call"]
 
@@ -53,11 +54,8 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
     host.check(recipe.has_length, recipe.KEYWORDS, len(keywords))
     if len(keywords) > 1:
         t.pin(host.read(tuple, recipe.KEYWORDS))
-    names = (
-        function.__code__.co_varnames[: function.__code__.co_argcount]
-        if inspect.isfunction(function)
-        else ()
-    )
+    code = function.__code__ if inspect.isfunction(function) else None
+    names = code.co_varnames[: code.co_argcount] if code else ()
     given = [
         outside.lift(host.item(recipe.ARGS, n), (*names[n:], f"argument {n}")[0], is_argument=True)
         for n in range(len(args))
@@ -67,7 +65,8 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
     if t.refusal:
         raise t.refusal
     if changed := next(filter(None, map(operator.call, outside.watchers)), None):
-        raise t.unsupported(changed_message(changed))
+        place = Location(code.co_filename, code.co_firstlineno) if code else calling_line()
+        raise UnsupportedError(f"{place}: {changed_message(changed)}")
     results = Results(t, result, outside.arrays)
     if t.has_written and t.has_asked_layout:
         # What a write reaches depends on whether a reshape was a view.
