@@ -23,7 +23,8 @@ def arguments():
     return {
         "x": normal(3, 4), "y": normal(3, 4, seed=1), "t": normal(2, 3, 4, dtype=float),
         "v": normal(4), "i": i, "u": (i * 37).astype(np.uint8), "m": i > 0,
-        "k": np.array([2, 0, -1]), "z": np.array(0.75, np.float32), "e": np.zeros((0, 4), np.float32),
+        "k": np.array([2, 0, -1]), "z": np.array(0.75, np.float32),
+        "e": np.zeros((0, 4), np.float32),
     }  # fmt: skip
 
 
