@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith import ir
-from tensmith.abi import TensorSpec
+from tensmith.abi import ENTRY, TensorSpec
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.weights import resident_arrays
 from tensmith.errors import ArgumentError
@@ -25,7 +25,7 @@ from tensmith.loops.sizes import solvable_sizes
 from tensmith.loops.stmt import Call, walk
 from tensmith.loops.walk import substitute
 from tensmith.runtime.function import match_names
-from tensmith.runtime.module import ENTRY, Module
+from tensmith.runtime.module import Module
 
 
 def lift_module(outside: Outside, place: int, name: str) -> Any:
