@@ -293,6 +293,26 @@ def test_each_specialisation_serves_its_own_sizes(rows):
     assert list(dict.fromkeys(kinds)) == ["vectorized", "unrolled", "parallel"]
 
 
+@pytest.mark.parametrize("last", ["cache_read", "cache_write", "rfactor"])
+def test_caches_and_factors_may_follow_a_prefetch_and_a_specialisation(last):
+    A, B, C = matmul(ts.dim("m"), 6, 16)
+    s = ts.Schedule([C])
+    (k,) = s[C].reduce_axes
+    s[C].prefetch(B, k, 2)
+    one_row = s[C].specialize(ts.dim("m") == 1)
+    one_row.unroll(k)
+    one_row.vectorize(s[C].axes[1])
+    if last == "cache_read":
+        s[A].cache_read("local", [C])
+    else:
+        getattr(s[C], last)(k if last == "rfactor" else "local")
+    text = str(ts.lower(s, [A, B, C]))
+    assert "vectorized for (j" in text
+    assert ("unrolled for (k" in text) == ("prefetch(B" in text) == (last != "rfactor")
+    for a in (normal(1, 6), normal(3, 6)):
+        check_kernel([A, B, C], [a, normal(6, 16)], a @ normal(6, 16), s)
+
+
 def test_partition_leaves_an_interior_without_tests():
     X = ts.placeholder((ts.dim("n"),), name="X")
     P = ts.pad(X, 1)

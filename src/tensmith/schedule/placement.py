@@ -26,7 +26,7 @@ from tensmith.ordering import post_order
 from tensmith.schedule.accumulation import reduction_nest
 from tensmith.schedule.binding import Loop
 from tensmith.schedule.following import shared_spans
-from tensmith.schedule.looping import MOST_UNROLLED
+from tensmith.schedule.loop_state import MOST_UNROLLED
 from tensmith.schedule.nest import Nest
 from tensmith.schedule.regions import box_read_by, slide
 from tensmith.schedule.schedule import Schedule

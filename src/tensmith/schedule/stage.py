@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from tensmith.dtypes import BOOL, INDEX
 from tensmith.errors import ScheduleError
 from tensmith.loops.build import load
-from tensmith.loops.expr import ZERO, Expr, Scope
+from tensmith.loops.expr import ZERO, Expr, Load, Scope
 from tensmith.loops.prove import is_nonnegative
-from tensmith.loops.walk import Rewriter, load_rewriter, loads_of, substitute
+from tensmith.loops.walk import Rewriter, find, load_rewriter, loads_of, substitute
 from tensmith.schedule import derived, following
 from tensmith.schedule.axes import Axis
 from tensmith.schedule.layout import Layout
-from tensmith.schedule.looping import Loops, body_of
+from tensmith.schedule.looping import Loops
 from tensmith.te.bounds_check import is_size
 from tensmith.te.language import as_index_of
 from tensmith.te.scatter import Scattered
@@ -159,20 +159,12 @@ class Stage(Loops):
         self._check_can_move()
         caches = derived.write_caches(self)
         cache = Stage(self.schedule, caches[0], scope)
-        kept = self.clone()
-        if not self.definition.itself:
-            kept.keep_only(reducing=True)
-        for name in (
-            "variables",
-            "loops",
-            "relations",
-            "kinds",
-            "partitioned",
-            "accumulating",
-            "tensorized",
-        ):
-            setattr(cache, name, getattr(kept, name))
-        moved = [axis for axis in self.loops if axis.reduces or self.definition.itself]
+        cache.specializations = [
+            (condition, Loops(self.schedule, cache.tensor)) for condition, _ in self.specializations
+        ]
+        for own, taken in zip(self.variants, cache.variants, strict=True):
+            taken.take_over_work(own)
+        moved = [axis for loops in self.variants for axis in loops.working_loops]
         self.schedule.move_guests(self.tensor, moved, host=cache.tensor)
         self._redefine(derived.copies(self, caches), cache)
         return caches if len(caches) > 1 else caches[0]
@@ -191,7 +183,7 @@ class Stage(Loops):
             self.refuse(axis, f"the order of terms matters, so only {reducing[0]} can be factored")
         if self.definition.itself and not isinstance(self.definition, Scattered):
             self.refuse(axis, "the partial results would need the scan's last row")
-        for other in self.loops if self.definition.itself else reducing:
+        for other in (other for loops in self.variants for other in loops.working_loops):
             if self.schedule.guests(self.tensor, other):
                 self.refuse(other, "other stages are placed in this loop, which rfactor replaces")
         partials, total = derived.factor(self, axis)
@@ -200,12 +192,8 @@ class Stage(Loops):
 
     def _redefine(self, definition: Computed, source: Stage) -> None:
         """From now on this stage computes `definition`, which reads the new stage `source`."""
-        if self.definition.itself:
-            self.start_from(definition)
-        else:
-            self.keep_only(reducing=False)
-            self.definition = definition
-            self.take_body(body_of(definition))
+        for loops in self.variants:
+            loops.redefine(definition)
         self.schedule.add_stage(source, before=[self])
 
     def _follow(self, host: Stage, axis: Axis) -> None:
@@ -238,8 +226,8 @@ class Stage(Loops):
 
     def _check_can_move(self) -> None:
         self.check_alive()
-        if self.packs or self.prefetches or self.specializations:
-            self._refuse("apply this primitive before pack, prefetch and specialize")
+        if any(loops.packs for loops in self.variants):
+            self._refuse("apply this primitive before pack")
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ScheduleError(f"stage {self.tensor.name}: {reason}")
@@ -308,8 +296,10 @@ def _redirect(tensor: Tensor, readers: Sequence[Stage], rewrite: Rewriter) -> No
     """Rewrites how these stages read `tensor`."""
     variants = [loops for reader in readers for loops in reader.variants]
     for loops in variants:
-        staged = [x.read for x in loops.packs] + [x.read for x in loops.prefetches]
-        if any(tensor in read.buffers for read in staged):
-            raise ScheduleError(f"stage {tensor.name}: {loops.tensor.name} packs or prefetches it")
+        if any(tensor in pack.read.buffers for pack in loops.packs):
+            raise ScheduleError(f"stage {tensor.name}: {loops.tensor.name} packs it")
     for loops in variants:
         loops.take_body(rewrite(loops.body))
+        loops.prefetches = [
+            replace(x, read=read) for x in loops.prefetches for read in find(rewrite(x.read), Load)
+        ]
