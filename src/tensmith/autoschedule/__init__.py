@@ -5,9 +5,10 @@ It applies only the primitives that a user has, and never asks which operator a 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from tensmith.autoschedule.accesses import Accesses
+from tensmith.autoschedule.accesses import Accesses, Role
 from tensmith.autoschedule.contraction import plan_contraction
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
@@ -15,43 +16,60 @@ from tensmith.autoschedule.nesting import nest_stages
 from tensmith.autoschedule.plan import Plan
 from tensmith.autoschedule.scatter import Scatter
 from tensmith.autoschedule.streaming import plan_streaming
+from tensmith.loops.expr import Expr
 from tensmith.schedule import Schedule
 from tensmith.target import Target, as_target
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Computed, Constant, Tensor, Weight
 
 
-def auto_schedule(
-    outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu", *, free_layouts: bool = False
-) -> Schedule:
-    """A schedule for `outputs`, to use or edit. With `free_layouts` it may permute their axes."""
-    target = as_target(target)
+def auto_schedule(outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu") -> Schedule:
+    """A schedule for `outputs`, to use or edit."""
     schedule = Schedule(outputs)
+    choose_primitives(schedule, as_target(target))
+    return schedule
+
+
+def choose_primitives(
+    schedule: Schedule, target: Target, *, free_layouts: bool = False, single: Expr | None = None
+) -> set[Expr]:
+    """With `free_layouts` it may permute the outputs' axes. It takes the size `single` to be 1.
+
+    Returns the sizes that would want another schedule if they were 1.
+    """
     constants = _constant_tensors(schedule)
     inline_stages(schedule)
-    split_long_reductions(schedule)
+    split_long_reductions(schedule, target, constants)
 
-    # Producers go first, because their layouts decide which way their consumers should run.
-    plans: dict[Tensor, Plan] = {}
-    for tensor, stage in schedule.stages.items():
-        is_free = free_layouts or set(stage.tensor.family).isdisjoint(schedule.outputs)
-        if isinstance(stage.definition, Scattered):
-            plans[tensor] = Scatter(Accesses(stage, target, constants, free_layout=True))
-            continue
-        accesses = Accesses(stage, target, constants, free_layout=is_free)
-        options = [*plan_contraction(accesses), *plan_streaming(accesses)]
-        plans[tensor] = min(options, key=lambda plan: plan.cycles)
-        if is_free:
-            plans[tensor].choose_layout()
+    def plan_stages(roles: Mapping[Tensor, Role]) -> dict[Tensor, Plan]:
+        """Producers go first, because their layouts decide which way their consumers should run."""
+        plans: dict[Tensor, Plan] = {}
+        for tensor, stage in schedule.stages.items():
+            if isinstance(stage.definition, Scattered):
+                plans[tensor] = Scatter(Accesses(stage, target, constants, free_layout=True))
+                continue
+            is_free = free_layouts or set(stage.tensor.family).isdisjoint(schedule.outputs)
+            role = roles.get(tensor, Role())
+            ones = {axis: 1 for axis in stage.axes if axis.extent is single}
+            role = replace(role, lengths=role.lengths | ones)
+            accesses = Accesses(stage, target, constants, role, free_layout=is_free)
+            options = [*plan_contraction(accesses), *plan_streaming(accesses)]
+            plans[tensor] = min(options, key=lambda plan: plan.cycles)
+            if is_free:
+                plans[tensor].choose_layout()
+        return plans
 
-    hosts = nest_stages(schedule, plans)
-    hosting = set(hosts.values())
-    row_loops = {t: plan.apply(t in hosts, t in hosting) for t, plan in plans.items()}
-    for tensor, host in hosts.items():
-        row_loop = row_loops[host]
-        assert row_loop is not None
-        schedule[tensor].compute_at(host, row_loop)
-    return schedule
+    plans = plan_stages({})
+    if roles := nest_stages(schedule, plans, constants):
+        # A block of rows may be best run another way than the whole.
+        plans = plan_stages(roles)
+    row_loops = {tensor: plan.apply() for tensor, plan in plans.items()}
+    for tensor, role in roles.items():
+        if role.host:
+            row_loop = row_loops[role.host]
+            assert row_loop is not None
+            schedule[tensor].compute_at(role.host, row_loop)
+    return {size for plan in plans.values() for size in plan.needs_many}
 
 
 def _constant_tensors(schedule: Schedule) -> set[Tensor]:

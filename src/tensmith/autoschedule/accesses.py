@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field
 
 from tensmith.dtypes import INDEX
 from tensmith.loops.bounds import estimate
@@ -37,14 +37,35 @@ class Access:
         return math.inf if stride is None else abs(estimate(stride))
 
 
+@dataclass
+class Role:
+    """A stage's part in a nest. It runs in `host`'s loops, and has guests in its own `rows`.
+
+    The last of `rows` is taken a `block` at a time. `lengths` are the steps left inside a block.
+    """
+
+    host: Tensor | None = None
+    rows: list[Axis] = field(default_factory=list)
+    block: int = 1
+    lengths: dict[Axis, int] = field(default_factory=dict)
+
+
 class Accesses:
     def __init__(
-        self, stage: Stage, target: Target, constants: Set[Tensor], *, free_layout: bool
+        self,
+        stage: Stage,
+        target: Target,
+        constants: Set[Tensor],
+        role: Role | None = None,
+        *,
+        free_layout: bool,
     ) -> None:
         self.stage = stage
         self.target = target
+        self.role = role or Role()
         # A scan's steps are left out, and so stay outermost.
         self.spatial = [axis for axis in stage.axes if axis.extent is not ONE and not axis.ordered]
+        self.spatial = [axis for axis in self.spatial if self.role.lengths.get(axis) != 1]
         self.reducing = [axis for axis in stage.reduce_axes if axis.extent is not ONE]
         inside = find(stage.reduction, Load) if stage.reduction else []
         self.reads = [
@@ -56,13 +77,21 @@ class Accesses:
         # None if the layout is still to be chosen, and so will suit any plan.
         self.write: Access | None = None
         if not free_layout:
-            self.write = Access(
-                None, self._strides(ravel(stage.definition.axes, stage.tensor.dims))
-            )
+            self.write = Access(None, self._strides(_stored_at(stage, stage.definition.axes)))
 
     @property
     def all(self) -> list[Access]:
         return [*self.reads, self.write] if self.write else self.reads
+
+    def steps(self, axes: Iterable[Axis]) -> int:
+        """A typical number of steps through these loops together, within one block."""
+        cut = self.role.lengths
+        return math.prod(
+            min(cut[x], max(x.extent.high, 1)) if x in cut else steps([x]) for x in axes
+        )
+
+    def elements_of(self, access: Access) -> int:
+        return self.steps(filter(access.varies_with, self.stage.variables))
 
     def lanes(self, axis: Axis) -> int:
         """How many of the widest values that vary along `axis` fill a register."""
@@ -100,11 +129,14 @@ class Accesses:
         producer = self.stage.schedule.stage_of(load.buffer)
         if producer is None:
             return ravel(load.indices, load.buffer.dims)
-        layout = producer.layout
-        return ravel(layout.place(load.indices), layout.stored_dims(load.buffer.dims))
+        return _stored_at(producer, load.indices)
 
     def _strides(self, position: Expr) -> dict[Axis, Expr | None]:
         return {axis: stride_of(position, var) for axis, var in self.stage.variables.items()}
+
+
+def _stored_at(stage: Stage, indices: Sequence[Expr]) -> Expr:
+    return ravel(stage.layout.place(indices), stage.layout.stored_dims(stage.tensor.dims))
 
 
 def steps(axes: Iterable[Axis]) -> int:

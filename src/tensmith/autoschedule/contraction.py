@@ -10,18 +10,29 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensmith.autoschedule.accesses import Access, Accesses, steps
-from tensmith.autoschedule.plan import SCATTERED_CYCLES, Plan, arrange, fuse_all, sum_in_blocks
+from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles, sum_in_blocks
 from tensmith.autoschedule.tiles import Tile, choose_tile
-from tensmith.loops.expr import Const
-from tensmith.loops.polynomial import mul, product
+from tensmith.loops.bounds import estimate
+from tensmith.loops.expr import ONE, Const, Dim, Expr
+from tensmith.loops.polynomial import as_index, mul, product
 from tensmith.schedule import Axis
+from tensmith.target import CACHE_LINE
 
 _LONGEST_SUM = 512
 # What cache blocking assumes of a depth that is known only at the call.
 _ASSUMED_DEPTH = 1024
 # Rows to a block when producers are computed block by block, and panels are packed for each.
-_HOSTED_ROWS = 128
+_MOST_HOSTED_ROWS = 132
 _FEWEST_BLOCKS = 4
+# A panel that comes from far away is worth fetching for this many rows, and for no fewer.
+_BLOCK_ROWS = 264
+_FEWEST_ROWS = 48
+_FEWEST_PIECES = 8
+# The cycles to pack one element: in vectors, and by transposing in registers.
+_COPY_CYCLES = 0.12
+_TRANSPOSE_CYCLES = 0.4
+# How many steps of the reduction ahead a panel is brought into the first cache.
+_NEAR_STEPS = 8
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
@@ -40,8 +51,6 @@ def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
 
 
 class Contraction(Plan):
-    takes_blocks_of_rows = True
-
     def __init__(
         self, accesses: Accesses, column: Axis, rows: list[Axis], panels: list[Access]
     ) -> None:
@@ -50,24 +59,59 @@ class Contraction(Plan):
         self.panels = panels
         self.scalars = [read for read in accesses.reads if read.in_reduction and read not in panels]
         self.tiled = accesses.by_distance(rows, self.scalars)
+        self.terms = accesses.by_distance(accesses.reducing, self.scalars)
         self.outer = [x for x in accesses.spatial if x is not column and x not in rows]
         self.is_prepacked = all(read.is_constant for read in panels)
         self.lanes = accesses.lanes(column)
+        self.item = accesses.target.vector_bytes // self.lanes
+        self.is_inside = bool(accesses.role.rows or accesses.role.host)
+        is_fixed = all(isinstance(axis.extent, Const) for axis in self.terms)
+        self.depth = steps(self.terms) if is_fixed else max(steps(self.terms), _ASSUMED_DEPTH)
 
-        depth, width = steps(accesses.reducing), steps([*self.outer, column])
-        cycles = self._tile(self.tiled).cycles * depth * steps(self.outer)
-        for read in panels:
-            if not read.is_constant:
-                each = SCATTERED_CYCLES if read.is_scattered_along(column) else 2 / self.lanes
-                cycles += depth * width * each
+        depth, width = steps(self.terms), accesses.steps([*self.outer, column])
+        cycles = self._tile(self.tiled).cycles * depth * accesses.steps(self.outer)
+        # A block was cut to suit tiles of rows, not vectors.
+        cycles *= 1.5 if column in accesses.role.lengths else 1
+        cycles += depth * width * sum(map(self._packing_cycles, panels))
         for access in accesses.all:
             if not access.in_reduction and access.is_scattered_along(column):
-                cycles += steps(accesses.spatial) * SCATTERED_CYCLES
+                each = scattered_cycles(access, column, self.lanes)
+                cycles += accesses.steps(accesses.spatial) * each
+        cycles += depth * accesses.steps(self.outer + rows) * len(self._far_apart())
+
         # A host packs its panels again for each block of rows, and shares only the blocks.
-        can_host = (
-            not self.is_prepacked and steps(self.outer + rows) >= _FEWEST_BLOCKS * _HOSTED_ROWS
-        )
-        super().__init__(accesses, [column], self.outer + rows if can_host else [], cycles)
+        many = steps(self.outer + rows) >= _FEWEST_BLOCKS * _MOST_HOSTED_ROWS
+        can_host = rows and many and not (self.is_prepacked or accesses.stage.definition.itself)
+        super().__init__(accesses, [column], self.outer + self.tiled if can_host else [], cycles)
+        fits = accesses.target.cache_bytes(2) // (4 * depth * self.item)
+        most = max(min(fits // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_ROWS)
+        self.block = _evenly(self.tiled[-1].extent, most, 12) if rows else 1
+
+        if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not self.is_prepacked:
+            is_square = any(axis.extent is size for axis in (column, *self.terms))
+            self.needs_many = [] if is_square else [size]
+
+    def _packing_cycles(self, read: Access) -> float:
+        if read.is_constant or not read.is_scattered_along(self.column):
+            return 0 if read.is_constant else _COPY_CYCLES
+        if any(read.strides[axis] is ONE for axis in self.terms):
+            return _TRANSPOSE_CYCLES
+        return scattered_cycles(read, self.column, self.lanes)
+
+    def _far_apart(self) -> list[Access]:
+        """The operands that would miss in cache at each step, and are read often enough to copy."""
+        accesses = self.accesses
+        if accesses.steps([self.column]) <= 4 * self.lanes or not self.tiled:
+            return []
+        return [
+            read
+            for read in self.scalars
+            if read.load and not read.load.can_fail and read.varies_with(self.tiled[-1])
+            if accesses.stage.definition.itself not in read.load.buffers
+            if read.distance(self.terms[-1]) * self.item >= 4 * CACHE_LINE
+            if accesses.elements_of(read) <= 2 * estimate(product(read.load.buffer.dims))
+            if accesses.elements_of(read) * self.item > accesses.target.cache_bytes(1)
+        ]
 
     def _tile(self, rows: list[Axis]) -> Tile:
         # Rows that are evenly spaced in memory share one address register.
@@ -83,80 +127,126 @@ class Contraction(Plan):
             ):
                 break
             spaced *= axis.extent.high
-        count = product(axis.extent for axis in rows)
-        return choose_tile(count, self.column.extent, spaced, self.lanes, self.accesses.target)
+        count, columns = product(map(self._extent, rows)), self._extent(self.column)
+        spaced = 1 if any(axis in self.accesses.role.lengths for axis in rows) else spaced
+        return choose_tile(count, columns, spaced, self.lanes, self.accesses.target)
 
-    def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
+    def _extent(self, axis: Axis) -> Expr:
+        is_cut = axis in self.accesses.role.lengths and isinstance(axis.extent, Const)
+        return as_index(self.accesses.steps([axis])) if is_cut else axis.extent
+
+    def apply(self) -> Axis | None:
         stage, target = self.stage, self.accesses.target
-        outer, tiled = list(self.outer), self.tiled
-        if is_host:
-            # Producers are computed a rectangle at a time, which a fused axis would not give.
-            outer, tiled = outer + tiled[:-1], tiled[-1:]
-        tile = self._tile(tiled)
-        terms = self.accesses.by_distance(self.accesses.reducing, self.scalars)
-        item = stage.tensor.dtype.bytes
-        is_fixed = all(isinstance(axis.extent, Const) for axis in terms)
-        depth = steps(terms) if is_fixed else max(steps(terms), _ASSUMED_DEPTH)
+        hosted, inside = self.open_rows()
+        outer, terms = [inside.get(x, x) for x in self.outer], self.terms
+        tile = self._tile(self.tiled)
+        width = tile.vectors * self.lanes
+        panel, columns = stage.split(inside.get(self.column, self.column), width)
+        registers = list(stage.split(columns, self.lanes))
+        rows_lead = not self.is_inside and self._rows_lead()
+        blocks, tiles = list[Axis](), []
+        if self.tiled:
+            rows = fuse_all(stage, [inside.get(axis, axis) for axis in self.tiled])
+            each_tile, row = stage.split(rows, tile.rows, tail="clamp")
+            if not self.is_inside:
+                height = self._block_height(steps([*outer, panel]), rows_lead=rows_lead)
+                per_block = _evenly(each_tile.extent, max(height // tile.rows, 1))
+                *blocks, each_tile = stage.split(each_tile, per_block, tail="shorten")
+            tiles, registers = [each_tile], [row, *registers]
+        arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *terms, *registers])
 
-        panel, width = stage.split(self.column, tile.vectors * self.lanes)
-        registers = list(stage.split(width, self.lanes))
-        blocks: list[Axis] = []
-        tiles = []
-        if tiled:
-            rows = fuse_all(stage, tiled)
-            if is_host:
-                *blocks, rows = stage.split(rows, _HOSTED_ROWS, tail="shorten")
-            tile_index, row = stage.split(rows, tile.rows, tail="clamp")
-            if not (is_host or is_nested):
-                per_block = _evenly(
-                    tile_index, max(self._block_height(depth, item) // tile.rows, 1)
-                )
-                *blocks, tile_index = stage.split(tile_index, per_block, tail="shorten")
-            tiles, registers = [tile_index], [row, *registers]
-        arrange(stage, [*outer, *blocks, panel, *tiles, *terms, *registers])
         terms = sum_in_blocks(stage, terms, _LONGEST_SUM, levels=1)
-
-        shared = [*outer, *blocks, panel, *tiles]
+        shared, fetched = [*outer, *blocks, panel, *tiles], panel
         if (
-            depth * tile.vectors * target.vector_bytes > target.cache_bytes(2)
+            tiles
             and stage.accumulating
+            and 3 * self.depth * width * self.item > target.cache_bytes(2)
         ):
             # A whole panel would not stay in cache, so each part of it meets all the tiles in turn.
             cut = min(map(terms.index, stage.accumulating))
             stage.reorder(*terms[:cut], *tiles, *terms[cut:])
+            shared, fetched = [*outer, *blocks, panel], terms[cut - 1]
+        if self._stage_panels(tile, panel, fetched, terms[-1], rows_lead=rows_lead):
             shared = [*outer, *blocks, panel]
-        one_block = not blocks or blocks[0].extent.high <= 1
-        packs_locally = (
-            is_nested
-            or is_host
-            or (one_block and not (self.is_prepacked or stage.definition.itself))
-        )
-        if packs_locally:
-            shared = [*outer, *blocks, *([] if is_host else [panel])]
-        for read in self.panels:
-            assert read.load
-            stage.pack(read.load, at=panel if packs_locally else None)
-            if not packs_locally:
-                stage.prefetch(read.load, panel)
+        if not self.is_inside:
+            self._stage_rows(blocks[0] if rows_lead else None)
+
         for axis in registers[:-1]:
             stage.unroll(axis)
         stage.vectorize(registers[-1])
-        for axis in [] if is_nested else shared:
-            stage.parallel(axis)
-        return shared[-1] if is_host else None
+        self.share(hosted or shared)
+        return hosted[-1] if hosted else None
 
-    def _block_height(self, depth: int, item: int) -> int:
+    def _stage_panels(
+        self, tile: Tile, panel: Axis, fetched: Axis, term: Axis, *, rows_lead: bool
+    ) -> bool:
+        """Packs and prefetches. Returns whether each panel is packed by the thread that uses it."""
+        stage, width = self.stage, tile.vectors * self.lanes
+        is_reused = self.is_prepacked or self._is_tall() or stage.definition.itself
+        packs_once, packs_each = is_reused and not self.is_inside, False
+        is_long = self.depth * width * self.item > self.accesses.target.cache_bytes(1)
+        for read in self.panels:
+            assert read.load
+            if packs_once or self._is_worth_packing(read, tile, width):
+                stage.pack(read.load, at=None if packs_once else panel)
+                packs_each = not packs_once
+                is_one_span = packs_once or read.distance(self.column) == steps(self.terms)
+                if is_one_span and not (self.is_inside or rows_lead):
+                    stage.prefetch(read.load, fetched if packs_once else panel)
+            if is_long and not self.is_inside:
+                stage.prefetch(read.load, term, _NEAR_STEPS)
+        return packs_each
+
+    def _stage_rows(self, streamed: Axis | None) -> None:
+        """`streamed` is the loop over blocks of rows, if those come from memory just once."""
+        for read in self._far_apart():
+            assert read.load
+            self.stage.pack(read.load)
+        for read in self.accesses.reads if len(self.terms) == 1 else ():
+            along = self.terms[0] if read.in_reduction else self.column
+            if (
+                streamed
+                and read.load
+                and read.strides[along] is ONE
+                and read.varies_with(self.tiled[-1])
+            ):
+                self.stage.prefetch(read.load, streamed)
+
+    def _is_worth_packing(self, read: Access, tile: Tile, width: int) -> bool:
+        """Not if whole vectors can be read where they are, and a copy would be used only once."""
+        columns = self.column.extent
+        is_whole = isinstance(columns, Const) and columns.high % width == 0
+        is_whole = is_whole and self.column not in self.accesses.role.lengths
+        if read.is_scattered_along(self.column) or not is_whole:
+            return True
+        is_panel = read.distance(self.terms[-1]) == width and len(self.terms) == 1
+        return not is_panel and product(x.extent for x in self.tiled).high > tile.rows
+
+    def _is_tall(self) -> bool:
+        return steps(self.tiled) > _BLOCK_ROWS
+
+    def _rows_lead(self) -> bool:
+        """Whether all the panels stay in the second cache, while many rows stream past them."""
+        rows, columns, depth = steps(self.tiled), steps([self.column]), self.depth
+        stay = 2 * depth * columns * self.item <= self.accesses.target.cache_bytes(2)
+        return stay and rows > _BLOCK_ROWS and rows * (depth + columns) > 2 * depth * columns
+
+    def _block_height(self, others: int, *, rows_lead: bool) -> int:
         """How many rows meet each panel before the next one is taken."""
-        target = self.accesses.target
-        all_panels = depth * self.column.extent.high * item
-        # If all the panels stay in the second cache, a block of rows can stay in the first.
-        level = 1 if all_panels <= target.cache_bytes(2) // 2 else 2
-        return target.cache_bytes(level) // 2 // (depth * item)
+        target, row_bytes = self.accesses.target, self.depth * self.item
+        if rows_lead:
+            return min(target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
+        if self.is_prepacked or self._is_tall():
+            return min(max(target.cache_bytes(2) // (2 * row_bytes), _BLOCK_ROWS // 2), _BLOCK_ROWS)
+        # Each block packs the panels again, which pays only if the threads have too few to share.
+        enough_pieces = max(steps(self.tiled) * others // _FEWEST_PIECES, _FEWEST_ROWS)
+        return _BLOCK_ROWS if 2 * others >= _FEWEST_PIECES else enough_pieces
 
 
-def _evenly(axis: Axis, most: int) -> int:
-    """A split factor of at most `most` that leaves no short last piece."""
-    if not isinstance(axis.extent, Const):
+def _evenly(length: Expr, most: int, multiple: int = 1) -> int:
+    """A split factor of about `most`, or less, that leaves no short last piece."""
+    if not isinstance(length, Const):
         return most
-    length = max(axis.extent.high, 1)
-    return -(-length // -(-length // most))
+    total = max(length.high, 1)
+    each = -(-total // -(-total // most))
+    return min(-(-each // multiple) * multiple, total)

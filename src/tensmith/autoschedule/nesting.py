@@ -1,64 +1,179 @@
-"""Computes a producer inside a consumer's loop over rows, when they share those rows.
+"""Computes producers inside a consumer's loop over blocks of rows, when they share those rows.
 
-This is what makes one pass of a softmax or a norm, and keeps attention's scores in cache.
+This is what makes one pass of a softmax, a norm or a chain of stencils, and keeps attention's
+scores in cache.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 
+from tensmith.autoschedule.accesses import Role, steps
 from tensmith.autoschedule.plan import Plan
-from tensmith.loops.expr import Expr
+from tensmith.loops.bounds import estimate, lower_bound, upper_bound
+from tensmith.loops.expr import Const, Expr, Var
+from tensmith.loops.polynomial import constant_of, factor_out
 from tensmith.loops.walk import loads_of
-from tensmith.schedule import Schedule, Stage
+from tensmith.schedule import Axis, Schedule, Stage
 from tensmith.te.tensor import Tensor
 
-# For a stage inside a host's loops: which of the host's row variables each of its own follows.
-RowMap = dict[Expr, Expr]
+# With fewer rows than this, each stage is better shared between the threads by itself.
+_FEWEST_ROWS = 17
+_WIDEST_HALO = 8
+# Rows to a block for each row of halo, which two blocks both compute.
+_ROWS_PER_HALO = 8
+# A block along the axis that is contiguous in memory takes at least this many vectors.
+_FEWEST_VECTORS = 4
 
 
-def nest_stages(schedule: Schedule, plans: Mapping[Tensor, Plan]) -> dict[Tensor, Tensor]:
-    """The host for each stage that has one."""
-    hosts: dict[Tensor, Tensor] = {}
+@dataclass(frozen=True)
+class _Window:
+    """An index from `scale * axis + low` to `scale * axis + high`, for one of the host's axes."""
+
+    axis: Axis
+    scale: int
+    low: int
+    high: int
+
+    @property
+    def halo(self) -> int:
+        return max(self.high - self.low + 1 - self.scale, 0)
+
+    def length(self, rows: int) -> int:
+        return self.scale * (rows - 1) + self.high - self.low + 1
+
+
+# For a stage inside a host's loops: the part of each of its axes that one step needs.
+_Windows = dict[Expr, _Window]
+
+
+def nest_stages(
+    schedule: Schedule, plans: Mapping[Tensor, Plan], constants: Set[Tensor]
+) -> dict[Tensor, Role]:
+    """The part that each stage plays, for those that are hosts or guests."""
+    rows = {tensor: list(plan.rows) for tensor, plan in plans.items()}
+    guests: dict[Tensor, list[Tensor]] = defaultdict(list)
     # For each stage, the nests that it is in, innermost first. The first is its own.
-    nests: dict[Tensor, dict[Tensor, RowMap]] = {}
+    nests: dict[Tensor, dict[Tensor, _Windows]] = {}
     for tensor, stage in reversed(schedule.stages.items()):
-        own = [stage.variables[axis] for axis in plans[tensor].rows]
-        nests[tensor] = {tensor: dict(zip(own, own, strict=True))}
+        own = {stage.variables[axis]: _Window(axis, 1, 0, 0) for axis in rows[tensor]}
+        nests[tensor] = {tensor: dict(own.items())}
         consumers = schedule.consumers(tensor)
-        if (
-            stage.definition.itself
-            or not consumers
-            or set(stage.tensor.family) & set(schedule.outputs)
-        ):
+        is_kept = tensor in constants or set(stage.tensor.family) & set(schedule.outputs)
+        if stage.definition.itself or is_kept or not consumers:
             continue
         around = [
             h for h in nests[consumers[0].tensor] if all(h in nests[c.tensor] for c in consumers)
         ]
-        maps = {h: _follow(stage, {c: nests[c.tensor][h] for c in consumers}) for h in around}
+        found = {h: _follow(stage, {c: nests[c.tensor][h] for c in consumers}) for h in around}
         for position, host in enumerate(around):
-            shares_rows = 0 < len(set(maps[host].values())) == len(plans[host].rows)
-            if (
-                shares_rows
-                and plans[host].takes_blocks_of_rows >= plans[tensor].takes_blocks_of_rows
-            ):
-                hosts[tensor] = host
-                nests[tensor].update({outer: maps[outer] for outer in around[position:]})
+            if shared := _shared_rows(plans[host], rows[host], plans[tensor], found[host]):
+                rows[host] = shared
+                guests[host].append(tensor)
+                nests[tensor].update({outer: found[outer] for outer in around[position:]})
+                if plans[tensor].block or not plans[host].block:
+                    # Only the large blocks of a contraction are worth cutting up again.
+                    del nests[tensor][tensor]
                 break
-    return hosts
+
+    roles: dict[Tensor, Role] = defaultdict(Role)
+    for host in reversed(schedule.stages):
+        if host not in guests:
+            continue
+        members = {x: nests[x][host] for x in plans if host in nests[x]}
+        role, plan = roles[host], plans[host]
+        role.rows, role.block = _cut(plan, rows[host], members, schedule)
+        heights = {**dict.fromkeys(role.rows, 1), role.rows[-1]: role.block}
+        for tensor, windows in members.items():
+            lengths = roles[tensor].lengths
+            for axis, var in schedule[tensor].variables.items():
+                if (window := windows.get(var)) and window.axis in heights:
+                    length = window.length(heights[window.axis])
+                    lengths[axis] = min(length, lengths.get(axis, length))
+        for guest in guests[host]:
+            roles[guest].host = host
+    return roles
 
 
-def _follow(stage: Stage, consumers: Mapping[Stage, RowMap]) -> RowMap:
-    """The producer's axes that every read indexes with the same row variable."""
+def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -> list[Axis]:
+    """The host's rows once it has this guest; none if that would not pay."""
+    halos = {window.axis: window.halo for window in windows.values()}
+    shared = [axis for axis in rows if axis in halos]
+    # A halo is computed again by each step, so only the axis that is taken in blocks may have one.
+    shared = shared[: next((n + 1 for n, axis in enumerate(shared) if halos[axis]), None)]
+    if host.block:
+        return rows if shared == rows and not any(halos.values()) else []
+    is_heavy = 4 * steps(guest.stage.variables) >= steps(host.stage.axes)
+    pays = shared == rows or is_heavy
+    return shared if pays and not guest.block and steps(shared) >= _FEWEST_ROWS else []
+
+
+def _cut(
+    host: Plan, rows: list[Axis], members: Mapping[Tensor, _Windows], schedule: Schedule
+) -> tuple[list[Axis], int]:
+    """The axes that the host steps through, and how many steps of the last make a block."""
+    if host.block:
+        return rows, host.block
+    target = host.accesses.target
+    room = target.cache_bytes(1) // 2
+
+    def bytes_per_step(axes: list[Axis]) -> int:
+        total = 0
+        for tensor, windows in members.items():
+            count = tensor.dtype.bytes
+            for var in schedule[tensor].variables.values():
+                window = windows.get(var)
+                is_cut = window and window.axis in axes
+                count *= window.scale if window and is_cut else max(estimate(var.extent), 1)
+            total += count
+        return total
+
+    def halo(axis: Axis) -> int:
+        return max(x.halo for each in members.values() for x in each.values() if x.axis is axis)
+
+    while len(rows) > 1 and bytes_per_step(rows[:-1]) <= 2 * room:
+        rows = rows[:-1]
+    last = rows[-1]
+    block = max(room // bytes_per_step(rows), _ROWS_PER_HALO * halo(last), 1)
+    if any(access.distance(last) == 1 for access in host.accesses.all):
+        block = max(block, _FEWEST_VECTORS * host.accesses.lanes(last))
+    block = 1 << (block.bit_length() - 1)
+    return rows, min(block, max(last.extent.high, 1)) if isinstance(last.extent, Const) else block
+
+
+def _follow(stage: Stage, consumers: Mapping[Stage, _Windows]) -> _Windows:
+    """The producer's axes along which all reads stay near one of the host's."""
     reads = [
-        (rows, x)
-        for user, rows in consumers.items()
+        (windows, x)
+        for user, windows in consumers.items()
         for member in stage.tensor.family
         for x in loads_of(user.body, member)
     ]
-    result: RowMap = {}
+    result: _Windows = {}
     for number, axis in enumerate(stage.definition.axes):
-        first, *others = {rows.get(read.indices[number]) for rows, read in reads}
-        if first and not others:
-            result[axis] = first
+        each = [_window_of(read.indices[number], windows) for windows, read in reads]
+        known = [window for window in each if window]
+        if len(known) == len(each) and len({(x.axis, x.scale) for x in known}) == 1:
+            low, high = min(x.low for x in known), max(x.high for x in known)
+            whole = _Window(known[0].axis, known[0].scale, low, high)
+            if whole.halo <= _WIDEST_HALO:
+                result[axis] = whole
     return result
+
+
+def _window_of(index: Expr, windows: _Windows) -> _Window | None:
+    """It follows the variable that moves it furthest."""
+    options = []
+    for var in windows.keys() & index.variables:
+        factor, rest = factor_out(index, var)
+        scale, low, high = map(constant_of, (factor, lower_bound(rest), upper_bound(rest)))
+        if scale and scale > 0 and low is not None and high is not None and rest.is_pure:
+            old = windows[var]
+            new = _Window(
+                old.axis, scale * old.scale, scale * old.low + low, scale * old.high + high
+            )
+            if isinstance(var, Var) and var not in rest.variables:
+                options.append((new.halo, var.order, new))
+    return min(options)[2] if options else None

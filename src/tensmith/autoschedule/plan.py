@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tensmith.autoschedule.accesses import Accesses
-from tensmith.loops.expr import Const
+from tensmith.autoschedule.accesses import Access, Accesses
+from tensmith.loops.expr import Const, Expr
 from tensmith.schedule import Axis, Stage
 from tensmith.te.reduction import SUM
 
-# The cycles that one element costs when a vector has to be loaded or stored lane by lane.
-SCATTERED_CYCLES = 1.0
 # With 16 terms to a level and 32 lanes, the outermost sum starts to grow at two million terms.
 _MOST_LEVELS = 4
 
@@ -20,10 +18,12 @@ class Plan:
     """One way to run a stage, with an estimate of its `cycles`.
 
     `vector` are the axes that run along the lanes, outermost first. `rows` are the axes at which
-    the stage's producers may be computed, a row or a block of rows at a time.
+    the stage's producers may be computed. A plan that needs many rows at once has a `block`.
     """
 
-    takes_blocks_of_rows = False
+    block = 0
+    # The sizes whose being large it counts on, to pay for its preparations.
+    needs_many: Sequence[Expr] = ()
 
     def __init__(
         self, accesses: Accesses, vector: list[Axis], rows: list[Axis], cycles: float
@@ -41,9 +41,29 @@ class Plan:
         order = [*(number for number in range(len(axes)) if number not in last), *last]
         self.stage.transform_layout(lambda *indices: [indices[number] for number in order])
 
-    def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
+    def apply(self) -> Axis | None:
         """Schedules the stage. If it is host to producers, returns the loop to compute them at."""
         raise NotImplementedError
+
+    def open_rows(self) -> tuple[list[Axis], dict[Axis, Axis]]:
+        """A host's loops over blocks, and the loop inside a block for the axis that they cut."""
+        role = self.accesses.role
+        loops, inside = list(role.rows), {}
+        if role.block > 1 and role.rows[-1] in self.accesses.spatial:
+            loops[-1], inside[role.rows[-1]] = self.stage.split(loops[-1], role.block, "shorten")
+        self.stage.reorder(*loops, *(x for x in self.stage.loops if x not in loops))
+        return loops, inside
+
+    def share(self, loops: Sequence[Axis]) -> None:
+        for loop in [] if self.accesses.role.host else loops:
+            self.stage.parallel(loop)
+
+
+def scattered_cycles(access: Access, axis: Axis, lanes: int) -> float:
+    """What one element costs when a vector's lanes are not side by side in memory."""
+    stride = access.distance(axis)
+    is_shuffled = access.load and isinstance(access.strides[axis], Const) and stride <= lanes // 2
+    return stride / lanes if is_shuffled else 1.0 if access.load else 1.5
 
 
 def arrange(stage: Stage, loops: Sequence[Axis]) -> None:

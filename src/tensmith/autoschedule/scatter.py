@@ -12,7 +12,7 @@ class Scatter(Plan):
     def __init__(self, accesses: Accesses) -> None:
         super().__init__(accesses, [], [], 0)
 
-    def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
+    def apply(self) -> Axis | None:
         stage, apart = self.stage, list(self.accesses.spatial)
         target = stage.body.args[0]
         last = target.indices[-1:] if isinstance(target, Load) else ()

@@ -5,27 +5,47 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensmith.autoschedule.accesses import Access, Accesses, steps
-from tensmith.autoschedule.plan import SCATTERED_CYCLES, Plan, arrange, fuse_all, sum_in_blocks
-from tensmith.loops.expr import Const, Var
+from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles, sum_in_blocks
+from tensmith.loops.expr import ONE, Const, Var
+from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
 from tensmith.loops.polynomial import mul, product
 from tensmith.schedule import Axis
+from tensmith.te.scan import Scanned
 
 # The cycles to combine a vector's lanes into one value.
-_FOLD_CYCLES = 15
+_FOLD_CYCLES = 8
+# The cycles for one element to be transposed in registers, and for a vector to be loaded or stored.
+_TRANSPOSE_CYCLES = 0.3
+_MOVE_CYCLES = 0.5
 _LONGEST_SUM = 16
 # A longer row is shared between threads in pieces of this many elements.
 _PIECE = 4096
 # A reduction of no more steps than this, such as a pooling window, is written out.
 _MOST_UNROLLED = 9
+# A transposition goes square by square, each this many register tiles across.
+_TILES_PER_SQUARE = 4
+# The bytes of a row that a scan takes through all its steps at a time.
+_SCANNED_BYTES = 1024
 
 
 def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
     """The last axes come first, so that they win ties."""
     axes = [*reversed(accesses.spatial), *(x for x in reversed(accesses.reducing) if not x.ordered)]
-    for axis in axes:
-        yield Streaming(accesses, _adjoining(accesses, axis))
+    runs = [_adjoining(accesses, axis) for axis in axes]
+    for run in runs:
+        yield Streaming(accesses, run)
     if not axes:
         yield AsWritten(accesses, [], [], 0)
+    if accesses.stage.reduction or accesses.stage.definition.itself:
+        return
+    for run in runs:
+        lanes = accesses.lanes(run[-1])
+        turned = [x for x in accesses.reads if x.is_scattered_along(run[-1])]
+        for across in runs:
+            is_full = lanes <= min(accesses.steps(run), accesses.steps(across), MOST_TRANSPOSED)
+            is_apart = set(run).isdisjoint(across)
+            if is_full and is_apart and any(x.strides[across[-1]] is ONE for x in turned):
+                yield Transposing(accesses, run, across)
 
 
 def _adjoining(accesses: Accesses, axis: Axis) -> list[Axis]:
@@ -41,7 +61,7 @@ def _adjoining(accesses: Accesses, axis: Axis) -> list[Axis]:
             for access in accesses.all
         )
 
-    while variables[axis] not in tested:
+    while variables[axis] not in tested and run[0] not in accesses.role.lengths:
         others = reversed(accesses.reducing if axis.reduces else accesses.spatial)
         free = [x for x in others if x not in run and variables[x] not in tested and continues(x)]
         if not free:
@@ -53,25 +73,31 @@ def _adjoining(accesses: Accesses, axis: Axis) -> list[Axis]:
 class AsWritten(Plan):
     """Leaves the loops as they are."""
 
-    def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
-        return None
+    def apply(self) -> Axis | None:
+        blocks, _ = self.open_rows()
+        self.share(blocks)
+        return blocks[-1] if blocks else None
 
 
 class Streaming(Plan):
     def __init__(self, accesses: Accesses, vector: list[Axis]) -> None:
-        axis, length = vector[-1], steps(vector)
+        axis, length = vector[-1], accesses.steps(vector)
         self.lanes = accesses.lanes(axis)
         self.packed = [read for read in accesses.reads if self._is_worth_packing(read, axis)]
-        outputs, terms = steps(accesses.spatial), steps(accesses.reducing)
+        outputs, terms = accesses.steps(accesses.spatial), accesses.steps(accesses.reducing)
         vectors_per_element = -(-length // self.lanes) / length
         cycles = outputs * (terms * vectors_per_element + _FOLD_CYCLES * axis.reduces)
         for access in accesses.all:
-            scattered = access.is_scattered_along(axis) and access not in self.packed
             count = outputs * (terms if access.in_reduction else 1)
-            cycles += (
-                count * vectors_per_element * (self.lanes * SCATTERED_CYCLES if scattered else 0.5)
-            )
-        super().__init__(accesses, vector, [x for x in accesses.spatial if x not in vector], cycles)
+            cycles += count * vectors_per_element * self._vector_cycles(access, axis)
+        can_host = not accesses.stage.definition.itself
+        rows = accesses.by_distance(accesses.spatial, accesses.all) if can_host else []
+        super().__init__(accesses, vector, rows, cycles)
+
+    def _vector_cycles(self, access: Access, axis: Axis) -> float:
+        if access.is_scattered_along(axis) and access not in self.packed:
+            return self.lanes * scattered_cycles(access, axis, self.lanes)
+        return _MOVE_CYCLES
 
     @staticmethod
     def _is_worth_packing(read: Access, axis: Axis) -> bool:
@@ -84,26 +110,30 @@ class Streaming(Plan):
         is_copy = steps(moving) <= 2 * product(read.load.buffer.dims).high
         return read.is_constant and is_fixed and is_copy and read.is_scattered_along(axis)
 
-    def apply(self, is_nested: bool, is_host: bool) -> Axis | None:
-        stage, accesses = self.stage, self.accesses
-        rows = sorted(self.rows, key=lambda axis: stage.layout.order.index(stage.axes.index(axis)))
+    def apply(self) -> Axis | None:
+        stage, accesses, role = self.stage, self.accesses, self.accesses.role
+        blocks, inside = self.open_rows()
+        rows = [inside.get(axis, axis) for axis in self._other_axes(self.vector)]
         terms = accesses.by_distance(
             (x for x in accesses.reducing if x not in self.vector), accesses.reads
         )
-        axis = fuse_all(stage, self.vector)
+        axis = fuse_all(stage, [inside.get(axis, axis) for axis in self.vector])
         width = self._width(axis)
         vectors, lanes = stage.split(axis, width)
-
-        shared, columns = list(rows), []
+        shared, columns = (blocks, rows) if blocks else (rows, [])
+        scanned = self._independent_steps()
         if axis.reduces:
             terms.append(vectors)
-        elif is_host or is_nested or (rows and axis.extent.high <= _PIECE):
-            columns = [vectors]
+        elif blocks or role.host or (rows and axis.extent.high <= _PIECE and not scanned):
+            columns = [*columns, vectors]
         else:
-            per_piece = max(_PIECE // (width * steps(terms)), 1)
+            piece = _SCANNED_BYTES // stage.tensor.dtype.bytes if scanned else _PIECE
+            is_strided = any(x.is_scattered_along(self.vector[-1]) for x in accesses.all)
+            per_piece = 1 if scanned and is_strided else max(piece // (width * steps(terms)), 1)
             pieces, vectors = stage.split(vectors, per_piece, tail="shorten")
             shared, columns = [*rows, pieces], [vectors]
-        arrange(stage, [*shared, *columns, *terms, lanes])
+        arrange(stage, [*shared, *scanned, *columns, *terms, lanes])
+
         if not axis.reduces and product(x.extent for x in terms).high <= _MOST_UNROLLED:
             for term in terms:
                 if isinstance(term.extent, Const):
@@ -112,22 +142,74 @@ class Streaming(Plan):
             terms = sum_in_blocks(stage, terms, _LONGEST_SUM)
         stage.vectorize(lanes)
         stage.partition(terms[-1] if axis.reduces else vectors)
-        if not is_nested:
-            for loop in shared:
-                stage.parallel(loop)
-            for read in self.packed:
-                assert read.load
-                stage.pack(read.load)
-        return rows[-1] if rows else None
+        self.share(shared)
+        for read in [] if role.host else self.packed:
+            assert read.load
+            stage.pack(read.load)
+        return blocks[-1] if blocks else None
+
+    def _other_axes(self, taken: list[Axis]) -> list[Axis]:
+        """In the order of the result, except that the largest operand is read only once."""
+        stage, accesses = self.stage, self.accesses
+        others = [axis for axis in accesses.spatial if axis not in taken]
+        others.sort(key=lambda axis: stage.layout.order.index(stage.axes.index(axis)))
+        largest = max(accesses.reads, key=accesses.elements_of, default=None)
+        if largest and accesses.elements_of(largest) > accesses.steps(accesses.spatial):
+            others.sort(key=lambda axis: not largest.varies_with(axis))
+        return others
+
+    def _independent_steps(self) -> list[Axis]:
+        """A scan's steps, if its columns can each go through them alone."""
+        definition = self.stage.definition
+        is_apart = isinstance(definition, Scanned) and not definition.mixes
+        return [self.stage.axes[0]] if is_apart else []
 
     def _width(self, axis: Axis) -> int:
         """Several registers wide, to hide the latency of an accumulator or of long arithmetic."""
+        accesses = self.accesses
         widest = min(self.lanes * (4 if self.stage.reduction else 2), 128)
-        if not isinstance(axis.extent, Const):
+        if any(x.is_scattered_along(self.vector[-1]) for x in accesses.all if x not in self.packed):
+            # Lanes that are far apart would evict each other's cache lines.
+            widest = self.lanes
+        if any(
+            not isinstance(x.extent, Const) and x not in accesses.role.lengths for x in self.vector
+        ):
             return min(widest, 2 * self.lanes)
-        length = max(axis.extent.high, 1)
+        length = accesses.steps(self.vector)
         if length <= self.lanes:
             return 1 << (length - 1).bit_length()
         while widest > self.lanes and -length % widest > length // 8:
             widest //= 2
         return widest
+
+
+class Transposing(Streaming):
+    """Takes square tiles, so that what is contiguous `across` the lanes is read in vectors too."""
+
+    def __init__(self, accesses: Accesses, vector: list[Axis], across: list[Axis]) -> None:
+        self.across = across
+        super().__init__(accesses, vector)
+
+    def _vector_cycles(self, access: Access, axis: Axis) -> float:
+        if (
+            access.load
+            and access.is_scattered_along(axis)
+            and access.strides[self.across[-1]] is ONE
+        ):
+            return self.lanes * _TRANSPOSE_CYCLES
+        return super()._vector_cycles(access, axis)
+
+    def apply(self) -> Axis | None:
+        stage = self.stage
+        blocks, inside = self.open_rows()
+        rows = [inside.get(axis, axis) for axis in self._other_axes(self.vector + self.across)]
+        loops = []
+        for run in (self.across, self.vector):
+            tile, lane = stage.split(fuse_all(stage, [inside.get(x, x) for x in run]), self.lanes)
+            loops.append((*stage.split(tile, _TILES_PER_SQUARE, tail="shorten"), lane))
+        squares, tiles, lanes = zip(*loops, strict=True)
+        arrange(stage, [*blocks, *rows, *squares, *tiles, *lanes])
+        for lane in lanes:
+            stage.vectorize(lane)
+        self.share(blocks or [*rows, *squares])
+        return blocks[-1] if blocks else None

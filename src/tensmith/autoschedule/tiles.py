@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import Expr
+from tensmith.loops.expr import Const, Expr
 from tensmith.target import Target
 
 # What current cores have in common.
 _MULTIPLY_ADDS_PER_CYCLE = 2
 _MULTIPLY_ADD_LATENCY = 4
-_LOADS_PER_CYCLE = 2
+# Loads of 64 bytes, and broadcasts to as many, do not keep up with narrower ones.
+_LOADS_PER_CYCLE = {16: 2, 32: 1.5, 64: 1}
 _PANEL_BYTES_PER_CYCLE = 24
 # Rows that are unevenly spaced need an address register each.
 _MOST_ROW_POINTERS = 8
@@ -29,22 +30,27 @@ class Tile:
 
 def choose_tile(rows: Expr, columns: Expr, evenly_spaced: int, lanes: int, target: Target) -> Tile:
     """Each run of `evenly_spaced` rows has one constant stride."""
-    height, width = max(estimate(rows), 1), max(estimate(columns), 1)
     tiles = []
     for vectors in range(1, _MOST_VECTORS + 1):
         # Beside the accumulators: a row of the panel, and one broadcast value.
         for count in range(1, (target.vector_registers - vectors - 1) // vectors + 1):
             if count <= _MOST_ROW_POINTERS or evenly_spaced % count == 0:
-                covering = -(-height // count) * -(-width // (vectors * lanes))
+                covering = _pieces(rows, count) * _pieces(columns, vectors * lanes)
                 tiles.append(Tile(count, vectors, covering * _step_cycles(count, vectors, target)))
     return min(tiles, key=lambda tile: tile.cycles)
 
 
+def _pieces(length: Expr, size: int) -> float:
+    """Of a length that only the call knows, part of the last piece is taken to be wasted."""
+    typical = max(estimate(length), 1)
+    return -(-typical // size) if isinstance(length, Const) else (typical + (size - 1) / 4) / size
+
+
 def _step_cycles(rows: int, vectors: int, target: Target) -> float:
-    loading = (rows + vectors + 1) / _LOADS_PER_CYCLE
+    loading = (rows + vectors) / _LOADS_PER_CYCLE[target.vector_bytes]
     streaming = vectors * target.vector_bytes / _PANEL_BYTES_PER_CYCLE
     bound = max(
         rows * vectors / _MULTIPLY_ADDS_PER_CYCLE, _MULTIPLY_ADD_LATENCY, loading, streaming
     )
     # Loads never overlap the arithmetic perfectly.
-    return bound + (loading + streaming) / 20
+    return bound + loading / 10

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tensmith import ir
-from tensmith.autoschedule import auto_schedule
+from tensmith.autoschedule.variants import lower_automatically
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.build import make_artifact
 from tensmith.driver.caching import cached
@@ -100,7 +100,8 @@ def _build_graph(threads: int | None, graph: Graph, target: Target) -> Artifact:
 def _lower_kernel(
     tensors: Sequence[Tensor | Value], schedule: Schedule | None, target: Target
 ) -> Function:
-    results = [tensor for tensor in tensors if isinstance(tensor, Computed)]
-    if not results:
+    if not any(isinstance(tensor, Computed) for tensor in tensors):
         raise ArgumentError("ts.compile needs at least one tensor from ts.compute in its list")
-    return lower(schedule or auto_schedule(results, target), tensors)
+    return (
+        lower(schedule, tensors) if schedule else lower_automatically(tensors, target, "kernel")[0]
+    )

@@ -15,7 +15,7 @@ from tensmith.loops.index import maximum
 from tensmith.loops.polynomial import Index, as_index, constant_of, factor_out
 from tensmith.loops.stmt import Function, free_symbols
 
-_MOST_ELEMENTS = 2.0**48
+MOST_ELEMENTS = 2.0**48
 
 
 def signature_of(function: Function) -> Signature:
@@ -69,7 +69,7 @@ def fits_in_memory(dims: Sequence[Expr]) -> Expr:
 
     exact = [apply(ops.LT, magnitude(dim), const(2.0**63, FLOAT64)) for dim in dims]
     elements = times(maximum(dim, 1) for dim in dims)
-    return all_of([*exact, apply(ops.LT, elements, const(_MOST_ELEMENTS, FLOAT64))])
+    return all_of([*exact, apply(ops.LT, elements, const(MOST_ELEMENTS, FLOAT64))])
 
 
 def portable_size(size: Expr) -> Size:

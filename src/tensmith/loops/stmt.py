@@ -15,7 +15,8 @@ from tensmith.loops.walk import Node, Rewriter, substituter
 GridAxis = Literal[
     "blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"
 ]
-LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", GridAxis]
+# A partitioned loop is a serial one whose borders are yet to be split off.
+LoopKind = Literal["serial", "partitioned", "parallel", "vectorized", "unrolled", GridAxis]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +59,11 @@ class Allocate:
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
-    """A hint to bring one element's line into cache. The position may lie outside the buffer."""
+    """A hint to bring an element's line into a cache. The position may lie outside the buffer."""
 
     buffer: Buffer
     position: Expr
+    level: Literal[1, 2] = 2
 
 
 @dataclass(frozen=True, eq=False)

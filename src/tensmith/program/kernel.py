@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tensmith import ir
 from tensmith.algorithms.reciprocal import multiply_by_reciprocals
-from tensmith.autoschedule import auto_schedule
+from tensmith.autoschedule.variants import lower_automatically
 from tensmith.errors import Error
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.fusion import Group
@@ -16,7 +16,6 @@ from tensmith.loops.build import checked_index, load
 from tensmith.loops.expr import Buffer, CheckedIndex, Expr
 from tensmith.loops.stmt import Function, Requirement, buffers_written, free_buffers, parts_of
 from tensmith.loops.walk import rewriter
-from tensmith.schedule.lower import lower_with_layouts
 from tensmith.target import Target
 from tensmith.te.tensor import Computed, Placeholder, Tensor, Weight, define
 
@@ -83,10 +82,11 @@ def compile_group(
         requirements += [replace(x, message=f"{place}: {x.message}") for x in tensor.requirements]
     (result,) = multiply_by_reciprocals([tensors[group.result]])
 
-    schedule = auto_schedule([result], target, free_layouts=free_layout)
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations
     name = "_".join(dict.fromkeys(op.label for op in working))
-    whole = lower_with_layouts(schedule, [*placeholders, result], name)
+    whole, schedule = lower_automatically(
+        [*placeholders, result], target, name, free_layouts=free_layout
+    )
     requirements += whole.requirements
     layout = schedule[result].layout.order
     return Kernel(whole, _steps(whole), layout, tuple(requirements), is_shareable)
@@ -95,7 +95,7 @@ def compile_group(
 def compile_copy(like: Buffer, target: Target) -> Kernel:
     source = Placeholder("source", like.dims, like.dtype)
     copy = define("copy", like.dims, lambda index: load(source, index))
-    whole = lower_with_layouts(auto_schedule([copy], target), [source, copy], "copy")
+    whole, _ = lower_automatically([source, copy], target, "copy")
     return Kernel(whole, _steps(whole), tuple(range(len(like.dims))), (), is_shareable=True)
 
 

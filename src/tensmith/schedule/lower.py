@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
-from tensmith.dtypes import FLOAT64
 from tensmith.errors import ArgumentError, ScheduleError
-from tensmith.loops import operators as ops
-from tensmith.loops.build import apply, cast, const
 from tensmith.loops.expr import FALSE, Buffer
+from tensmith.loops.passes.partition import partition_marked
 from tensmith.loops.polynomial import product
+from tensmith.loops.sizes import MOST_ELEMENTS, fits_in_memory
 from tensmith.loops.stmt import Allocate, Function, Requirement, block, free_buffers, walk
 from tensmith.ordering import post_order
 from tensmith.schedule.placement import Placement
@@ -20,8 +18,6 @@ from tensmith.schedule.stage import Stage
 from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, tensors_read
 from tensmith.te.value import Value
-
-_MOST_BYTES = 2**60
 
 
 def lower(
@@ -36,8 +32,7 @@ def lower(
         stage = schedule[tensor] if isinstance(tensor, Computed) else None
         if stage and stage.layout.indices != stage.layout.axes:
             raise ScheduleError(f"stage {stage.tensor.name}: an argument keeps the caller's layout")
-    function = lower_with_layouts(schedule, arguments, name)
-    return replace(function, requirements=(*function.requirements, *_size_limits(function)))
+    return lower_with_layouts(schedule, arguments, name)
 
 
 def _size_limits(function: Function) -> Iterator[Requirement]:
@@ -45,10 +40,8 @@ def _size_limits(function: Function) -> Iterator[Requirement]:
     scratch = [part.buffer for part in walk(function.body) if isinstance(part, Allocate)]
     existing = {param.dims for param in function.params}
     for buffer in dict.fromkeys((*function.temporaries, *scratch)):
-        most = _MOST_BYTES // buffer.dtype.bytes
-        if buffer.dims not in existing and product(buffer.dims).high >= most:
-            count = reduce(partial(apply, ops.MUL), (cast(dim, FLOAT64) for dim in buffer.dims))
-            fits = apply(ops.LT, count, const(most, FLOAT64))
+        if buffer.dims not in existing and product(buffer.dims).high >= MOST_ELEMENTS:
+            fits = fits_in_memory(buffer.dims)
             message = f"{buffer.name}, of shape {list(buffer.dims)}, is too large to store"
             if fits is FALSE:
                 raise ArgumentError(message)
@@ -67,7 +60,7 @@ def lower_with_layouts(
         copies, statement = placement.at_root(stage)
         buffers += copies
         statements.append(statement)
-    body = block(statements)
+    body = partition_marked(block(statements))
     for stray in free_buffers(body):
         if isinstance(stray, Placeholder) and stray not in tensors:
             raise ArgumentError(f"the input {stray.name} is read, but is not an argument")
@@ -83,15 +76,15 @@ def lower_with_layouts(
     needs = (
         need for tensor in computed for member in tensor.family for need in member.requirements
     )
-    return Function(
+    function = Function(
         name,
         params,
         frozenset(whole[tensor] for tensor in tensors if tensor in whole),
         body,
         tuple(buffer for buffer in (*buffers, *whole.values()) if buffer not in params),
         {tensor: tensor.data for tensor in schedule.tensors if isinstance(tensor, Constant)},
-        tuple(dict.fromkeys(needs)),
     )
+    return replace(function, requirements=(*dict.fromkeys(needs), *_size_limits(function)))
 
 
 def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) -> list[Tensor]:

@@ -63,14 +63,14 @@ class Nest:
                 parallel = pack.at is None and "parallel" in self.stage.kinds.values()
                 copy = staging.pack(read, self.inside(pack.at), list(self.guards), parallel)
                 self.copies.append((pack.at, copy))
-        # What is made inside a loop is in cache already.
-        local = {copy.packed.buffer for at, copy in self.copies if at is not None}
         for ahead in self.stage.prefetches:
-            read, inner = self.operand(ahead.read), self.inside(ahead.axis)
-            is_far = isinstance(read, Load) and not self.stage.schedule.stage_of(read.buffer)
-            if isinstance(read, Load) and is_far and read.buffer not in local:
+            inner = self.inside(ahead.axis)
+            # Where a copy is yet to be made, it is the original that is needed.
+            later = [self.loops[-len(inner) - 1], *inner]
+            read = self.operand(ahead.read, later)
+            if isinstance(read, Load) and not self.stage.schedule.stage_of(read.buffer):
                 rolled = [ahead.axis, *(each.axis for each in inner if each.is_rolled)]
-                hint = staging.prefetch(read, self.loops[-len(inner) - 1], ahead.distance, inner)
+                hint = staging.prefetch(read, later[0], ahead.distance, inner)
                 self.prefetches.setdefault(rolled[-1], []).append(hint)
         return [copy for at, copy in self.copies if at is None]
 
@@ -120,7 +120,11 @@ class Nest:
             body = plain([each], when(runs, self.host(self, each, body)))
             if isinstance(body, For) and body.var is each.var and each.is_rolled:
                 short, is_split = trim(body), each.axis in self.stage.partitioned
-                body = partition(short) if is_split else loop(short.var, short.body, short.kind)
+                if is_split and short.kind != "serial":
+                    body = partition(short)
+                else:
+                    # It waits until the producers are placed, whose boxes it would complicate.
+                    body = loop(short.var, short.body, "partitioned" if is_split else short.kind)
             for storage in self.outside.get(each.axis, ()):
                 body = storage.allocate(body)
         return body

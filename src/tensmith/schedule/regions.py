@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
 
-from tensmith.loops.bounds import lower_bound, upper_bound
-from tensmith.loops.build import all_of, less, slack_of
-from tensmith.loops.expr import ZERO, Const, Expr, Var
+from tensmith.loops.bounds import Varies, lower_bound, upper_bound
+from tensmith.loops.build import all_of, conjuncts, less, slack_of
+from tensmith.loops.expr import TRUE, ZERO, Const, Expr, Var
 from tensmith.loops.index import maximum, minimum
-from tensmith.loops.polynomial import add, mul, stride_of, sub
+from tensmith.loops.polynomial import add, constant_of, mul, stride_of, sub
 from tensmith.loops.prove import at_most
-from tensmith.loops.stmt import For, Stmt, expressions_in, walk
+from tensmith.loops.stmt import Allocate, Block, For, If, Stmt, expressions_in, walk
 from tensmith.loops.walk import loads_of, substitute, substituter
 from tensmith.schedule.stage import Stage
 from tensmith.schedule.storage import Box
@@ -22,9 +22,13 @@ from tensmith.te.scan import Scanned
 
 def box_read_by(consumers: Stmt, stage: Stage) -> Box | None:
     """The least box that holds all that `consumers` read of the stage, if they read any."""
-    exprs = dict.fromkeys(expressions_in(consumers))
     family, definition = stage.tensor.family, stage.definition
-    reads = dict.fromkeys(x for expr in exprs for member in family for x in loads_of(expr, member))
+    reads = dict.fromkeys(
+        (read, all_of((test, read.predicate)))
+        for expr, test in _with_tests(consumers, TRUE)
+        for member in family
+        for read in loads_of(expr, member)
+    )
     if not reads:
         return None
     is_scan = isinstance(definition, Scanned)
@@ -33,13 +37,41 @@ def box_read_by(consumers: Stmt, stage: Stage) -> Box | None:
     varies = {part.var for part in walk(consumers) if isinstance(part, For)}.__contains__
     origin, extents = [], []
     for axis, size in enumerate(stage.tensor.dims):
-        low = reduce(minimum, (lower_bound(read.indices[axis], varies) for read in reads))
-        high = reduce(maximum, (upper_bound(read.indices[axis], varies) for read in reads))
+        low = reduce(minimum, (lower_bound(read.indices[axis], varies) for read, _ in reads))
+        high = reduce(maximum, (_highest(x.indices[axis], test, varies) for x, test in reads))
         if isinstance(definition, Scanned) and (axis == 0 or definition.mixes):
             low, high = ZERO, sub(size, 1) if axis else high
         origin.append(maximum(low, 0))
         extents.append(sub(minimum(high, sub(size, 1)), origin[-1], 1))
     return Box(tuple(origin), tuple(extents))
+
+
+def _with_tests(statement: Stmt, test: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Each expression, and what holds wherever it is evaluated."""
+    match statement:
+        case Block(statements):
+            for part in statements:
+                yield from _with_tests(part, test)
+        case If(condition, body):
+            yield condition, test
+            yield from _with_tests(body, all_of((test, condition)))
+        case For(_, body) | Allocate(_, body):
+            yield from _with_tests(body, test)
+        case _:
+            yield from ((expr, test) for expr in expressions_in(statement))
+
+
+def _highest(index: Expr, test: Expr, varies: Varies) -> Expr:
+    """The test of a loop's tail keeps the box from growing to a whole number of vectors."""
+    high = upper_bound(index, varies)
+    moving = sorted(filter(varies, index.variables), key=lambda var: var.order)
+    for slack in filter(None, map(slack_of, conjuncts(test))):
+        for var in moving if slack.is_pure else ():
+            rises, falls = (constant_of(stride_of(x, var) or ZERO) for x in (index, slack))
+            if rises and falls and rises > 0 > falls and rises % falls == 0:
+                high = minimum(high, upper_bound(add(index, mul(slack, rises // -falls)), varies))
+                break
+    return high
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tensmith.loops.bounds import estimate, lower_bound, upper_bound
 from tensmith.loops.build import all_of, const, less
 from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Load, Symbol, Var
-from tensmith.loops.index import ceildiv, maximum, ravel
-from tensmith.loops.passes.partition import partition
+from tensmith.loops.index import ceildiv, maximum, ravel, unravel
 from tensmith.loops.passes.predicates import stays_in_bounds
+from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
 from tensmith.loops.polynomial import add, mul, product, stride_of, sub
-from tensmith.loops.stmt import For, LoopKind, Prefetch, Stmt, Store, block, loop
+from tensmith.loops.stmt import (
+    LoopKind,
+    Prefetch,
+    Stmt,
+    Store,
+    block,
+    loop,
+    substitute_in,
+    when,
+)
 from tensmith.loops.walk import substitute, where
 from tensmith.schedule.binding import Loop
 from tensmith.target import CACHE_LINE
@@ -51,18 +61,22 @@ def pack(read: Load, inner: Sequence[Loop], guards: Sequence[Expr], parallel: bo
     dims = tuple(upper_bound(var.extent) for var in variables)
     copy = Buffer(f"{read.buffer.name}_packed", dims, read.dtype)
     value = where(all_of(relevant), read, const(0, read.dtype))
-    fill: Stmt = Store(copy, tuple(variables), value)
+    store = Store(copy, tuple(variables), value)
     order = _in_source_order(read, variables, kinds)
-    padded = [
-        v for v in order if kinds[v] != "vectorized" and any(v in g.variables for g in relevant)
-    ]
+    lanes = [var for var in order if kinds[var] == "vectorized"]
+    fill: Stmt = store
+    if lanes == order[-1:] != []:
+        fill, order = _transposing(store, read, order[:-1], lanes[0])
+    is_turned = any(var not in kinds for var in order)
+    rolled = [var for var in order if var not in lanes]
+    padded = [var for var in rolled if any(var in guard.variables for guard in relevant)]
     for position, var in reversed(list(enumerate(order))):
         shared: LoopKind = (
-            "parallel" if parallel and position < max(len(order) - 2, 1) else "serial"
+            "parallel" if parallel and position < max(len(order) - 1, 1) else "serial"
         )
-        fill = loop(var, fill, "vectorized" if kinds[var] == "vectorized" else shared)
-        if var in padded[-1:] and isinstance(fill, For) and fill.kind == "serial":
-            fill = partition(fill)
+        if shared == "serial" and var in padded[-1:] and not is_turned:
+            shared = "partitioned"
+        fill = loop(var, fill, "vectorized" if var in lanes else shared)
     return Copy(read, Load(copy, tuple(variables), TRUE), fill)
 
 
@@ -79,22 +93,48 @@ def _in_source_order(read: Load, variables: list[Var], kinds: dict[Var, LoopKind
     return sorted(variables, key=key)
 
 
+def _transposing(fill: Store, read: Load, order: list[Var], lane: Var) -> tuple[Stmt, list[Var]]:
+    """If the original runs along other loops than the lanes, a square of it is turned at a time.
+
+    Returns the statement with its loops over a vector, and the loops that are left.
+    """
+    position, size = ravel(read.indices, read.buffer.dims), lane.extent.high
+    run: list[Var] = []
+    for var in reversed(order):
+        is_free = all(
+            var not in x.extent.variables and x not in var.extent.variables for x in order
+        )
+        if not (is_free and stride_of(position, var) is product(x.extent for x in run)):
+            break
+        run.insert(0, var)
+    length = product(var.extent for var in run)
+    is_square = size.bit_count() == 1 and size <= min(estimate(length), MOST_TRANSPOSED)
+    if not is_square or stride_of(position, lane) is ONE or read.can_fail:
+        return loop(lane, fill, "vectorized"), order
+    squares, row = Var("square", ceildiv(length, size)), Var("row", lane.extent)
+    place = add(mul(squares, size), row)
+    values = dict(zip(run, unravel(place, [var.extent for var in run]), strict=True))
+    body = when(less(place, length), substitute_in(fill, values))
+    return loop(row, loop(lane, body, "vectorized"), "vectorized"), [*order[: -len(run)], squares]
+
+
 def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> Stmt:
     """For the innermost serial loop: each of its steps fetches its share of the span to come."""
-    varies = {each.var for each in inner}.__contains__
     position = ravel(read.indices, read.buffer.dims)
-    first = lower_bound(position, varies)
-    span = upper_bound(sub(upper_bound(position, varies), first, 1))
     if ahead.var is None or not position.is_pure:
         return block(())
+    position = substitute(position, {ahead.var: add(ahead.var, distance)})
+    varies = {each.var for each in inner}.__contains__
+    first = lower_bound(position, varies)
+    span = upper_bound(sub(upper_bound(position, varies), first, 1))
     serial = [each.var for each in inner if each.var and each.is_rolled]
     extents = [upper_bound(var.extent, varies) for var in serial]
     share = ceildiv(span, maximum(product(extents), ONE))
-    start = add(
-        substitute(first, {ahead.var: add(ahead.var, distance)}), mul(ravel(serial, extents), share)
-    )
+    start = add(first, mul(ravel(serial, extents), share))
     line = CACHE_LINE // read.dtype.bytes
     lines = min(
         -(-estimate(span) // (line * max(estimate(product(extents)), 1))), _MOST_LINES_PER_STEP
     )
-    return block(Prefetch(read.buffer, add(start, number * line)) for number in range(lines))
+    # What the very next steps will read belongs in the first cache.
+    level: Literal[1, 2] = 2 if serial else 1
+    return block(Prefetch(read.buffer, add(start, n * line), level) for n in range(lines))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Protocol
 
 from tensmith.codegen.lanes import as_one_load, as_ramp
-from tensmith.codegen.llvm.arithmetic import any_lane, broadcast
+from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Monomial, Word
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Monomial, Word
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import add, from_terms, mul, terms_of
 from tensmith.loops.stmt import Store
@@ -82,6 +82,8 @@ class Access:
                     f"select i1 {self.operand(predicate)}, ptr {pointer}, ptr {BLANK}"
                 )
             value = scope.let(f"load {kind}, ptr {pointer}, {align}")
+        elif isinstance(stride, Const) and predicate is TRUE and 2 * abs(stride.low) <= lanes:
+            value = self._load_every(stride.low, buffer, start, lanes, scope)
         elif stride and predicate is TRUE:
             # Separate loads beat a gather instruction on most processors.
             value, element = "poison", memory_type(node.dtype)
@@ -98,6 +100,22 @@ class Access:
         return (
             scope.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype is BOOL else value
         )
+
+    def _load_every(
+        self, stride: int, buffer: Buffer, start: Expr, lanes: int, scope: Scope
+    ) -> str:
+        """Loads whole vectors that span no more than the lanes do, and picks the lanes out."""
+        kind, wanted = memory_type(buffer.dtype, lanes), [lane * stride for lane in range(lanes)]
+        value, low, high = "poison", min(wanted), max(wanted)
+        for first in range(low, high + 1, lanes):
+            first = min(first, high + 1 - lanes)
+            pointer = self.address(buffer, add(start, first))
+            part = scope.let(f"load {kind}, ptr {pointer}, align {buffer.dtype.bytes}")
+            picks = [
+                lanes + x - first if 0 <= x - first < lanes else n for n, x in enumerate(wanted)
+            ]
+            value = shuffle(scope, kind, value, part, picks)
+        return value
 
     def load_word(self, node: Word, scope: Scope) -> str | None:
         """One load for all the parts, if they lie side by side in memory."""

@@ -186,6 +186,11 @@ def broadcast(scope: Scope, value: str, element: str, lanes: int) -> str:
     )
 
 
+def shuffle(scope: Scope, kind: str, first: str, second: str, picks: Sequence[int]) -> str:
+    mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+    return scope.let(f"shufflevector {kind} {first}, {kind} {second}, {mask}")
+
+
 def any_lane(scope: Scope, mask: str, lanes: int) -> str:
     if lanes == 1:
         return mask

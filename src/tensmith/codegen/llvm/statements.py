@@ -140,10 +140,10 @@ class FunctionEmitter:
             case Allocate(buffer, body):
                 self._allocate(buffer)
                 self.emit(body)
-            case Prefetch(buffer, position):
+            case Prefetch(buffer, position, level):
                 pointer = self.access.address(buffer, position)
                 self.scopes.current.do(
-                    f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)"
+                    f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 {4 - level}, i32 1)"
                 )
             case Call():
                 self._call(statement)

@@ -7,7 +7,7 @@ from typing import Protocol
 from tensmith.abi import ExternalFunction, Failure
 from tensmith.codegen.lanes import as_narrow_test
 from tensmith.codegen.llvm.access import Access
-from tensmith.codegen.llvm.arithmetic import Arithmetic, any_lane, broadcast
+from tensmith.codegen.llvm.arithmetic import Arithmetic, any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.external import call_external
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
@@ -106,9 +106,7 @@ class Values:
             case Select():
                 return on_operands.select(*args)
             case Shuffle():
-                kind, picks = on_operands.type, ", ".join(f"i32 {pick}" for pick in node.picks)
-                mask = f"{vector_of('i32', node.lanes)} <{picks}>"
-                return scope.let(f"shufflevector {kind} {args[0]}, {kind} {args[1]}, {mask}")
+                return shuffle(scope, on_operands.type, args[0], args[1], node.picks)
             case Cast():
                 return on_operands.convert(args[0], node.dtype)
         assert isinstance(node, Bitcast), node

@@ -15,12 +15,20 @@ from tensmith.loops.stmt import (
     Stmt,
     block,
     loop,
+    map_children,
     map_expressions,
     substitute_in,
     walk,
     when,
 )
 from tensmith.loops.walk import rewriter
+
+
+def partition_marked(statement: Stmt) -> Stmt:
+    """Inner loops go first."""
+    if isinstance(statement, For) and statement.kind == "partitioned":
+        return partition(For(statement.var, partition_marked(statement.body)))
+    return map_children(statement, partition_marked)
 
 
 def partition(statement: For) -> Stmt:

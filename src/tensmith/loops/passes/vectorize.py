@@ -28,6 +28,9 @@ from tensmith.loops.stmt import (
 )
 from tensmith.loops.walk import find, guard, replacer, substitute
 
+# A larger tile takes too long to compile for what it saves.
+MOST_TRANSPOSED = 16
+
 
 def vectorize(statement: Stmt) -> Stmt:
     match statement:
