@@ -55,6 +55,8 @@ AT_ONCE = [
         lambda p: p.R.tile(p.i, p.j, 4, -1),
         lambda p: p.P.compute_at(p.R, p.i),
     ),
+    case("R, axis 0: name a loop by", lambda p: p.R.vectorize(0, 8)),
+    case("named by one tensor", lambda p: p.P.compute_at("R", p.i)),
     case("P, axis i: it is not one of", lambda p: p.P.split(p.i, 2)),
     case("R, axis i: it is not one of", lambda p: p.R.unroll(p.i), lambda p: p.R.split(p.i, 2)),
     case("R, axis i: it is named twice", lambda p: p.R.reorder(p.i, p.j, p.i)),

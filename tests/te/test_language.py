@@ -10,6 +10,7 @@ import pytest
 import tensmith as ts
 from support import normal
 from support.schedules import check_kernel, loops_of
+from tensmith.loops.walk import loads_of
 
 
 def check_all_ways(arguments, inputs, expected, *recipes):
@@ -154,6 +155,20 @@ def test_a_guard_is_not_captured_by_an_inner_reduction_over_the_same_axis():
     x = np.arange(6, dtype=np.float32)
     want = np.array([(x[:i] - 5).sum() for i in range(6)])
     check_all_ways([X, Index, Y], [x, x.astype(np.int32)], want)
+
+
+def test_a_piecewise_function_reads_its_operand_once():
+    X = ts.placeholder((9,), name="X")
+
+    def element(i):
+        result = 0.0
+        for step in range(40):
+            result = ts.where(X[i] > step, X[i] * step, result)
+        return result
+
+    Y, x = ts.compute((9,), element), np.arange(1, 45, 5, dtype=np.float32)
+    assert len(loads_of(Y.body, X)) == 1
+    check_kernel([X, Y], [x], x * np.minimum(x - 1, 39))
 
 
 def test_a_reduction_of_nothing_is_its_identity():

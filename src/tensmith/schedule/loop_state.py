@@ -145,7 +145,9 @@ class LoopState:
     def check_loops(self, *axes: Axis) -> None:
         self.check_alive()
         for position, axis in enumerate(axes):
-            if not isinstance(axis, Axis) or axis not in self.loops:
+            if not isinstance(axis, Axis):
+                self.refuse(axis, "name a loop by one of the stage's axes, reduce_axes or loops")
+            if axis not in self.loops:
                 self.refuse(axis, f"it is not one of the stage's loops, {self.loops}")
             if axis in axes[:position]:
                 self.refuse(axis, "it is named twice")

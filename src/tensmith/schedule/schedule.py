@@ -35,8 +35,10 @@ class Schedule:
             return stage
         if isinstance(tensor, Tensor) and not isinstance(tensor, Computed):
             return cast(Stage, Source(self, tensor))
-        name = getattr(tensor, "name", tensor)
-        raise ScheduleError(f"{name} has no stage: it is inlined, or the outputs do not need it")
+        if not isinstance(tensor, Tensor):
+            raise ScheduleError(f"a stage is named by one tensor, got {tensor!r}")
+        problem = "it is inlined, or the outputs do not need it"
+        raise ScheduleError(f"{tensor.name} has no stage: {problem}")
 
     def copy(self) -> Schedule:
         """An independent schedule. Axes taken from this one name the same loops in the copy."""

@@ -14,7 +14,8 @@ from tensmith.errors import ArgumentError
 from tensmith.loops import operators as ops
 from tensmith.loops import walk
 from tensmith.loops.build import cast, load
-from tensmith.loops.expr import Const, Dim, Expr, Var
+from tensmith.loops.expr import TRUE, Const, Dim, Expr, Load, Var
+from tensmith.loops.passes.predicates import stays_in_bounds
 from tensmith.loops.polynomial import as_index
 from tensmith.te.bounds_check import is_size
 from tensmith.te.reduction import apart_from
@@ -37,6 +38,8 @@ class Scalar(Value):
 
 def dim(name: str) -> Value:
     """A size that is known only at the call. Sizes with one name are one size."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"ts.dim takes a name, got {name!r}")
     return Value(Dim(name))
 
 
@@ -80,6 +83,8 @@ def stored(value: ValueLike) -> Expr:
 
 def axes_for(element: Callable[..., Any], dims: Sequence[Expr], name: str) -> tuple[Var, ...]:
     """Loop variables that are named after the function's parameters."""
+    if not callable(element):
+        raise ArgumentError(f"{name} needs a function of its indices, got {element!r}")
     signature = inspect.signature(element)
     try:
         bound = signature.bind(*dims)
@@ -114,7 +119,15 @@ def where(condition: ValueLike, chosen: ValueLike, otherwise: ValueLike) -> Valu
     dtype = common_type(a, b)
     test = cast(as_value(condition).expr, BOOL)
     sides = (apart_from(convert(side, dtype), test) for side in (a, b))
-    return Value(walk.where(test, *sides), weak=a.weak and b.weak)
+    picked = walk.rewriter(_unguard_if_safe)(walk.where(test, *sides))
+    return Value(picked, weak=a.weak and b.weak)
+
+
+def _unguard_if_safe(node: Expr) -> Expr:
+    """Or each level of a piecewise function would have its own copy of every read."""
+    if not isinstance(node, Load) or node.predicate is TRUE or node.can_fail:
+        return node
+    return load(node.buffer, node.indices) if stays_in_bounds(node, []) else node
 
 
 def maximum(a: ValueLike, b: ValueLike) -> Value:
