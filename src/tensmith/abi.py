@@ -43,7 +43,20 @@ ALLOCATE = "tensmith_allocate"
 FREE = "tensmith_free"
 CHECK_ARGUMENTS = "tensmith_check_arguments"
 CALL_FROM_PYTHON = "tensmith_call_from_python"
+FOLLOW_ROUTES = "tensmith_follow_routes"
+RECYCLER = "tensmith_recycler"
 MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, GROW, ALLOCATE, CHECK_ARGUMENTS)
+
+# What a step of a route can do; see `runtime.routes`.
+ROUTE_STEPS = (
+    "apart", "array", "attribute", "call", "copy", "empty", "equal", "is", "item", "length",
+    "recycled", "run", "scalar", "true", "tuple", "type",
+)  # fmt: skip
+MOST_ROUTE_OPERANDS = 256
+
+
+def route_step(name: str) -> str:
+    return f"tensmith_route_{name}"
 
 
 class BufferDescriptor(ctypes.Structure):

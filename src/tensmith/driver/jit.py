@@ -9,14 +9,18 @@ import threading
 import types
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
+from tensmith import recipe
+from tensmith.abi import ENTRY
 from tensmith.driver.compile import compile
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.history import History
 from tensmith.graph.inlining import KernelDialect
 from tensmith.recipe import Recipe, follow
 from tensmith.runtime.module import Module
+from tensmith.runtime.native import NativeKernel
+from tensmith.runtime.routes import Routes, is_ordinary, make_route
 from tensmith.runtime.threads import thread_count
 from tensmith.target import Target, as_target
 
@@ -26,11 +30,18 @@ if TYPE_CHECKING:
 MOST_VERSIONS = 64
 
 
-class _Version(NamedTuple):
+class _Version:
     """What one trace gave. It serves every call that passes its recipe's checks."""
 
-    recipe: Recipe
-    module: Module | None
+    def __init__(self, plan: Recipe, module: Module | None) -> None:
+        self.recipe, self.module = plan, module
+        kernel = module[ENTRY].kernel if module else None
+        self.kernel = kernel if isinstance(kernel, NativeKernel) else None
+        steps = list(enumerate(plan.before, recipe.FIRST_PLACE))
+        self.arrays = [step.places[0] for _, step in steps if step.action is recipe.is_array]
+        # The places of all the numbers that a route is particular to.
+        self.sizes = [place for place, step in steps if step.action is recipe.size_along]
+        self.sizes += [step.places[0] for _, step in steps if step.action is recipe.is_size]
 
     def values_for(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any] | None:
         values = [args, keywords]
@@ -51,6 +62,10 @@ class _Version(NamedTuple):
 class Jitted:
     """A function that is compiled for the calls that it gets."""
 
+    # Once there is native code, Python finds a built-in function here and runs no Python first.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
@@ -59,10 +74,16 @@ class Jitted:
         self._versions: list[_Version] = []
         self._history = History()
         self._compiling = threading.RLock()
+        self._routes = Routes()
+        self.__call__ = self._call
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def _call(self, /, *args: Any, **keywords: Any) -> Any:
         version, values = self._find(args, keywords) or self._add(args, keywords)
-        return version.run(values)
+        result = version.run(values)
+        if (kernel := version.kernel) and all(is_ordinary(values[x]) for x in version.arrays):
+            key = (version, *[values[place] for place in version.sizes])
+            self._routes.offer(key, functools.partial(make_route, kernel, version.recipe, values))
+        return result
 
     def module_for(self, /, *args: Any, **keywords: Any) -> Module | None:
         """The module that such a call would run; None if it would compute nothing."""
@@ -91,6 +112,8 @@ class Jitted:
             self._history.keep()
             self._versions = [*self._versions[1 - MOST_VERSIONS :], version]
             self.compilations += 1
+            if version.kernel:
+                self.__call__ = version.kernel.support.router(self._routes.holder, self._call)
         if self.compilations == MOST_VERSIONS:
             message = (
                 f"{self!r} has been compiled {MOST_VERSIONS} times: something that it uses as a "
@@ -109,10 +132,9 @@ class Jitted:
 
         self._history.start(generalizes=generalizes)
         lifters = {Module: lift_module, Jitted: _inline}
-        graph, recipe = trace_call(self.function, args, keywords, self._history, lifters)
-        return _Version(
-            recipe, compile(graph, dialects=[KernelDialect], **self._options) if graph else None
-        )
+        graph, plan = trace_call(self.function, args, keywords, self._history, lifters)
+        module = compile(graph, dialects=[KernelDialect], **self._options) if graph else None
+        return _Version(plan, module)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

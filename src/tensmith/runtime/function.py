@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +14,10 @@ from numpy.typing import NDArray
 
 from tensmith.abi import Signature, TensorSpec, evaluate_size, with_sizes
 from tensmith.errors import ArgumentError
-from tensmith.runtime.memory import LEAST_ALIGNED_BYTES, aligned_empty
+from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
+from tensmith.runtime.native import NativeKernel
+from tensmith.runtime.plain_calls import is_plain, route_for
+from tensmith.runtime.routes import Routes
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -42,15 +46,36 @@ class _Plan:
 
 
 class Function:
-    """One callable function of a module."""
+    """One function of a module.
+
+    A call takes the inputs by position or by name, and `out=` for the caller's own arrays.
+    """
+
+    # Python finds a built-in function here, and so runs no Python on the way to it.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, signature: Signature, kernel: Kernel) -> None:
+        caller = _Caller(signature, kernel)
+        self.name, self.kernel = signature.name, kernel
+        self.inputs, self.outputs = caller.inputs, caller.outputs
+        native = caller.native
+        self.__call__ = native.support.router(caller.routes.holder, caller) if native else caller
+
+
+class _Caller:
+    """Takes every call that native code does not recognise."""
 
     def __init__(self, signature: Signature, kernel: Kernel) -> None:
         self.name = signature.name
         self.kernel = kernel
+        self.native = kernel if isinstance(kernel, NativeKernel) else None
+        self.routes = Routes()
         self._signature = signature
         roles = list(zip(signature.params, signature.is_output, strict=True))
         self.inputs = tuple(param for param, is_output in roles if not is_output)
         self.outputs = tuple(param for param, is_output in roles if is_output)
+        self._names = [spec.name for spec in self.inputs]
         # Where each parameter stands among the inputs followed by the outputs.
         by_role = sorted(range(len(roles)), key=signature.is_output.__getitem__)
         self._is_provided = [signature.is_provided[place] for place in by_role[len(self.inputs) :]]
@@ -60,18 +85,21 @@ class Function:
         self._plans: dict[tuple[Shape, ...], _Plan] = {}
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        """Takes the inputs by position or by name, and `out=` for the caller's own arrays."""
-        out = None
+        given, out = args, None
         if named or len(args) != len(self.inputs):
-            args, out = match_names(self.name, self.inputs, args, named)
-        arrays = list(map(as_input, args, self.inputs))
+            given, out = match_names(self.name, self.inputs, args, dict(named))
+        arrays = list(map(as_input, given, self.inputs))
         shapes = tuple([array.shape for array in arrays])
         plan = self._plans.get(shapes) or self._make_plan(shapes)
-        if out is not None:
-            return self._call_into(arrays, plan, out)
-        results = self._run(
-            arrays, [make(shape, dtype) for make, shape, dtype in plan.outputs], plan
-        )
+        if out is None:
+            empty = [make(shape, dtype) for make, shape, dtype in plan.outputs]
+            results = self._run(arrays, empty, plan)
+        else:
+            results = self._call_into(arrays, plan, out)
+        native = self.native
+        if native and native.can_be_routed and is_plain(given, () if out is None else results):
+            key: Any = (shapes, tuple(map(type, given)), type(out), *named)
+            self.routes.offer(key, partial(route_for, native, self._names, args, named, results))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, inputs: list[Array], results: list[Array], plan: _Plan) -> list[Array]:
@@ -96,14 +124,15 @@ class Function:
         for spec, is_provided in zip(self.outputs, self._is_provided, strict=True):
             # The kernel says which requirement is broken if a size comes out negative.
             shape = () if is_provided else tuple(max(size, 0) for size in _shape_of(spec, sizes))
-            large = math.prod(shape) * spec.dtype.itemsize >= LEAST_ALIGNED_BYTES
-            plan.outputs.append((aligned_empty if large else np.empty, shape, spec.dtype))
+            large = math.prod(shape) * spec.dtype.itemsize >= LEAST_RECYCLED_BYTES
+            make = self.native.support.numpy.recycled_empty if large and self.native else np.empty
+            plan.outputs.append((make, shape, spec.dtype))
         if len(self._plans) >= _MOST_REMEMBERED_SHAPES:
             self._plans = {}
         self._plans[shapes] = plan
         return plan
 
-    def _call_into(self, inputs: list[Array], plan: _Plan, out: Any) -> Any:
+    def _call_into(self, inputs: list[Array], plan: _Plan, out: Any) -> list[Any]:
         given = tuple(out) if isinstance(out, tuple | list) else (out,)
         if len(given) != len(self.outputs):
             raise ArgumentError(
@@ -129,7 +158,7 @@ class Function:
         for target, result in zip(targets, results, strict=True):
             if result is not target:
                 target[...] = result
-        return given[0] if len(given) == 1 else given
+        return list(given)
 
 
 def match_names(

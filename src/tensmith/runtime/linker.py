@@ -10,8 +10,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tensmith import abi
+from tensmith.runtime.numpy_api import NumpyApi, python_api
 
 _METH_FASTCALL = 0x80
+_METH_VARARGS_AND_KEYWORDS = 0x3
 
 
 def address_of(function: abi.ExternalFunction) -> int:
@@ -52,7 +54,8 @@ class Support:
 
     def __init__(self, object_code: bytes) -> None:
         own = (abi.RESET_POOL, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
-        exports = (*abi.MODULE_IMPORTS, *own, abi.CALL_ON_TEAM)
+        for_routes = (abi.FOLLOW_ROUTES, abi.RECYCLER, *map(abi.route_step, abi.ROUTE_STEPS))
+        exports = (*abi.MODULE_IMPORTS, *own, abi.CALL_ON_TEAM, *for_routes)
         self._library = library = Library(object_code, exports, {})
         self.imports = {name: library[name] for name in abi.MODULE_IMPORTS}
         pointer = ctypes.c_void_p
@@ -61,6 +64,11 @@ class Support:
         self._method = _MethodDefinition(
             b"run", library[abi.CALL_FROM_PYTHON], _METH_FASTCALL, None
         )
+        self._follow = _MethodDefinition(
+            b"call", library[abi.FOLLOW_ROUTES], _METH_VARARGS_AND_KEYWORDS, None
+        )
+        self.route_steps = {name: library[abi.route_step(name)] for name in abi.ROUTE_STEPS}
+        self.numpy = NumpyApi(library[abi.RECYCLER])
         on_team = (ctypes.POINTER(abi.Team), pointer, pointer, ctypes.c_int32)
         self.call_on_team = ctypes.CFUNCTYPE(ctypes.c_int32, *on_team)(library[abi.CALL_ON_TEAM])
         reset_pool = ctypes.CFUNCTYPE(None)(library[abi.RESET_POOL])
@@ -71,7 +79,15 @@ class Support:
 
     def python_function(self, words: bytes) -> Callable[..., Any]:
         """A built-in function that calls what `words` describes; see `abi.CALL_FROM_PYTHON`."""
-        kinds = (ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        create = ctypes.PYFUNCTYPE(*kinds)(("PyCFunction_NewEx", ctypes.pythonapi))
-        function: Callable[..., Any] = create(ctypes.addressof(self._method), words, None)
-        return function
+        return _built_in(self._method, words)
+
+    def router(self, holder: list[Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        """A built-in function that follows the routes in `holder`; see `abi.FOLLOW_ROUTES`."""
+        return _built_in(self._follow, (holder, otherwise, {}))
+
+
+def _built_in(method: _MethodDefinition, own: object) -> Callable[..., Any]:
+    kinds = (ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    create = python_api("PyCFunction_NewEx", *kinds)
+    function: Callable[..., Any] = create(ctypes.addressof(method), own, None)
+    return function

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from tensmith.target import CACHE_LINE
 
 _HUGE_PAGE = 2 << 20
-# Below this, aligning an array takes longer than its split stores would.
-LEAST_ALIGNED_BYTES = 32 << 10
+# Results from this size on are aligned and recycled. For smaller ones that does not pay.
+LEAST_RECYCLED_BYTES = 32 << 10
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

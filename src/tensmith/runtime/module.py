@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,7 +32,15 @@ def as_path(path: FilePath) -> Path:
 
 
 class Module:
-    """Compiled functions. Calling the module calls its entry; `module[name]` gives any of them."""
+    """Compiled functions. Calling the module calls its entry; `module[name]` gives any of them.
+
+    A call takes the inputs by position or by name, and `out=` for the caller's own arrays. One
+    output comes back as an array, several as a tuple.
+    """
+
+    # Python finds a built-in function here, and so runs no Python on the way to it.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
 
     def __init__(
         self, functions: Sequence[Function], entry: str | None, origin: Origin, threads: int | None
@@ -40,15 +48,9 @@ class Module:
         self._functions = {f.name: f for f in sorted(functions, key=lambda f: f.name)}
         if entry is not None:
             self._functions[ENTRY] = self[entry]
+        self.__call__ = self[ENTRY].__call__ if entry else lambda *_, **__: self[ENTRY]
         self.origin = origin
         self.threads = threads
-
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        """Takes the inputs by position or by name, and `out=` for the caller's own arrays.
-
-        One output comes back as an array, several as a tuple.
-        """
-        return self[ENTRY](*args, **named)
 
     def __getitem__(self, name: str) -> Function:
         try:

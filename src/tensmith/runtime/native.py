@@ -35,6 +35,11 @@ class NativeKernel:
     ) -> None:
         symbols = code.symbols[signature.name]
         self.address = library[symbols.packed]
+        self.with_frame = library[symbols.with_frame]
+        self.signature, self.support = signature, support
+        # When a route fails, Python runs the kernel again, which a C function would notice.
+        is_simple = not (code.externals or any(signature.is_provided))
+        self.can_be_routed = is_simple and support.numpy.is_known
         self._failures = code.failures
         # The code holds only their addresses.
         self._in_use = (constants, code.externals)
@@ -48,7 +53,7 @@ class NativeKernel:
             abi.dtype_code(_RECEIPT if number in self._provided else param.dtype)
             for number, param in enumerate(signature.params)
         ]
-        words = array.array("Q", [library[symbols.with_frame], *codes])
+        words = array.array("Q", [self.with_frame, *codes])
         self._call = support.python_function(words.tobytes())
         # The finalizer also keeps the library loaded for as long as this kernel lives.
         weakref.finalize(self, _free_arena, support, library, symbols.state).atexit = False

@@ -6,13 +6,21 @@ import re
 
 from tensmith import abi
 from tensmith.codegen.llvm.machine import compile_to_object
-from tensmith.codegen.llvm.support import arena, arguments, pool, python_call, system
+from tensmith.codegen.llvm.support import (
+    arena,
+    arguments,
+    pool,
+    python_call,
+    recycling,
+    routes,
+    system,
+)
 from tensmith.target import Target
 
 
 def compile_support_library() -> bytes:
     target = Target()
-    parts = (pool, arena, arguments, python_call)
+    parts = (pool, arena, arguments, python_call, recycling, routes)
     return compile_to_object("\n".join([system.source(target), *(x.SOURCE for x in parts)]), target)
 
 
