@@ -74,9 +74,8 @@ def _parts(t: Trace, key: Any) -> list[Any]:
         array = as_array(t, np.zeros(0, int) if is_empty_list else given)
         if array.dtype.kind not in "biu":
             raise t.invalid(f"an index must be an integer or a mask, not {array.dtype}")
-        if array.dtype.kind == "b" and not array.dims:
-            raise t.unsupported("a single bool as an index; write np.where")
-        return array
+        # A single bool is a mask too, over a new axis.
+        return t.call(np.asarray, array)
 
     return [part(given) for given in (key if isinstance(key, tuple) else (key,))]
 
@@ -98,7 +97,7 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
     if spare < 0 or len(ellipses) > 1:
         raise t.invalid(f"too many indices for an array of dimension {array.ndim}")
     # Integers count as arrays when NumPy decides where the picked axes go.
-    picking = [n for n, part in enumerate(parts) if _width(part) and not isinstance(part, slice)]
+    picking = [n for n, part in enumerate(parts) if is_integer(part) or _is_picker(part)]
     are_adjacent = not picking or picking[-1] - picking[0] < len(picking)
     has_pickers = any(map(_is_picker, parts))
     parts = [*parts[: ellipses[0]], *[slice(None)] * spare, *parts[ellipses[0] + 1 :]]
