@@ -187,6 +187,18 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
+class State:
+    """An input that the last call's output feeds.
+
+    If that only appends to it, along `axis`, then `grown` is its size there after the call.
+    """
+
+    spec: TensorSpec
+    axis: int | None
+    grown: Size | None
+
+
+@dataclass(frozen=True)
 class SizeSource:
     """Parameter number `param` has `scale * size + offset` elements along `axis`."""
 
@@ -281,3 +293,4 @@ class Executable:
     weights: NDArray[np.uint8]
     weight_offsets: tuple[int, ...]
     c_source: CSource | None = None
+    states: tuple[State, ...] = ()

@@ -24,6 +24,7 @@ from tensmith.runtime.archive import Bytes
 from tensmith.runtime.function import Function, Kernel
 from tensmith.runtime.memory import constant_pool
 from tensmith.runtime.module import FilePath, Module, as_path
+from tensmith.runtime.state import Stateful
 from tensmith.runtime.toolchain import has_compiler
 
 
@@ -73,6 +74,8 @@ class Artifact:
             if executable.code
             else [Interpreted(staged.main) for staged in self.stages()]
         )
+        if executable.states:
+            return Stateful(executable.signatures[0], kernels[0], executable.states, self, threads)
         functions = list(map(Function, executable.signatures, kernels))
         return Module(functions, executable.entry, self, threads)
 

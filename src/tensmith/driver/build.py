@@ -40,6 +40,7 @@ def make_artifact(
     *,
     entry: str | None = None,
     graph: Graph | None = None,
+    states: tuple[abi.State, ...] = (),
 ) -> Artifact:
     """`graph` is what the functions came from, if anything."""
     threads = thread_count(threads)
@@ -69,6 +70,6 @@ def make_artifact(
             code = compile_module(entries, target, entry)
     weights, offsets = make_weights(stages, target, threads)
     executable = abi.Executable(
-        target.backend, target.machine, entry, signatures, code, weights, offsets, c_source
+        target.backend, target.machine, entry, signatures, code, weights, offsets, c_source, states
     )
     return Artifact(executable, stages, graph)

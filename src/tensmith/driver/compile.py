@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tensmith import ir
+from tensmith.abi import State
 from tensmith.autoschedule.variants import lower_automatically
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.build import make_artifact
@@ -14,6 +15,7 @@ from tensmith.driver.caching import cached
 from tensmith.driver.specializing import compile_model
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph import Graph, TensorDialect, simplification
+from tensmith.graph.state import keep_state
 from tensmith.loops.stmt import Function
 from tensmith.program.host import lower_graph
 from tensmith.runtime.module import Module
@@ -33,6 +35,7 @@ def compile(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     constants: Mapping[str, object] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
     schedule: Schedule | None = None,
     target: Target | str = "cpu",
     precision: str = "float32",
@@ -46,7 +49,8 @@ def compile(
     For a model, `shapes` pins the sizes of inputs and `constants` their values, `outputs` picks
     what to compute, and `translators` maps "domain.Type" to a function that builds such a node. A
     model or a Graph is rewritten by `patterns` and by those of `dialects`; the caller's Graph is
-    left as it was. For tensors, `schedule` replaces the automatic one.
+    left as it was. `state` maps inputs to the outputs that feed them at the next call, and the
+    module keeps those itself. For tensors, `schedule` replaces the automatic one.
     """
     target = as_target(target)
     # A bad count is refused now, not after all the work.
@@ -60,8 +64,8 @@ def compile(
     if given and isinstance(source, list | tuple | Graph):
         raise ArgumentError(f"{given[0]}= is for models in ONNX")
     if isinstance(source, list | tuple):
-        if dialects or patterns:
-            raise ArgumentError("dialects= and patterns= are for models, not for lists of tensors")
+        if dialects or patterns or state:
+            raise ArgumentError("dialects=, patterns= and state= are for models, not for tensors")
         function = _lower_kernel(source, schedule, target)
         return cached(partial(make_artifact, threads=threads), [function], target).module(threads)
     if schedule is not None:
@@ -70,13 +74,18 @@ def compile(
         raise ArgumentError("dialects= and patterns= take lists")
     # Operations are checked as they are made, so only a user's code can break a graph.
     verify = isinstance(source, Graph) or bool(dialects or patterns or translators)
-    finish = partial(_compile_graph, target, threads, tuple(dialects), tuple(patterns), verify)
+    if not isinstance(state, Mapping | None):
+        raise ArgumentError(f"state= maps inputs to the outputs that feed them, got {state!r}")
+    rewrites = (tuple(dialects), tuple(patterns), verify, dict(state or {}))
+    finish = partial(_compile_graph, target, threads, *rewrites)
     if isinstance(source, Graph):
         # Copying a graph that uses another's values would add to that one's use lists.
         ir.verify(source)
         return finish(ir.clone(source))
-    settings = (target, precision, dialects, patterns, for_onnx)
-    return compile_model(source, finish, threads, settings, **for_onnx)
+    if state and outputs:
+        for_onnx["outputs"] = list(dict.fromkeys([*outputs, *state.values()]))
+    settings = (target, precision, dialects, patterns, for_onnx, dict(state or {}))
+    return compile_model(source, finish, threads, settings, only_general=bool(state), **for_onnx)
 
 
 def _compile_graph(
@@ -85,16 +94,20 @@ def _compile_graph(
     dialects: Sequence[type[ir.Dialect]],
     patterns: Sequence[ir.Pattern],
     verify: bool,
+    state: Mapping[str, str],
     graph: Graph,
 ) -> Module:
     """The passes change the graph."""
     simplification(ir.Context(TensorDialect, *dialects), patterns, verify=verify).run(graph)
+    graph, states = keep_state(graph, state) if state else (graph, ())
     # By now, all that a user's patterns and translators did is in the graph, and so in the key.
-    return cached(partial(_build_graph, threads), graph, target).module(threads)
+    return cached(partial(_build_graph, threads), graph, target, states).module(threads)
 
 
-def _build_graph(threads: int | None, graph: Graph, target: Target) -> Artifact:
-    return make_artifact([lower_graph(graph, target)], target, threads, graph=graph)
+def _build_graph(
+    threads: int | None, graph: Graph, target: Target, states: tuple[State, ...]
+) -> Artifact:
+    return make_artifact([lower_graph(graph, target)], target, threads, graph=graph, states=states)
 
 
 def _lower_kernel(

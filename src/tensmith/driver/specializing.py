@@ -52,6 +52,8 @@ def compile_model(
     build: Callable[[Graph], Module],
     threads: int | None,
     settings: Sequence[object],
+    *,
+    only_general: bool,
     **options: Any,
 ) -> Module:
     """`options` are the importer's. `settings` are all that decides the code, but for the model."""
@@ -60,8 +62,10 @@ def compile_model(
     general, facts = remembered(origin, settings, threads, partial(_compile_general, reopen, build))
     specs, assumed, is_dynamic = facts
     interface = Interface(*specs)
-    if isinstance(general, Module) and not (is_dynamic or interface.optional):
+    if isinstance(general, Module) and (only_general or not (is_dynamic or interface.optional)):
         return general
+    if only_general:
+        raise ArgumentError(f"state= needs one graph for every call, but {general}")
     origin.detach()
     return Specializing(interface, reopen, build, general, assumed, threads)
 

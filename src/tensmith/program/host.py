@@ -15,6 +15,7 @@ from tensmith.graph.dialect import Graph, TensorOp
 from tensmith.graph.fusion import Group, constant_values, fuse, must_be_row_major
 from tensmith.graph.interfaces import Constrains, InMemory, InPlace
 from tensmith.graph.ops.control import Control
+from tensmith.graph.ops.sources import Existing
 from tensmith.graph.types import TensorType, dtype_of, shape_of, type_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Dim, Expr
 from tensmith.loops.sizes import fits_in_memory
@@ -65,7 +66,8 @@ def lower_graph(graph: Graph, target: Target) -> Function:
 def _refuse_other_operations(graph: Graph) -> None:
     first: dict[str, ir.Location] = {}
     for operation in list(graph.walk())[1:]:
-        if not isinstance(operation, TensorOp | InMemory | Constrains | ir.Terminator | Control):
+        known = (TensorOp, InMemory, Constrains, ir.Terminator, Control, Existing)
+        if not isinstance(operation, known):
             first.setdefault(operation.name, operation.location)
     if first:
         lines = "".join(f"\n  {name} (first at {place})" for name, place in first.items())
@@ -178,6 +180,9 @@ class Host:
                 (value,) = operation.results
                 self.buffers[value] = Buffer("constant", shape_of(value), dtype_of(value))
                 self.constants[self.buffers[value]] = operation.array
+            case Existing():
+                (user,) = operation.result.users
+                self.buffers[operation.result] = self._result(user.result, type_of(user.result))
             case Constrains():
                 self.require(operation.requirements())
             case Control():

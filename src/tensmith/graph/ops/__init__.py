@@ -9,38 +9,12 @@ from tensmith.graph.ops.pointwise import Cast, Elementwise, Select
 from tensmith.graph.ops.reductions import Contract, Cumulative, Reduce, Search
 from tensmith.graph.ops.repeats import Diagonal, Extend
 from tensmith.graph.ops.sorting import ArgSort
-from tensmith.graph.ops.sources import Elements, Iota, Stored
+from tensmith.graph.ops.sources import Elements, Existing, Iota, Stored
 from tensmith.graph.ops.views import Broadcast, Reshape, Slice, Transpose, Windows
 
 __all__ = [
-    "ArgSort",
-    "Bitcast",
-    "Branch",
-    "Broadcast",
-    "Cast",
-    "Concat",
-    "Contract",
-    "Cumulative",
-    "Diagonal",
-    "Elements",
-    "Elementwise",
-    "Entropy",
-    "Extend",
-    "Gather",
-    "Insert",
-    "IntegerPower",
-    "Iota",
-    "Loop",
-    "NameSize",
-    "Pad",
-    "ReadSizes",
-    "Reduce",
-    "Reshape",
-    "Scatter",
-    "Search",
-    "Select",
-    "Slice",
-    "Stored",
-    "Transpose",
-    "Windows",
+    "ArgSort", "Bitcast", "Branch", "Broadcast", "Cast", "Concat", "Contract", "Cumulative",
+    "Diagonal", "Elements", "Elementwise", "Entropy", "Existing", "Extend", "Gather", "Insert",
+    "IntegerPower", "Iota", "Loop", "NameSize", "Pad", "ReadSizes", "Reduce", "Reshape", "Scatter",
+    "Search", "Select", "Slice", "Stored", "Transpose", "Windows",
 ]  # fmt: skip

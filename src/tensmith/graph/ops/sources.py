@@ -41,6 +41,19 @@ class Stored(ir.Operation, ir.Pure, ir.Constant, InMemory):
         return [const(x, dtype) for x in self.array.ravel().tolist()]
 
 
+class Existing(ir.Operation, ir.Pure):
+    """Whatever is in the memory that its one user, which works in place, gets for its result."""
+
+    name = "tensor.existing"
+    operand_count = 0
+    subject = ir.Attribute[str]()
+    shape = ir.Attribute[Shape]()
+    dtype = ir.Attribute[DType]()
+
+    def infer_types(self) -> Sequence[ir.Type]:
+        return (TensorType(self.shape, self.dtype),)
+
+
 class Elements(TensorOp, ir.Constant):
     """A few elements, each a constant or an expression over sizes, in row-major order."""
 

@@ -1,0 +1,178 @@
+"""A module that keeps some of its outputs, and feeds them to its next call."""
+
+from __future__ import annotations
+
+import math
+import operator
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensmith.abi import Signature, State, TensorSpec, evaluate_size
+from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.runtime.function import Array, Function, Kernel, as_input, match_names
+from tensmith.runtime.memory import constant_pool
+from tensmith.runtime.module import ENTRY, Module, Origin
+
+_LEAST_ROOM = 64
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A state's value is the corner of `memory` that has this shape."""
+
+    memory: Array
+    shape: tuple[int, ...]
+
+    @property
+    def value(self) -> Array:
+        corner: Any = (..., *map(slice, self.shape))
+        return np.asarray(self.memory[corner])
+
+
+class Stateful(Module):
+    """The state's inputs and outputs are left out of its own. Calls take turns."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        kernel: Kernel,
+        states: Sequence[State],
+        origin: Origin,
+        threads: int | None,
+    ) -> None:
+        # The code writes to a buffer that grows, but here it is passed in like an input.
+        roles = [*signature.is_output[: -len(states)], *(x.axis is None for x in states)]
+        function = Function(replace(signature, is_output=tuple(roles)), kernel)
+        super().__init__([function], signature.name, origin, threads)
+        self._signature, self._states = signature, states
+        fed_back = sum(state.axis is None for state in states)
+        self._inputs = function.inputs[: signature.is_output.index(True) - len(states)]
+        self._outputs = function.outputs[: len(function.outputs) - fed_back]
+        self._held: dict[str, _Held] = {}
+        self._room = _LEAST_ROOM
+        self._turn = threading.Lock()
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        """A call that fails leaves the state as it was."""
+        values, out = match_names(self._signature.name, self._inputs, args, named)
+        if out is not None:
+            raise ArgumentError("a module with state does not take out=")
+        arrays = list(map(as_input, values, self._inputs))
+        pairs = zip(self._inputs, arrays, strict=True)
+        sizes = {size: n for spec, x in pairs for size, n in _named_sizes(spec, x.shape).items()}
+        with self._turn:
+            following, buffers = {}, []
+            for state in self._states:
+                held = self._current(state, sizes)
+                if state.axis is None:
+                    arrays.append(held.memory)
+                    continue
+                grown = following[state.spec.name] = self._grown(state, held, sizes)
+                arrays.append(
+                    np.empty((*held.shape, grown.memory.shape[state.axis], 0), state.spec.dtype)
+                )
+                buffers.append(grown.memory)
+            made = self[ENTRY](*arrays, *buffers)
+            results = made if isinstance(made, tuple) else (made,)
+            names = (state.spec.name for state in self._states if state.axis is None)
+            for name, array in zip(names, results[len(self._outputs) :], strict=True):
+                following[name] = _Held(array, array.shape)
+            self._held = following
+        return results[0] if len(self._outputs) == 1 else results[: len(self._outputs)]
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._outputs
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """Copies, by the names of the inputs. It is empty until the first call."""
+        with self._turn:
+            return {name: held.value.copy() for name, held in self._held.items()}
+
+    @property
+    def in_place(self) -> list[str]:
+        """The names of the state that is appended to where it lies."""
+        return [state.spec.name for state in self._states if state.axis is not None]
+
+    def reset(self, state: Mapping[str, Any] | None = None, *, room: int | None = None) -> None:
+        """Starts again, from copies of `state`; what that leaves out starts as zeros, or empty.
+
+        What grows gets `room` for so many entries, and doubles it whenever it runs out.
+        """
+        specs = {each.spec.name: each.spec for each in self._states}
+        if unknown := [name for name in state or () if name not in specs]:
+            raise ArgumentError(f"{unknown[0]!r} is not state; the module keeps {list(specs)}")
+        if room is not None and not (isinstance(room, int | np.integer) and room > 0):
+            raise ArgumentError(f"room must be a positive whole number, got {room!r}")
+        arrays = {
+            name: as_input(value, specs[name]).copy() for name, value in (state or {}).items()
+        }
+        for name, array in arrays.items():
+            _check_shape(specs[name], array.shape, {})
+        with self._turn:
+            self._held = {name: _Held(array, array.shape) for name, array in arrays.items()}
+            self._room = self._room if room is None else operator.index(room)
+
+    def fork(self) -> Stateful:
+        """A module that shares this one's code, weights and threads, with a copy of its state."""
+        kernel, threads = self[ENTRY].kernel, self._chosen_threads
+        other = Stateful(self._signature, kernel, self._states, self.origin, threads)
+        other.reset(self.state, room=self._room)
+        return other
+
+    def graph(self) -> Any:
+        raise UnsupportedError("a module with state cannot be made part of another program")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), (self.state, self._room)
+
+    def __setstate__(self, pickled: tuple[Mapping[str, Array], int]) -> None:
+        self.reset(pickled[0], room=pickled[1])
+
+    def _current(self, state: State, sizes: Mapping[str, int]) -> _Held:
+        if held := self._held.get(state.spec.name):
+            _check_shape(state.spec, held.shape, sizes)
+            return held
+        unknown = dict.fromkeys(_named_sizes(state.spec, state.spec.shape), 0)
+        shape = tuple(evaluate_size(size, {**unknown, **sizes}) for size in state.spec.shape)
+        return _Held(np.zeros(shape, state.spec.dtype), shape)
+
+    def _grown(self, state: State, held: _Held, sizes: Mapping[str, int]) -> _Held:
+        """As it will be after the call, in other memory if its own is too small."""
+        assert state.axis is not None
+        assert state.grown is not None
+        length = evaluate_size(state.grown, {**sizes, **_named_sizes(state.spec, held.shape)})
+        shape, room = list(held.shape), held.memory.shape[state.axis]
+        memory = held.memory
+        if length > room:
+            shape[state.axis] = self._room if length <= self._room else 2 * length
+            block = constant_pool(math.prod(shape) * memory.itemsize)
+            memory = np.ndarray(shape, memory.dtype, block)
+            _Held(memory, held.shape).value[...] = held.value
+        shape[state.axis] = length
+        return _Held(memory, tuple(shape))
+
+
+def _named_sizes(spec: TensorSpec, shape: Sequence[Any]) -> dict[str, Any]:
+    return {size: n for size, n in zip(spec.shape, shape, strict=False) if isinstance(size, str)}
+
+
+def _check_shape(spec: TensorSpec, shape: tuple[int, ...], sizes: Mapping[str, int]) -> None:
+    wanted = [sizes.get(size, size) if isinstance(size, str) else size for size in spec.shape]
+    if len(shape) != len(wanted) or any(
+        isinstance(size, int) and size != n for size, n in zip(wanted, shape, strict=True)
+    ):
+        needed = ", ".join(map(str, wanted))
+        raise ArgumentError(
+            f"the state {spec.name} must have shape ({needed}), but has {shape}; "
+            "reset() starts it again"
+        )
