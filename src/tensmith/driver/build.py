@@ -14,6 +14,7 @@ from tensmith.driver.weights import make_weights
 from tensmith.errors import ArgumentError
 from tensmith.graph import Graph
 from tensmith.loops.passes.constants import Staged, hoist_constant_work
+from tensmith.loops.passes.sharing import share_packed_tables
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import NOTHING, Function
 from tensmith.runtime.module import Module
@@ -60,7 +61,7 @@ def make_artifact(
     if target.backend == "interpreter":
         stages = [Staged(function, _NO_SETUP, ()) for function in ordered]
     else:
-        stages = list(map(hoist_constant_work, ordered))
+        stages = [share_packed_tables(hoist_constant_work(function)) for function in ordered]
         entries = [(staged.main, staged.resident) for staged in stages]
         if target.backend == "c":
             interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)

@@ -11,6 +11,7 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Graph, Require, Return
 from tensmith.graph.patterns import PATTERNS
 from tensmith.graph.syntax import ATTRIBUTES
+from tensmith.graph.tying import tie_weights
 from tensmith.graph.types import TensorType
 
 
@@ -36,6 +37,7 @@ def simplification(
 
     manager = ir.PassManager(context, verify=verify, print_to=print_to)
     manager.add(ir.remove_dead_code)
+    manager.add(tie_weights)
     # Before the patterns, so that they see equal values as one; after, for what they make equal.
     manager.add(ir.merge_common_subexpressions)
     manager.add(canonicalize)
