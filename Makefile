@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+MODELS ?= .models
 BIN := $(VENV)/bin
 # Where these are set, they hold NumPy to slow kernels.
 FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
@@ -7,7 +8,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # Compile times stay cold, and the user's cache stays as it was.
 export TENSMITH_CACHE_MB := 0
 
-.PHONY: demo test conformance test-models test-wheel fuzz lint bench
+.PHONY: demo test conformance test-models test-large test-wheel fuzz lint bench
 
 demo: $(VENV)/has-base
 	$(FULL_SPEED) $(BIN)/python -m tensmith.demo
@@ -22,6 +23,10 @@ conformance: $(VENV)/has-test
 # Downloads MiniLM and ResNet-50 from Hugging Face.
 test-models: $(VENV)/has-test $(VENV)/has-examples
 	$(BIN)/pytest -q -m models
+
+# Exports about 3.5 GB of real models into MODELS, once, and compares each with ONNX Runtime.
+test-large: $(VENV)/has-test $(VENV)/has-examples
+	MODELS=$(MODELS) $(BIN)/pytest -q -m large
 
 test-wheel: $(VENV)/has-test
 	$(BIN)/pytest -q -m wheel

@@ -1,0 +1,103 @@
+"""Real models from both of PyTorch's exporters, against ONNX Runtime: `make test-large`."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensmith as ts
+from support import normal
+from support.models import check_model
+
+pytestmark = pytest.mark.large
+
+
+def exported(name):
+    from tools import export_models
+
+    return export_models.exported(name, os.environ.get("MODELS", ".models"))
+
+
+def tokens(batch, length, *names):
+    random = np.random.default_rng(length)
+    lengths = np.append(length, random.integers(1, length + 1, batch - 1))
+    return {
+        "input_ids": random.integers(0, 30000, (batch, length)),
+        "attention_mask": (np.arange(length) < lengths[:, None]).astype(np.int64),
+        **{name: random.integers(0, 2, (batch, length)) for name in names},
+    }
+
+
+TEXTS = [(1, 128), (3, 17), (1, 1), (2, 200)]
+PICTURES = [{"pixel_values": normal(batch, 3, 224, 224)} for batch in (1, 3)]
+FEEDS = {
+    "bert": [tokens(*size, "token_type_ids") for size in TEXTS],
+    "vit": PICTURES,
+    "distilgpt2": [tokens(*size) for size in TEXTS],
+    "wav2vec2": [{"input_values": normal(*size)} for size in [(1, 32000), (2, 5003), (1, 400)]],
+    "mobilenet": PICTURES,
+}
+
+
+def check_once(path, feeds):
+    """One compile serves all the sizes."""
+    module = check_model(path, *feeds, tolerance=1e-4)
+    assert not module._variants
+
+
+@pytest.mark.parametrize("exporter", ["", "-traced"])
+@pytest.mark.parametrize("name", FEEDS)
+def test_an_export(name, exporter):
+    check_once(exported(name + exporter), FEEDS[name])
+
+
+def test_a_voice_whose_sizes_depend_on_data():
+    random = np.random.default_rng(0)
+    feeds = [
+        {
+            "input": random.integers(1, 100, (1, length)),
+            "input_lengths": np.array([length]),
+            # No noise, so that the two can be compared.
+            "scales": np.float32([0, slowness, 0]),
+        }
+        for length, slowness in [(60, 1), (7, 1.3), (1, 1), (150, 0.8)]
+    ]
+    check_once(exported("piper"), feeds)
+
+
+@pytest.mark.parametrize("name", ["bert", "distilgpt2"])
+def test_a_model_that_onnx_runtime_has_optimised(name, tmp_path):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    kind, path = "bert" if name == "bert" else "gpt2", tmp_path / "optimised.onnx"
+    optimised = optimize_model(str(exported(f"{name}-traced")), kind, 12, 768, opt_level=0)
+    optimised.save_model_to_file(str(path))
+    assert any(node.domain == "com.microsoft" for node in optimised.model.graph.node)
+    check_once(path, FEEDS[name])
+
+
+def test_generation_gives_the_tokens_that_transformers_does():
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from examples.generate import CACHE, REPOSITORY, greedy
+
+    model = ts.compile(exported("distilgpt2-cached"), state=CACHE)
+    network = AutoModelForCausalLM.from_pretrained(REPOSITORY)
+    assert model.in_place == list(CACHE)
+    own_bytes = sum(weight.nbytes for weight in network.parameters())
+    assert model.origin.executable.weights.nbytes < 1.01 * own_bytes
+
+    text = AutoTokenizer.from_pretrained(REPOSITORY).encode(ts.compile.__doc__ * 20)
+    for prompt, count in [(text[:1], 80), (text[:12], 40), (text[:900], 124)]:
+        settings = {"max_new_tokens": count, "do_sample": False, "eos_token_id": None}
+        wanted = network.generate(torch.tensor([prompt]), **settings)[0, len(prompt) :].tolist()
+        assert list(greedy(model, prompt, count)) == wanted
+
+
+def test_the_generation_example():
+    command = [sys.executable, "examples/generate.py", "One, two, three, four,", "--tokens", "4"]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "One, two, three, four, five, six," in printed
