@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.abi import Signature, State, TensorSpec, evaluate_size
+from tensmith.abi import ENTRY, Signature, State, TensorSpec, evaluate_size
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.runtime.function import Array, Function, Kernel, as_input, match_names
 from tensmith.runtime.memory import constant_pool
-from tensmith.runtime.module import ENTRY, Module, Origin
+from tensmith.runtime.module import Module, Origin
 
 _LEAST_ROOM = 64
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tensmith.loops.build import conjuncts, less, load
+from tensmith.loops.build import all_of, conjuncts, less, load
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Select
 from tensmith.loops.index import floordiv, mod
 from tensmith.loops.passes.constants import Staged
@@ -21,6 +21,7 @@ from tensmith.loops.stmt import (
     Call,
     For,
     Function,
+    If,
     Stmt,
     Store,
     buffers_written,
@@ -90,8 +91,9 @@ def _without(staged: Staged, table: Buffer, copy: Buffer, digits: Sequence[_Digi
 
 def _digits(packing: Function) -> list[_Digit] | None:
     """If the function only splits and reorders the axes of a whole table, how it does so."""
-    leaves = [part for part in walk(packing.body) if not isinstance(part, For | Block)]
-    copies = [(x, read) for x in leaves if isinstance(x, Store) and (read := _source_of(x))]
+    leaves = [part for part in walk(packing.body) if not isinstance(part, For | If | Block)]
+    tests = [part for part in walk(packing.body) if isinstance(part, If)]
+    copies = [(x, read) for x in leaves if isinstance(x, Store) and (read := _source_of(x, tests))]
     if not copies or len(copies) < len(leaves):
         return None
     copy, table = copies[0][0].buffer, copies[0][1].buffer
@@ -115,8 +117,8 @@ def _digits(packing: Function) -> list[_Digit] | None:
     return digits
 
 
-def _source_of(store: Store) -> Load | None:
-    """What it copies, if it leaves out only what lies beyond the table."""
+def _source_of(store: Store, tests: Sequence[If]) -> Load | None:
+    """What it copies, if it leaves out only what lies beyond the table or the copy."""
     match store.value:
         case Select((condition, Load() as read, Const())):
             pass
@@ -124,6 +126,7 @@ def _source_of(store: Store) -> Load | None:
             condition = TRUE
         case _:
             return None
-    guards = {x for test in (condition, read.predicate, store.predicate) for x in conjuncts(test)}
-    inside = {TRUE, *map(less, read.indices, read.buffer.dims)}
+    around = [test.condition for test in tests if store in walk(test)]
+    guards = set(conjuncts(all_of([condition, read.predicate, store.predicate, *around])))
+    inside = {TRUE, *map(less, read.indices + store.indices, read.buffer.dims + store.buffer.dims)}
     return read if guards <= inside else None
