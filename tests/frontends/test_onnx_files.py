@@ -1,5 +1,8 @@
 """The forms that a model comes in: bytes, external data and sparse weights."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -99,3 +102,10 @@ def test_a_sparse_initialiser(places):
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
     result = ts.compile(model.SerializeToString())(np.zeros((2, 3), np.float32))
     np.testing.assert_array_equal(result, [[0, 1, 0], [0, 0, 2]])
+
+
+def test_the_code_on_the_page_about_onnx_runs():
+    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(blocks) == 4
+    exec("".join(blocks), {})
