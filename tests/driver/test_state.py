@@ -69,6 +69,12 @@ def test_the_state_starts_empty_and_grows_past_its_room(target):
         reference.check(module, length)
 
 
+def test_the_same_sizes_may_come_again(module):
+    for _ in range(4):
+        module.reset()
+        Reference(1).check(module, 2)
+
+
 def test_appending_neither_moves_nor_rewrites_what_is_there(module):
     module(normal(1, 2, 3, 8), ROW)
     memory = module._held["keys"].memory

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +69,9 @@ class _Caller:
     def __init__(self, signature: Signature, kernel: Kernel) -> None:
         self.name = signature.name
         self.kernel = kernel
-        self.native = kernel if isinstance(kernel, NativeKernel) else None
+        # Routes go by the kernel's own signature, which a module with state departs from.
+        is_native = isinstance(kernel, NativeKernel) and kernel.signature == signature
+        self.native = cast(NativeKernel, kernel) if is_native else None
         self.routes = Routes()
         self._signature = signature
         roles = list(zip(signature.params, signature.is_output, strict=True))

@@ -48,6 +48,8 @@ class Stateful(Module):
         roles = [*signature.is_output[: -len(states)], *(x.axis is None for x in states)]
         function = Function(replace(signature, is_output=tuple(roles)), kernel)
         super().__init__([function], signature.name, origin, threads)
+        # Module's short cut to its entry would go round the state.
+        del self.__call__
         self._signature, self._states = signature, states
         fed_back = sum(state.axis is None for state in states)
         self._inputs = function.inputs[: signature.is_output.index(True) - len(states)]
