@@ -1,4 +1,4 @@
-"""LLVM, the interpreter and NumPy must agree, with guard pages round the buffers.
+"""LLVM, C, the interpreter and NumPy must agree, with guard pages round the buffers.
 
 Programs are numbered, and run in chunks. FUZZ_PROGRAMS="start:stop" picks them; `make fuzz` runs
 20,000. With `-s`, each number is shown before its program runs, which finds a crash.
@@ -15,6 +15,7 @@ import tensmith as ts
 from fuzz.expressions import DTYPES, awkward_values, is_float, random_expression
 from fuzz.primitives import FAVOURED, RECIPES, random_actions
 from fuzz.programs import SIZES, Program
+from support.compilers import CHECKING, built_with, is_installed
 from support.guarded import call_guarded
 from support.schedules import state_of
 from tensmith.loops.expr import Var
@@ -28,6 +29,8 @@ from tensmith.schedule import placement
 
 CHUNK = 300
 START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", f"0:{CHUNK}").split(":"))
+# A C compiler takes far longer than all the rest.
+C_EVERY = int(os.environ.get("FUZZ_C_EVERY", "13"))
 # The second has neither half-precision instructions nor masked loads.
 TARGETS = [ts.Target(), ts.Target(features="-avx"), ts.Target(features="-avx512f")]
 # Recomputing and unrolling multiply, and a few programs would take all the time.
@@ -111,7 +114,12 @@ def run_program(number, used):
     # Of all shuffles, only a transpose's first round has this pattern.
     used["register transpose"] += "<i32 0, i32 4, i32 2, i32 6>" in native.source()
     oracle = ts.build(replace(function, body=backwards(function.body)), target="interpreter")
-    for module in (oracle, native):
+    modules = {"the interpreter": oracle, "LLVM": native}
+    compiler = list(CHECKING.values())[number // C_EVERY // len(TARGETS) % len(CHECKING)]
+    if number % C_EVERY == 0 and is_installed(compiler):
+        target = replace(TARGETS[number % len(TARGETS)], backend="c")
+        modules[compiler] = built_with(compiler, ts.build(function, target=target))
+    for where, module in modules.items():
         results = call_guarded(module, given, expected, random.integers(2))
         for got, want in zip(results, expected, strict=True):
             if is_float(want.dtype):
@@ -119,7 +127,6 @@ def run_program(number, used):
                     got, want = got.astype(np.float64), want.astype(np.float64)
                 assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all(), str(function)
             if not np.array_equal(got, want, equal_nan=True):
-                where = "LLVM" if module is native else "the interpreter"
                 pytest.fail(f"{where} gives\n{got}\nand NumPy\n{want}\nfor\n{function}")
 
 

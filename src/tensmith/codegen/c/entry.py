@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tensmith.codegen import interface as face
 from tensmith.codegen.c.statements import BodyEmitter
-from tensmith.codegen.c.text import call
+from tensmith.codegen.c.text import call, comment
 from tensmith.codegen.interface import Typed
 from tensmith.codegen.unit import Callee
 from tensmith.loops.expr import Expr
@@ -49,10 +49,11 @@ def emit_typed(unit: CUnit, typed: Typed, core: Callee, slot_count: int) -> str:
         f"if (context->weights_bytes != {unit.interface.weights_bytes}u) "
         f"return {unit.status_of(face.WRONG_WEIGHTS)};",
         f"if (context->arena_bytes < bytes) return {unit.status_of(face.SMALL_ARENA)};",
-        f"ts_frame frame = {{0, 0, 0, ts_thread_limit(context->threads), {stride}, NULL}};",
-        "char *arena = context->arena;",
+        comment("An empty arena may be null, and C allows no arithmetic on that."),
+        "char none, *arena = &none;",
+        f"ts_frame frame = {{0, 0, 0, ts_thread_limit(context->threads), {stride}, arena}};",
         "if (bytes) {",
-        f"  arena += -(uintptr_t)arena % {CACHE_LINE};",
+        f"  arena = (char *)context->arena + -(uintptr_t)context->arena % {CACHE_LINE};",
         f"  frame.scratch = arena + bytes - {CACHE_LINE - 1} - frame.threads * {stride};",
         "}",
         *[f"{slots} ((char **)arena)[slot] = NULL;"] * bool(slot_count),
