@@ -16,6 +16,7 @@ from support.kernels import matmul
 from support.models import Model
 from support.shipping import classifier, classify, python
 from tensmith.dtypes import as_dtype
+from tensmith.graph.syntax import takes
 from tensmith.loops import build, instructions, operators
 from tensmith.loops.math import functions
 from tensmith.te.value import Value
@@ -30,14 +31,7 @@ def operators_in(*modules):
 
 
 def operand_count(operator):
-    for count in (1, 2, 3):
-        try:
-            operator.evaluate(
-                as_dtype("float32" if "float" in operator.kinds else "int32"), *[1] * count
-            )
-        except TypeError:
-            continue
-        return count
+    return next(count for count in (1, 2, 3) if takes(operator, count))
 
 
 def everything(dtype, chosen, lanes):

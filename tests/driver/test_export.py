@@ -21,7 +21,7 @@ WAYS = {
     "library": (f"cc {STRICT}", ".so"),
     "gcc": (f"gcc {SANITIZED} -fopenmp -march=native", ".c"),
     "clang": (f"clang {SANITIZED}", ".c"),
-    "tcc": ("tcc -Wall -Werror", ".c"),
+    "tcc": ("tcc -std=c11 -Wall -Werror", ".c"),
 }
 
 

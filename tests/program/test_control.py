@@ -5,6 +5,7 @@ import pytest
 
 import tensmith as ts
 from support import assert_close, normal
+from support.compilers import C
 from support.graphs import assert_equal, compile_graph
 from tensmith.dtypes import INT64
 from tensmith.graph import control
@@ -13,7 +14,7 @@ from tensmith.graph.types import shape_of
 from tensmith.loops.expr import ZERO
 from tensmith.te.reduction import SUM
 
-pytestmark = pytest.mark.parametrize("target", ["cpu", "interpreter"])
+pytestmark = pytest.mark.parametrize("target", ["cpu", "interpreter", C])
 VECTOR, NUMBER = (["n"], "int64"), ([], "int64")
 
 

@@ -33,6 +33,10 @@ def need(*commands):
             pytest.skip(f"needs {shlex.split(command)[0]}; .ci/run lists the packages")
 
 
+# The target, as a parameter of a test.
+C = pytest.param("c", marks=pytest.mark.skipif(not is_installed("cc"), reason="needs cc"))
+
+
 def built_with(command, module):
     """A module for the target "c", compiled now by this command."""
     with pytest.MonkeyPatch.context() as patch:

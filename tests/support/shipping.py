@@ -8,7 +8,7 @@ import numpy as np
 from support import normal
 from support.graphs import build_graph
 from support.models import Model
-from tensmith.dtypes import BOOL, INT64
+from tensmith.dtypes import BOOL
 from tensmith.graph import control
 from tensmith.graph.decompose import indexing
 
@@ -44,7 +44,7 @@ def picking():
         def double(step, values):
             return go, [b.concat([values, b.apply("neg", values)], 0)], []
 
-        (grown,) = control.loop(b, b.scalar(3, INT64), go, [kept], double)
+        (grown,) = control.loop(b, 3, go, [kept], double)
         (signed,) = control.branch(
             b, b.apply("lt", place, 9), lambda: [b.apply("abs", grown)], lambda: [grown]
         )

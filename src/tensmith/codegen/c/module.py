@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tensmith import abi
 from tensmith.codegen import interface as face
 from tensmith.codegen.c.entry import emit_arena_bytes, emit_typed
+from tensmith.codegen.c.forms import forms_of
 from tensmith.codegen.c.helpers import Helpers
 from tensmith.codegen.c.prelude import PRELUDE
 from tensmith.codegen.c.statements import BodyEmitter
@@ -17,7 +17,7 @@ from tensmith.codegen.interface import Interface, Typed
 from tensmith.codegen.unit import Callee, Unit
 from tensmith.loops.expr import Buffer, Expr, Symbol
 from tensmith.loops.passes.memory import largest, place_in_sequence, plan_memory
-from tensmith.loops.stmt import For, Function, Stmt, free_symbols, map_children, walk
+from tensmith.loops.stmt import Function, free_symbols
 from tensmith.target import Target
 
 
@@ -113,11 +113,8 @@ class CUnit(Unit):
         start: Callable[[BodyEmitter], None],
     ) -> Callee:
         """A function with vector loops gets a second body, in plain C."""
-        has_vectors = any(
-            isinstance(x, For) and x.kind == "vectorized" for x in walk(function.body)
-        )
         bodies, scratch, can_fail = [], [], False
-        for form in (function.body, _one_at_a_time(function.body))[: 1 + has_vectors]:
+        for form in forms_of(function.body, self.helpers.vector_bytes):
             body, scratch_bytes = self.prepare(form)
             emitter = BodyEmitter(self)
             params = ["ts_frame *frame", *more]
@@ -130,7 +127,7 @@ class CUnit(Unit):
             bodies.append(_with_uses(params, emitter.lines()))
             scratch.append(scratch_bytes)
             can_fail |= emitter.can_fail
-        text = "#if TS_VECTORS\n{}#else\n{}#endif\n".format(*bodies) if has_vectors else bodies[0]
+        text = "#if TS_VECTORS\n{}#else\n{}#endif\n".format(*bodies) if bodies[1:] else bodies[0]
         symbol = self.new_symbol(function.name)
         self.add(f"TS_KERNEL void {symbol}({', '.join(params)}) {{\n{text}}}")
         return Callee(symbol, sizes, can_fail, largest(scratch))
@@ -142,12 +139,6 @@ class CUnit(Unit):
             return f"{self.interface.result_type(buffer)} *{name}"
         emitter.arrays[buffer] = name
         return f"{'const ' * (buffer not in function.outputs)}{memory_type(buffer.dtype)} *{name}"
-
-
-def _one_at_a_time(statement: Stmt) -> Stmt:
-    if isinstance(statement, For) and statement.kind in ("vectorized", "unrolled"):
-        statement = replace(statement, kind="serial")
-    return map_children(statement, _one_at_a_time)
 
 
 def _with_uses(params: Sequence[str], lines: Sequence[str]) -> str:

@@ -133,9 +133,9 @@ class BodyEmitter:
             case Allocate(buffer, body):
                 self._allocate(buffer, body)
                 self.emit(body)
-            case Prefetch(buffer, position):
+            case Prefetch(buffer, position, level):
                 address = call("TS_NEAR", self.arrays[buffer], self.values.of(position))
-                self._do(f"TS_PREFETCH({address}, 2);")
+                self._do(f"TS_PREFETCH({address}, {4 - level});")
             case Call():
                 self._call(statement)
             case Bind(size, value):
