@@ -9,7 +9,7 @@ from tensmith.loops.build import apply, const, load
 from tensmith.loops.expr import Apply, Buffer, Expr, Load
 from tensmith.loops.polynomial import product
 from tensmith.loops.walk import load_rewriter, rewriter
-from tensmith.te.tensor import Computed, Tensor, expand_read, reachable
+from tensmith.te.tensor import Computed, Tensor, reachable, through_views
 
 
 def multiply_by_reciprocals(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -33,7 +33,7 @@ def _rewrite(tensor: Computed, body: Expr) -> Expr:
     def rule(node: Expr) -> Expr:
         match node:
             case Apply(ops.DIV, (x, divisor)):
-                match _through_views(divisor):
+                match through_views(divisor):
                     case Load(Computed(body=Apply(ops.SQRT)) as root, indices, predicate) if (
                         product(root.dims) is not product(tensor.dims)
                     ):
@@ -43,11 +43,3 @@ def _rewrite(tensor: Computed, body: Expr) -> Expr:
         return node
 
     return rewriter(rule)(body)
-
-
-def _through_views(read: Expr) -> Expr:
-    while isinstance(read, Load) and isinstance(view := read.buffer, Computed):
-        if not isinstance(view.body, Load):
-            break
-        read = expand_read(read, view.axes, view.body)
-    return read

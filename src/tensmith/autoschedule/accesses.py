@@ -8,13 +8,18 @@ from dataclasses import dataclass, field
 
 from tensmith.dtypes import INDEX
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import ONE, ZERO, Expr, Load, Var
+from tensmith.loops.expr import ONE, ZERO, Apply, Dim, Expr, Load, Var
 from tensmith.loops.index import ravel
-from tensmith.loops.polynomial import stride_of
+from tensmith.loops.math import FUNCTIONS
+from tensmith.loops.operators import DIV, SQRT
+from tensmith.loops.polynomial import product, stride_of
 from tensmith.loops.walk import find, post_order
 from tensmith.schedule import Axis, Stage
 from tensmith.target import Target
 from tensmith.te.tensor import Tensor
+
+_LARGE_ITEM = 256
+_LONG_OPERATION = 16
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Role:
     rows: list[Axis] = field(default_factory=list)
     block: int = 1
     lengths: dict[Axis, int] = field(default_factory=dict)
+    # True of the guest with the most arithmetic, if the data is too large to be in cache.
+    fetches_ahead: bool = False
 
 
 class Accesses:
@@ -68,6 +75,9 @@ class Accesses:
         self.spatial = [axis for axis in self.spatial if self.role.lengths.get(axis) != 1]
         self.reducing = [axis for axis in stage.reduce_axes if axis.extent is not ONE]
         inside = find(stage.reduction, Load) if stage.reduction else []
+        # The vector instructions for each term, or for each element if there are no terms.
+        nodes = post_order(stage.reduction or stage.body, lambda node: node.dtype is not INDEX)
+        self.operations = sum(map(_instructions, nodes)) + bool(stage.reduction)
         self.reads = [
             Access(
                 load, self._strides(self._position(load)), load in inside, load.buffers <= constants
@@ -92,6 +102,16 @@ class Accesses:
 
     def elements_of(self, access: Access) -> int:
         return self.steps(filter(access.varies_with, self.stage.variables))
+
+    def is_batch(self, axes: Sequence[Axis]) -> bool:
+        """Whether these come to a symbolic count of large items, of which there is often one."""
+        size = product(axis.extent for axis in axes)
+        return isinstance(size, Dim) and any(
+            tensor.ndim > 2
+            and tensor.dims[0] is size
+            and estimate(product(tensor.dims[1:])) > _LARGE_ITEM
+            for tensor in self.stage.schedule.tensors
+        )
 
     def lanes(self, axis: Axis) -> int:
         """How many of the widest values that vary along `axis` fill a register."""
@@ -133,6 +153,12 @@ class Accesses:
 
     def _strides(self, position: Expr) -> dict[Axis, Expr | None]:
         return {axis: stride_of(position, var) for axis, var in self.stage.variables.items()}
+
+
+def _instructions(node: Expr) -> int:
+    if not isinstance(node, Apply) or node.args[0].dtype is INDEX:
+        return 0
+    return _LONG_OPERATION if node.op in (DIV, SQRT, *FUNCTIONS) else 1
 
 
 def _stored_at(stage: Stage, indices: Sequence[Expr]) -> Expr:

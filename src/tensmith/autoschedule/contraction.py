@@ -33,13 +33,16 @@ _COPY_CYCLES = 0.12
 _TRANSPOSE_CYCLES = 0.4
 # How many steps of the reduction ahead a panel is brought into the first cache.
 _NEAR_STEPS = 8
+_MOST_OPERATIONS = 8
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
     """The last axes come first, so that they win ties."""
     itself = accesses.stage.definition.itself
     operands = [read for read in accesses.reads if read.in_reduction]
-    for column in reversed(accesses.spatial if accesses.reducing else []):
+    # With more arithmetic than this to a term, loads are not what it waits for.
+    is_light = accesses.reducing and accesses.operations <= _MOST_OPERATIONS
+    for column in reversed(accesses.spatial if is_light else []):
         panels = [read for read in operands if read.varies_with(column)]
         rows = [x for x in accesses.spatial if not any(read.varies_with(x) for read in panels)]
         is_plain = all(
@@ -69,7 +72,8 @@ class Contraction(Plan):
         self.depth = steps(self.terms) if is_fixed else max(steps(self.terms), _ASSUMED_DEPTH)
 
         depth, width = steps(self.terms), accesses.steps([*self.outer, column])
-        cycles = self._tile(self.tiled).cycles * depth * accesses.steps(self.outer)
+        each = self._tile(self.tiled).cycles * accesses.operations
+        cycles = each * depth * accesses.steps(self.outer)
         # A block was cut to suit tiles of rows, not vectors.
         cycles *= 1.5 if column in accesses.role.lengths else 1
         cycles += depth * width * sum(map(self._packing_cycles, panels))
@@ -87,6 +91,8 @@ class Contraction(Plan):
         most = max(min(fits // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_ROWS)
         self.block = _evenly(self.tiled[-1].extent, most, 12) if rows else 1
 
+        is_small = depth * width * self.item <= accesses.target.cache_bytes(1) // 4
+        self.starts_cheaply = is_small and len(rows) == 1 and isinstance(column.extent, Const)
         if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not self.is_prepacked:
             is_square = any(axis.extent is size for axis in (column, *self.terms))
             self.needs_many = [] if is_square else [size]
@@ -99,9 +105,9 @@ class Contraction(Plan):
         return scattered_cycles(read, self.column, self.lanes)
 
     def _far_apart(self) -> list[Access]:
-        """The operands that would miss in cache at each step, and are read often enough to copy."""
+        """The operands that would miss in cache at each step, unless they are copied first."""
         accesses = self.accesses
-        if accesses.steps([self.column]) <= 4 * self.lanes or not self.tiled:
+        if not self.tiled:
             return []
         return [
             read
@@ -155,19 +161,15 @@ class Contraction(Plan):
             tiles, registers = [each_tile], [row, *registers]
         arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *terms, *registers])
 
-        terms = sum_in_blocks(stage, terms, _LONGEST_SUM, levels=1)
-        shared, fetched = [*outer, *blocks, panel, *tiles], panel
-        if (
-            tiles
-            and stage.accumulating
-            and 3 * self.depth * width * self.item > target.cache_bytes(2)
-        ):
+        terms, fetched = sum_in_blocks(stage, terms, _LONGEST_SUM, levels=1), panel
+        is_long = 3 * self.depth * width * self.item > target.cache_bytes(2)
+        if tiles and stage.accumulating and is_long:
             # A whole panel would not stay in cache, so each part of it meets all the tiles in turn.
             cut = min(map(terms.index, stage.accumulating))
             stage.reorder(*terms[:cut], *tiles, *terms[cut:])
-            shared, fetched = [*outer, *blocks, panel], terms[cut - 1]
-        if self._stage_panels(tile, panel, fetched, terms[-1], rows_lead=rows_lead):
-            shared = [*outer, *blocks, panel]
+            fetched = terms[cut - 1]
+        packs_each = self._stage_panels(tile, panel, fetched, terms[-1], rows_lead=rows_lead)
+        shared = [*outer, *blocks, panel, *([] if packs_each or fetched is not panel else tiles)]
         if not self.is_inside:
             self._stage_rows(blocks[0] if rows_lead else None)
 
@@ -199,7 +201,7 @@ class Contraction(Plan):
 
     def _stage_rows(self, streamed: Axis | None) -> None:
         """`streamed` is the loop over blocks of rows, if those come from memory just once."""
-        for read in self._far_apart():
+        for read in self._far_apart() if steps([self.column]) > 4 * self.lanes else ():
             assert read.load
             self.stage.pack(read.load)
         for read in self.accesses.reads if len(self.terms) == 1 else ():

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 
+from tensmith.autoschedule.plan import is_short
+from tensmith.loops import operators as ops
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import ONE, TRUE, Expr, Load, Select, Var
+from tensmith.loops.expr import ONE, TRUE, Apply, Const, Expr, Load, Select, Var
 from tensmith.loops.walk import find, loads_of, post_order
 from tensmith.schedule import Schedule, Stage
 from tensmith.te.reduction import reduction_in
+from tensmith.te.tensor import through_views
 
 # A longer chain is cut, which keeps compile time linear and costs little beside its arithmetic.
 _MOST_NODES = 400
@@ -27,16 +30,23 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
     sites = [(user, read) for user in consumers for read in loads_of(user.body, stage.tensor)]
     if not sites or _is_view(stage.body):
         return True
-    if _is_padded_view(stage.body):
-        # Its tests are cheap, except in the inner loop of a contraction.
-        return not any(user.reduction and len(find(user.reduction, Load)) > 1 for user in consumers)
-    if len(sites) > 1:
+    if _is_padded_view(stage.body) or _is_cheap_outer_product(stage):
+        # It costs no more than a load, except in the inner loop of a contraction.
+        return not any(user.reduction and _skips_an_axis(user, read) for user, read in sites)
+    (user, read), *others = sites
+    if others and (stage.reduction or not _are_distinct(sites)):
         return False
-    ((user, read),) = sites
     if stage.reduction:
         return not (user.reduction or user.definition.itself) and _is_one_to_one(user, read)
-    size = sum(1 for body in (stage.body, user.body) for _ in post_order(body))
+    size = sum(1 for body in (*[stage.body] * len(sites), user.body) for _ in post_order(body))
     return size <= _MOST_NODES and not _is_reread(user, read)
+
+
+def _are_distinct(sites: list[tuple[Stage, Load]]) -> bool:
+    """Whether one stage reads it at different constant places along some axis."""
+    columns = zip(*(read.indices for _, read in sites), strict=True)
+    places = ({index for index in column if isinstance(index, Const)} for column in columns)
+    return len({user for user, _ in sites}) == 1 and any(len(x) == len(sites) for x in places)
 
 
 def _is_view(body: Expr) -> bool:
@@ -54,6 +64,21 @@ def _is_padded_view(body: Expr) -> bool:
     return False
 
 
+def _is_cheap_outer_product(stage: Stage) -> bool:
+    """One addition or the like, on operands that are each far smaller than its result."""
+    match stage.body:
+        case Apply(ops.ADD | ops.SUB | ops.MUL, args) if not stage.body.can_fail:
+            reads = map(through_views, args)
+            return all(isinstance(x, Load) and _skips_an_axis(stage, x) for x in reads)
+    return False
+
+
+def _skips_an_axis(user: Stage, read: Load) -> bool:
+    return any(
+        not is_short(axis.extent) and axis not in read.variables for axis in user.tensor.axes
+    )
+
+
 def _is_one_to_one(user: Stage, read: Load) -> bool:
     """Whether each of the user's elements reads one element of its own, by plain indices."""
     indices = [
@@ -67,6 +92,9 @@ def _is_reread(user: Stage, read: Load) -> bool:
     loops: list[Var] = list(user.tensor.axes)
     if user.reduction and read in find(user.reduction, Load):
         loops += user.reduction.axes
+    # The steps of a short axis are written out side by side, and share what they have in common.
+    short = [x for x in user.tensor.axes if x.extent is not ONE and is_short(x.extent)]
+    loops = [x for x in loops if x not in short[-1:] or x in read.variables or len(short) > 1]
     if any(loop.extent is not ONE and loop not in read.variables for loop in loops):
         return True
     reads = math.prod(estimate(loop.extent) for loop in loops)

@@ -85,6 +85,8 @@ def nest_stages(
         members = {x: nests[x][host] for x in plans if host in nests[x]}
         role, plan = roles[host], plans[host]
         role.rows, role.block = _cut(plan, rows[host], members, schedule)
+        if not plan.block:
+            role.block = max(role.block, *(plans[guest].block for guest in guests[host]))
         heights = {**dict.fromkeys(role.rows, 1), role.rows[-1]: role.block}
         for tensor, windows in members.items():
             lengths = roles[tensor].lengths
@@ -94,6 +96,10 @@ def nest_stages(
                     lengths[axis] = min(length, lengths.get(axis, length))
         for guest in guests[host]:
             roles[guest].host = host
+        alike = [x for x in guests[host] if x.dims == host.dims and not plans[x].block]
+        is_large = steps(plan.stage.axes) * host.dtype.bytes > plan.accesses.target.cache_bytes(2)
+        if alike and is_large and not (role.host or plan.block):
+            roles[max(alike, key=lambda x: plans[x].accesses.operations)].fetches_ahead = True
     return roles
 
 
@@ -107,7 +113,9 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
         return rows if shared == rows and not any(halos.values()) else []
     is_heavy = 4 * steps(guest.stage.variables) >= steps(host.stage.axes)
     pays = shared == rows or is_heavy
-    return shared if pays and not guest.block and steps(shared) >= _FEWEST_ROWS else []
+    if guest.block and (not guest.starts_cheaply or any(halos[axis] for axis in shared)):
+        return []
+    return shared if pays and steps(shared) >= max(_FEWEST_ROWS, 8 * guest.block) else []
 
 
 def _cut(
@@ -137,7 +145,8 @@ def _cut(
         rows = rows[:-1]
     last = rows[-1]
     block = max(room // bytes_per_step(rows), _ROWS_PER_HALO * halo(last), 1)
-    if any(access.distance(last) == 1 for access in host.accesses.all):
+    whole = [x for x in host.accesses.all if all(map(x.varies_with, host.accesses.spatial))]
+    if any(access.distance(last) == 1 for access in whole):
         block = max(block, _FEWEST_VECTORS * host.accesses.lanes(last))
     block = 1 << (block.bit_length() - 1)
     return rows, min(block, max(last.extent.high, 1)) if isinstance(last.extent, Const) else block

@@ -12,6 +12,7 @@ from tensmith.te.reduction import SUM
 
 # With 16 terms to a level and 32 lanes, the outermost sum starts to grow at two million terms.
 _MOST_LEVELS = 4
+_SHORT = 4
 
 
 class Plan:
@@ -22,6 +23,8 @@ class Plan:
     """
 
     block = 0
+    # Whether it has so little to prepare that it can do so again for each block.
+    starts_cheaply = True
     # The sizes whose being large it counts on, to pay for its preparations.
     needs_many: Sequence[Expr] = ()
 
@@ -32,7 +35,7 @@ class Plan:
         self.stage = accesses.stage
         self.vector = vector
         self.rows = rows
-        self.cycles = cycles
+        self.cycles = cycles * (accesses.lanes(vector[0]) if accesses.is_batch(vector) else 1)
 
     def choose_layout(self) -> None:
         """Stores the vector axes innermost."""
@@ -57,6 +60,11 @@ class Plan:
     def share(self, loops: Sequence[Axis]) -> None:
         for loop in [] if self.accesses.role.host else loops:
             self.stage.parallel(loop)
+
+
+def is_short(extent: Expr) -> bool:
+    """A short axis, such as one over x, y and z, is written out inside all the others."""
+    return isinstance(extent, Const) and 0 < extent.high <= _SHORT
 
 
 def scattered_cycles(access: Access, axis: Axis, lanes: int) -> float:

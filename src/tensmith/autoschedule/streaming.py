@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensmith.autoschedule.accesses import Access, Accesses, steps
-from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles, sum_in_blocks
+from tensmith.autoschedule.plan import (
+    Plan,
+    arrange,
+    fuse_all,
+    is_short,
+    scattered_cycles,
+    sum_in_blocks,
+)
 from tensmith.loops.expr import ONE, Const, Var
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
 from tensmith.loops.polynomial import mul, product
@@ -86,7 +93,8 @@ class Streaming(Plan):
         self.packed = [read for read in accesses.reads if self._is_worth_packing(read, axis)]
         outputs, terms = accesses.steps(accesses.spatial), accesses.steps(accesses.reducing)
         vectors_per_element = -(-length // self.lanes) / length
-        cycles = outputs * (terms * vectors_per_element + _FOLD_CYCLES * axis.reduces)
+        each = vectors_per_element * max(accesses.operations / 2, 1)
+        cycles = outputs * (terms * each + _FOLD_CYCLES * axis.reduces)
         for access in accesses.all:
             count = outputs * (terms if access.in_reduction else 1)
             cycles += count * vectors_per_element * self._vector_cycles(access, axis)
@@ -117,6 +125,9 @@ class Streaming(Plan):
         terms = accesses.by_distance(
             (x for x in accesses.reducing if x not in self.vector), accesses.reads
         )
+        whole = [axis for axis in rows if axis in stage.axes and axis not in role.lengths]
+        short = [axis for axis in whole if is_short(axis.extent)][-1:]
+        rows = [axis for axis in rows if axis not in short]
         axis = fuse_all(stage, [inside.get(axis, axis) for axis in self.vector])
         width = self._width(axis)
         vectors, lanes = stage.split(axis, width)
@@ -132,7 +143,9 @@ class Streaming(Plan):
             per_piece = 1 if scanned and is_strided else max(piece // (width * steps(terms)), 1)
             pieces, vectors = stage.split(vectors, per_piece, tail="shorten")
             shared, columns = [*rows, pieces], [vectors]
-        arrange(stage, [*shared, *scanned, *columns, *terms, lanes])
+        arrange(stage, [*shared, *scanned, *columns, *terms, *short, lanes])
+        for each in short:
+            stage.unroll(each)
 
         if not axis.reduces and product(x.extent for x in terms).high <= _MOST_UNROLLED:
             for term in terms:
@@ -143,10 +156,21 @@ class Streaming(Plan):
         stage.vectorize(lanes)
         stage.partition(terms[-1] if axis.reduces else vectors)
         self.share(shared)
+        if role.fetches_ahead:
+            self._fetch_next_block(terms[-1] if axis.reduces else vectors, width)
         for read in [] if role.host else self.packed:
             assert read.load
             stage.pack(read.load)
         return blocks[-1] if blocks else None
+
+    def _fetch_next_block(self, loop: Axis, width: int) -> None:
+        """While it computes, it fetches what it will read for the next block of rows."""
+        accesses = self.accesses
+        length = accesses.steps([*accesses.spatial, *accesses.reducing])
+        for read in accesses.reads:
+            is_whole = read.strides[self.vector[-1]] is ONE and accesses.elements_of(read) == length
+            if read.load and is_whole:
+                self.stage.prefetch(read.load, loop, -(-length // width))
 
     def _other_axes(self, taken: list[Axis]) -> list[Axis]:
         """In the order of the result, except that the largest operand is read only once."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from tensmith import ir
 from tensmith.dtypes import BOOL, INDEX
@@ -31,7 +31,7 @@ class TensorOp(ir.Operation, ir.Pure, ir.Foldable):
     The expression is `compute`, in the kernel language, or `element`, in that of `loops`.
     """
 
-    fusion: ClassVar[Fusion] = Fusion.POINTWISE
+    fusion: Fusion = Fusion.POINTWISE
 
     def infer(self, *operands: TensorType) -> TensorType:
         raise self.error("it has no type rule: define infer")

@@ -16,7 +16,7 @@ from tensmith.loops.build import apply, cast, select, works_on_indices
 from tensmith.loops.expr import TRUE, Apply, Buffer, Cast, Const, Expr, Load, Select
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import as_index, product
-from tensmith.loops.walk import find, rewriter, substitute
+from tensmith.loops.walk import find, rewriter
 from tensmith.te.reduction import Reduce
 
 MOST_ELEMENTS = 32
@@ -68,11 +68,7 @@ def simplify(element: Expr, look_up: Callable[[Load], Expr]) -> Expr:
         if isinstance(node, Reduce):
             if node.condition is not TRUE or not is_small([axis.extent for axis in node.axes]):
                 return node
-            totals = node.initial
-            for index in every_index(axis.extent for axis in node.axes):
-                values = dict(zip(node.axes, index, strict=True))
-                totals = node.step(totals, [substitute(term, values) for term in node.terms])
-            return rewriter(rule)(totals[node.component])
+            return rewriter(rule)(node.written_out())
         return look_up(node) if isinstance(node, Load) else _in_index_arithmetic(node)
 
     return rewriter(rule)(element)

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensmith.loops.build import all_of, conjuncts, const, select
+from tensmith.loops.build import all_of, conjuncts, const, select, slack_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
-from tensmith.loops.polynomial import add, as_index
+from tensmith.loops.polynomial import add, as_index, stride_of
 from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop, when
 from tensmith.loops.walk import guard, replacer, substitute
 from tensmith.schedule.binding import Loop
@@ -71,12 +71,26 @@ def _update(nest: Nest, reduction: Reduce, totals: Sequence[Load], nexts: Sequen
     if nest.stage.tensorized:
         updated = [_instruction(nest, reduction, totals[0], readable)]
     else:
-        terms = [guard(nest.operand(term), readable) for term in reduction.terms]
+        terms = [_guarded(nest, term, readable) for term in reduction.terms]
         # A select, not a masked store, which would keep the accumulator out of registers.
         pairs = zip(reduction.step(totals, terms), totals, strict=True)
         updated = [select(by_lane, new, old) for new, old in pairs]
     runs = all_of(test for test in tests if vector.isdisjoint(test.variables))
     return when(runs, _assign(totals, updated, nexts))
+
+
+def _guarded(nest: Nest, term: Expr, readable: Expr) -> Expr:
+    """A term that is the same all along one side of a tile is read if the side's first step is."""
+    operand = nest.operand(term)
+    slacks = [(test, slack_of(test)) for test in conjuncts(readable)]
+
+    def only_ends(var: Var) -> bool:
+        strides = [x and stride_of(x, var) for test, x in slacks if var in test.variables]
+        return all(stride and stride.high <= 0 for stride in strides)
+
+    sides = [each.var for each in nest.loops if each.var and not each.is_rolled]
+    firsts = {var: ZERO for var in sides if var not in operand.variables and only_ends(var)}
+    return guard(operand, substitute(readable, firsts))
 
 
 def _instruction(nest: Nest, reduction: Reduce, total: Expr, readable: Expr) -> Expr:
@@ -90,7 +104,7 @@ def _instruction(nest: Nest, reduction: Reduce, total: Expr, readable: Expr) -> 
     words = []
     for factor in factors:
         zero = const(0, factor.dtype)
-        value = select(counts, guard(nest.operand(factor), readable), zero)
+        value = select(counts, _guarded(nest, factor, readable), zero)
         real = range(steps.largest_extent.high)
         parts = [substitute(value, {steps.var: as_index(n)}) if steps.var else value for n in real]
         words.append(parts + [zero] * (intrinsic.length - len(parts)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import all_of, apply, cast, const, less, select
 from tensmith.loops.expr import TRUE, Apply, Cast, Expr, Var
 from tensmith.loops.operators import Operator, Scalar
+from tensmith.loops.polynomial import as_index
 from tensmith.loops.walk import find, guard, post_order, rewriter, substituter
 
 Exprs = Sequence[Expr]
@@ -121,6 +123,14 @@ class Reduce(Expr):
     def initial(self) -> Exprs:
         dtypes = [component.dtype for component in self.components]
         return list(map(const, self.reducer.identity(dtypes), dtypes))
+
+    def written_out(self) -> Expr:
+        """Its value with no loop, for axes of constant extent and no condition."""
+        totals = self.initial
+        for index in itertools.product(*(range(axis.extent.high) for axis in self.axes)):
+            at_step = substituter(dict(zip(self.axes, map(as_index, index), strict=True)))
+            totals = self.step(totals, list(map(at_step, self.terms)))
+        return totals[self.component]
 
     def step(self, totals: Exprs, terms: Exprs) -> Exprs:
         """`totals` with one more term taken in."""

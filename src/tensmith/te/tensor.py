@@ -175,6 +175,15 @@ def expand_read(read: Load, axes: Sequence[Var], body: Expr) -> Expr:
     return guard(substitute(body, dict(zip(axes, read.indices, strict=True))), read.predicate)
 
 
+def through_views(read: Expr) -> Expr:
+    """The read that this one comes to, past the tensors that only rearrange another."""
+    while isinstance(read, Load) and isinstance(view := read.buffer, Computed):
+        if not isinstance(view.body, Load):
+            break
+        read = expand_read(read, view.axes, view.body)
+    return read
+
+
 def tensors_read(body: Expr) -> list[Tensor]:
     """Oldest first, which puts producers before their consumers."""
     return sorted((b for b in body.buffers if isinstance(b, Tensor)), key=lambda t: t.serial)

@@ -82,8 +82,8 @@ class Access:
                     f"select i1 {self.operand(predicate)}, ptr {pointer}, ptr {BLANK}"
                 )
             value = scope.let(f"load {kind}, ptr {pointer}, {align}")
-        elif isinstance(stride, Const) and predicate is TRUE and 2 * abs(stride.low) <= lanes:
-            value = self._load_every(stride.low, buffer, start, lanes, scope)
+        elif isinstance(stride, Const) and stride is not ONE and 2 * abs(stride.low) <= lanes:
+            value = self._load_every(stride.low, node, start, scope)
         elif stride and predicate is TRUE:
             # Separate loads beat a gather instruction on most processors.
             value, element = "poison", memory_type(node.dtype)
@@ -101,19 +101,24 @@ class Access:
             scope.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype is BOOL else value
         )
 
-    def _load_every(
-        self, stride: int, buffer: Buffer, start: Expr, lanes: int, scope: Scope
-    ) -> str:
+    def _load_every(self, stride: int, node: Load, start: Expr, scope: Scope) -> str:
         """Loads whole vectors that span no more than the lanes do, and picks the lanes out."""
-        kind, wanted = memory_type(buffer.dtype, lanes), [lane * stride for lane in range(lanes)]
-        value, low, high = "poison", min(wanted), max(wanted)
-        for first in range(low, high + 1, lanes):
-            first = min(first, high + 1 - lanes)
-            pointer = self.address(buffer, add(start, first))
-            part = scope.let(f"load {kind}, ptr {pointer}, align {buffer.dtype.bytes}")
-            picks = [
-                lanes + x - first if 0 <= x - first < lanes else n for n, x in enumerate(wanted)
-            ]
+        lanes, align = node.lanes, f"align {node.dtype.bytes}"
+        kind, flags = memory_type(node.dtype, lanes), register_type(BOOL, lanes)
+        lane_at = {lane * stride: lane for lane in range(lanes)}
+        value, end = "poison", max(lane_at) + 1
+        for step in range(min(lane_at), end, lanes):
+            first = min(step, end - lanes)
+            pointer = self.address(node.buffer, add(start, first))
+            if node.predicate is TRUE:
+                part = scope.let(f"load {kind}, ptr {pointer}, {align}")
+            else:
+                active = self.operand(node.predicate, lanes)
+                owners = [lane_at.get(first + place, lanes) for place in range(lanes)]
+                mask = f"{flags} {shuffle(scope, flags, active, 'zeroinitializer', owners)}"
+                where = f"ptr {align} {pointer}, {mask}, {kind} zeroinitializer"
+                part = scope.let(f"call {kind} @llvm.masked.load({where})")
+            picks = [lanes + x - first if 0 <= x - first < lanes else n for x, n in lane_at.items()]
             value = shuffle(scope, kind, value, part, picks)
         return value
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tensmith import ir
@@ -11,16 +11,32 @@ from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.types import TensorType
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, cast, less, load, select
-from tensmith.loops.expr import ONE, ZERO, Buffer, Expr, Var
+from tensmith.loops.expr import ONE, ZERO, Buffer, Const, Expr, Var
 from tensmith.loops.index import ravel
-from tensmith.loops.polynomial import sub
+from tensmith.loops.polynomial import product, sub
+from tensmith.loops.walk import rewriter
+from tensmith.te import reduction
 from tensmith.te.reduction import ARGMAX, ARGMIN, SUM, Reducer, reduce, reduce_tuples
 from tensmith.te.scan import Scanned
 from tensmith.te.tensor import Computed, Tensor, axes_over
 
+# So few terms are written out, which lets them fuse as element-wise work does.
+_FEW = 4
+
 
 def _reduction_index(size: Expr, number: int) -> Expr:
     return ZERO if size is ONE else Var(f"k{number}", size)
+
+
+def _reduced(reducer: Reducer, inner: Iterable[Expr], term: Expr) -> Expr:
+    axes = tuple(k for k in inner if isinstance(k, Var))
+    total = reduce(reducer, axes, term)
+    if (
+        all(isinstance(k.extent, Const) for k in axes)
+        and product(k.extent for k in axes).high <= _FEW
+    ):
+        return rewriter(lambda x: x.written_out() if isinstance(x, reduction.Reduce) else x)(total)
+    return total
 
 
 class Reduce(TensorOp):
@@ -47,7 +63,7 @@ class Reduce(TensorOp):
         return self.combine(list(inner.values()), [source.dims[axis] for axis in inner], term)
 
     def combine(self, inner: Sequence[Expr], sizes: Sequence[Expr], term: Expr) -> Expr:
-        return reduce(self.reducer, tuple(k for k in inner if isinstance(k, Var)), term)
+        return _reduced(self.reducer, inner, term)
 
 
 class Search(Reduce):
@@ -89,7 +105,6 @@ class Contract(TensorOp):
     """A sum of products of two operands. Each axis has a label, as in `np.einsum`."""
 
     name = "tensor.contract"
-    fusion = Fusion.CONTRACTION
     operand_count = 2
     labels = ir.Attribute[tuple[tuple[int, ...], tuple[int, ...]]]()
     result_labels = ir.Attribute[tuple[int, ...]]()
@@ -115,8 +130,17 @@ class Contract(TensorOp):
             load(operand, [values[label] for label in labels])
             for operand, labels in zip(operands, self.labels, strict=True)
         ]
-        axes = tuple(k for k in summed.values() if isinstance(k, Var))
-        return reduce(SUM, axes, apply(ops.MUL, *factors))
+        return _reduced(SUM, summed.values(), apply(ops.MUL, *factors))
+
+    @property
+    def fusion(self) -> Fusion:  # type: ignore[override]
+        """A depthwise convolution is like a pool: no axis of the result rereads the image."""
+        wide = (
+            x
+            for x, size in zip(self.result_labels, self.type.shape, strict=True)
+            if size is not ONE
+        )
+        return Fusion.REDUCTION if set(wide) <= set(self.labels[0]) else Fusion.CONTRACTION
 
     def _sizes(self, shapes: Sequence[Sequence[Expr]]) -> dict[int, Expr]:
         sizes: dict[int, Expr] = {}

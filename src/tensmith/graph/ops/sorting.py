@@ -11,13 +11,13 @@ from tensmith.graph.types import TensorType
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, cast, less, load, select
 from tensmith.loops.expr import ZERO, Buffer, Dim, Expr, Var
-from tensmith.loops.index import ceildiv, maximum, minimum, mod
+from tensmith.loops.index import ceildiv, floordiv, maximum, minimum, mod
 from tensmith.loops.math.terms import Term, where
 from tensmith.loops.polynomial import Index, add, as_index, mul, sub
 from tensmith.loops.stmt import Allocate, Bind, Stmt, Store, While, block, loop, when
 from tensmith.te.reduction import highest
 
-# Up to this many results, inserting each into its place beats merging.
+# Up to this many results, or for few out of many, inserting each into its place beats merging.
 _MOST_INSERTED = 32
 _MOST_ROUNDS = 62
 
@@ -47,7 +47,8 @@ class ArgSort(TensorOp):
             return (~key if self.descending else key).expr
 
         sorter = _Sorter(length, minimum(self.count, length), key_at)
-        is_short = less(self.count, _MOST_INSERTED + 1)
+        is_few = less(mul(sorter.count, sorter.count), floordiv(length, 4))
+        is_short = apply(ops.OR, less(self.count, _MOST_INSERTED + 1), is_few)
         rank = Var("rank", sorter.count)
         body = block(
             (
@@ -105,7 +106,10 @@ class _Sorter:
             self.get("left", hole),
             when(less(hole, self.count), self.put((ZERO, hole), key, next_one)),
         )
-        return loop(next_one, block(steps))
+        is_full = all_of((less(0, self.count), less(self.count, add(next_one, 1))))
+        last = load(self.keys, (ZERO, sub(self.count, 1)), is_full)
+        enters = apply(ops.OR, apply(ops.NOT, is_full), apply(ops.LT, key, last))
+        return loop(next_one, when(enters, block(steps)))
 
     def merge_runs(self) -> Stmt:
         """Runs double in each round, and only the first `count` of each are kept."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from tensmith.loops.math import coefficients
 from tensmith.loops.math.constants import LN2, pieces
 from tensmith.loops.math.floats import Rounded, by_type, format_of, with_sign_of
-from tensmith.loops.math.terms import Term, clamp, muladd, polynomial, where
+from tensmith.loops.math.terms import Term, clamp, muladd, polynomial, rarely, where
 
 
 def ln2_pieces(x: Term) -> list[float]:
@@ -33,9 +35,13 @@ def exp2_near_zero(x: Term) -> Term:
 
 
 def exp(x: Term) -> Term:
-    # Past these limits the result is already 0 or infinity.
-    n, rest = reduce_by_ln2(clamp(x, by_type(x, -104, -746), by_type(x, 89, 710)))
-    return n.scale(exp_near_zero(rest))
+    n, rest = reduce_by_ln2(x)
+    near_zero = exp_near_zero(rest)
+    # A masked score is far below the limit, and must not underflow: that is slow on many cores.
+    counts = ~(x < by_type(x, -104, -746))
+    is_extreme = counts & ~(abs(x) < by_type(x, 86, 707))
+    extreme = where(x > by_type(x, 89, 710), math.inf, n.scale(near_zero))
+    return rarely(is_extreme, extreme, where(counts, n.scale_normal(near_zero), 0))
 
 
 def exp2(x: Term) -> Term:

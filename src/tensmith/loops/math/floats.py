@@ -99,6 +99,10 @@ class Rounded:
         half = whole >> 1
         return x * self._with_exponent(half) * self._with_exponent(whole - half)
 
+    def scale_normal(self, x: Term) -> Term:
+        """x times 2 to this power, if both x and the result are normal numbers."""
+        return (bits(x) + (bits(self.shifted) << self.format.fraction_bits)).view(x.dtype)
+
     def minus_one(self) -> Rounded:
         return Rounded(self.shifted - 1)
 
