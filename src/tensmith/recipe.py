@@ -52,7 +52,23 @@ class Recorder:
         return self._do(Step("read", action, places))
 
     def compute(self, action: Callable[..., Any], *places: int) -> int:
-        return self._do(Step("compute", action, places))
+        try:
+            return self._do(Step("compute", action, places))
+        except Exception:
+            # The user's code may catch this, and what it does then holds only for these values.
+            for place in places:
+                self.pin(place)
+            raise
+
+    def pin(self, place: int) -> Any:
+        """The value at `place`, which later calls must have too."""
+        value = self.values[place]
+        if isinstance(value, float | np.floating):
+            # By its text, since -0.0 equals 0.0 and NaN does not equal itself.
+            self.check(equals, self.compute(repr, place), repr(value))
+        else:
+            self.check(equals, place, value)
+        return value
 
     def check(self, action: Callable[..., Any], place: int, *expected: object) -> None:
         self.relate(action, place, *map(self.constant, expected))

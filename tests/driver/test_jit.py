@@ -7,9 +7,12 @@ import inspect
 import math
 import pickle
 import random
+import re
+import runpy
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +57,18 @@ def test_python_numbers_keep_pythons_arithmetic():
         compiled(normal(3), 0.0, 10**6)
     with pytest.raises(OverflowError):
         compiled(normal(3), 1.0, 10**9)
+
+
+def test_an_error_that_the_function_catches_is_not_taken_for_granted():
+    def f(x, a):
+        try:
+            return x * (1 / a)
+        except ZeroDivisionError:
+            return x
+
+    compiled = ts.jit(f)
+    for a in (0.0, 0.0, 0.0, 2.0, 2.0, 2.0, 0.0):
+        check_call(compiled, normal(3), a)
 
 
 def test_sizes_go_symbolic_after_two_shapes():
@@ -171,6 +186,8 @@ def counts(x):
         (lambda x: x + GENERATOR.normal(), ts.UnsupportedError, "normal would be used once"),
         (lambda x: x + random.random(), ts.UnsupportedError, "would be used once"),
         (lambda x: x + time.time(), ts.UnsupportedError, "time.time would be used once"),
+        (lambda x: x + globals().get("COUNT"), ts.UnsupportedError, "globals would be used once"),
+        (lambda x: ts.jit(np.sin)(x), ts.UnsupportedError, "belongs to another trace"),
         (counts, ts.UnsupportedError, "cannot rebind or resize COUNT"),
         (lambda x: SEEN.append(x), ts.UnsupportedError, "cannot rebind or resize SEEN"),
         (lambda x: x + x[1:], ts.ArgumentError, r"could not be broadcast.*\(4,\) \(3,\)"),
@@ -255,3 +272,18 @@ def test_threads_share_one_function():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert compiled.compilations == 3
+
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_code_in_the_manual_runs():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numpy.md").read_text(), re.DOTALL)
+    assert blocks
+    assert all("assert" in block for block in blocks)
+    exec("".join(blocks), {})
+
+
+def test_the_example(capsys):
+    runpy.run_path(str(ROOT / "examples/game_of_life.py"), run_name="__main__")
+    assert re.search(r"no births, \d+ cells are left after \d\d? gen", capsys.readouterr().out)

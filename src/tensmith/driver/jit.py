@@ -101,15 +101,7 @@ class Jitted:
         with self._compiling:
             if found := self._find(args, keywords):
                 return found
-            try:
-                version = self._compile(args, keywords, generalizes=True)
-            except Exception:
-                # Whatever works for fixed sizes must go on working once they have begun to change.
-                if not self._history.has_generalized:
-                    raise
-                version = None
-            version = version or self._compile(args, keywords, generalizes=False)
-            self._history.keep()
+            version = self._history.attempt(lambda: self._compile(args, keywords))
             self._versions = [*self._versions[1 - MOST_VERSIONS :], version]
             self.compilations += 1
             if version.kernel:
@@ -124,13 +116,10 @@ class Jitted:
             raise ArgumentError(f"{self!r} reads something that changes each time it is read")
         return version, values
 
-    def _compile(
-        self, args: tuple[Any, ...], keywords: dict[str, Any], *, generalizes: bool
-    ) -> _Version:
+    def _compile(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Version:
         from tensmith.driver.jit_calls import lift_module  # noqa: PLC0415 (keeps `import` quick)
         from tensmith.frontends.numpy.tracing import trace_call  # noqa: PLC0415
 
-        self._history.start(generalizes=generalizes)
         lifters = {Module: lift_module, Jitted: _inline}
         graph, plan = trace_call(self.function, args, keywords, self._history, lifters)
         module = compile(graph, dialects=[KernelDialect], **self._options) if graph else None

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import tensmith as ts
 from support import normal
 from support.jit import check, check_call
+from tensmith.frontends.numpy.history import History
 
 NAMES = {"np": np, "math": math, "windows": sliding_window_view}
 
@@ -35,16 +36,11 @@ def test_matches_numpy(text):
 
 
 @pytest.mark.parametrize("text", CASES)
-def test_matches_numpy_once_sizes_are_symbolic(text):
+def test_matches_numpy_once_sizes_are_symbolic(text, monkeypatch):
+    # Each length gets a symbol at once, and nothing falls back on fixed sizes.
+    monkeypatch.setattr(History, "symbol_for", lambda self, name, size: f"n{size}")
     given = arguments()
-    compiled = ts.jit(eval(f"lambda {', '.join(given)}: ({text})", dict(NAMES)))
-    for extra in (1, 2):
-        compiled._history.start(generalizes=True)
-        for name, array in given.items():
-            for axis, size in enumerate(array.shape):
-                compiled._history.has_changed(f"{name}.shape[{axis}]", size + extra)
-        compiled._history.keep()
-    check_call(compiled, **given)
+    check_call(ts.jit(eval(f"lambda {', '.join(given)}: ({text})", dict(NAMES))), **given)
 
 
 def test_argmin_of_a_transposed_array_is_the_logical_index():

@@ -118,6 +118,14 @@ def test_a_dataclass_in_and_out():
         assert (type(moved), moved.position.tolist(), moved.mass) == (Body, [1, 2], mass)
 
 
+def test_a_dataclass_is_replaced_and_listed():
+    compiled = ts.jit(
+        lambda b: (dataclasses.replace(b, mass=b.mass * 2).moved(1), [*vars(b).items()])
+    )
+    moved, fields = compiled(Body(np.ones(2)))
+    assert (moved.position.tolist(), moved.mass, fields[1]) == ([2, 2], 4, ("mass", 2))
+
+
 def test_a_dlpack_argument():
     class Foreign:
         def __init__(self, array):

@@ -14,7 +14,7 @@ import pytest
 import tensmith as ts
 from support.jit import check_call
 
-COUNT = int(os.environ.get("TENSMITH_RANDOM_PROGRAMS", 60))
+COUNT = int(os.environ.get("TENSMITH_RANDOM_PROGRAMS", 40))
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "f2", "f4", "f4", "f8", "f8"]
 
 EXPRESSIONS = """

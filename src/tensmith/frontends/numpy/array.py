@@ -109,7 +109,7 @@ class Array(Traced):
     def concrete(self, problem: str, convert: Callable[[Any], Any]) -> Any:
         """For Python, which wants the value while tracing."""
         if self.on_host:
-            return self.owner.pin(self.owner.host.compute(convert, self.on_host()))
+            return self.owner.host.pin(self.owner.host.compute(convert, self.on_host()))
         if (known := self.known()) is None:
             raise self.owner.unsupported(problem)
         return convert(known)

@@ -31,9 +31,10 @@ _PURE = frozenset({
     "warnings",
 })  # fmt: skip
 _IMPURE = frozenset({
-    "builtins.eval", "builtins.exec", "builtins.input", "builtins.breakpoint", "numpy.load",
-    "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromfile", "numpy.memmap", "numpy.save",
-    "numpy.savez", "numpy.savez_compressed", "numpy.savetxt",
+    "builtins.eval", "builtins.exec", "builtins.globals",
+    "builtins.input", "builtins.breakpoint", "numpy.load", "numpy.loadtxt", "numpy.genfromtxt",
+    "numpy.fromfile", "numpy.memmap", "numpy.save", "numpy.savez", "numpy.savez_compressed",
+    "numpy.savetxt",
 })  # fmt: skip
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
 _UFUNC_NAMES = {
@@ -143,6 +144,7 @@ def _callee_offsets(code: types.CodeType) -> frozenset[int]:
         load.offset
         for load, following, start in zip(listed, listed[1:], starts, strict=False)
         if start in calls
+        and load.opname.startswith("LOAD_")
         and None not in start
         and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
     )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import inspect
 import operator
 import sys
 import types
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensmith.frontends.numpy import libraries
 
@@ -24,7 +24,7 @@ _NOT_FORWARDED = frozenset({
 _MISSING = object()
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Original:
     """An object at a place; or, with no place, one of that class that is made while tracing."""
 
@@ -42,8 +42,15 @@ class Mirror:
     _original: Original
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self._original.kind
+    def __class__(self) -> Any:
+        kind = self._original.kind
+        is_called = libraries.is_callee(sys._getframe(1))
+        return _lift_constant(self._original, kind) if is_called else kind
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise self._original.outside.trace.unsupported(
+            f"{self._original.name} cannot be copied in a compiled function; call its class"
+        )
 
     def __getattr__(self, name: str) -> Any:
         value = _attribute(self, name)
@@ -59,6 +66,9 @@ class Mirror:
         # After `self.w += x`, Python stores the array that was already there.
         elif getattr(self, name, _MISSING) is not value:
             raise original.outside.trace.unsupported(changed_message(f"{original.name}.{name}"))
+
+
+_OWN = vars(Mirror)["__dict__"]
 
 
 def changed_message(name: str) -> str:
@@ -112,10 +122,14 @@ def _make(original: Original) -> Mirror:
         for name in {name for base in kind.__mro__[:-1] for name in vars(base)} - _NOT_FORWARDED:
             if name.startswith("__") and inspect.isroutine(getattr(kind, name, None)):
                 members[name] = forwarder(name)
+    if dataclasses.is_dataclass(kind):
+        members["__dataclass_fields__"] = kind.__dataclass_fields__
+    if original.place is not None:
+        members["__dict__"] = property(lambda self: _attribute(self, "__dict__"))
     result: Mirror = object.__new__(type(kind.__name__, (Mirror,), members))
     object.__setattr__(result, "_original", original)
     if original.place is not None:
-        original.outside.watchers.append(lambda: original.name if vars(result) else None)
+        original.outside.watchers.append(lambda: original.name if _OWN.__get__(result) else None)
     return result
 
 
@@ -130,7 +144,7 @@ def _attribute(self: Mirror, name: str) -> Any:
             raise AttributeError(f"{original.kind.__name__!r} object has no attribute {name!r}")
         return _bound(self, original.kind, name)
     if not hasattr(host.values[place], name):
-        outside.trace.pin(host.read(hasattr, place, host.constant(name)))
+        host.pin(host.read(hasattr, place, host.constant(name)))
         raise AttributeError(f"{original.name} has no attribute {name!r}")
     is_nest = issubclass(original.kind, tuple | list | dict)
     if is_nest and name in _READERS and not isinstance(found, types.FunctionType):

@@ -64,7 +64,7 @@ class Number(Traced):
         return type(self.example)
 
     def pinned(self) -> Any:
-        return self.owner.pin(self.place)
+        return self.owner.host.pin(self.place)
 
     def as_index(self) -> Expr:
         if self.expr is not None:
@@ -74,13 +74,13 @@ class Number(Traced):
         return self.owner.use(self.owner.dim(f"number{self.place}", self.place))
 
     def __bool__(self) -> bool:
-        return bool(self.owner.pin(self.owner.host.compute(bool, self.place)))
+        return bool(self.owner.host.pin(self.owner.host.compute(bool, self.place)))
 
     def __index__(self) -> int:
         return operator.index(self.pinned())
 
     def __int__(self) -> int:
-        return int(self.owner.pin(self.owner.host.compute(int, self.place)))
+        return int(self.owner.host.pin(self.owner.host.compute(int, self.place)))
 
     def __float__(self) -> float:
         return float(self.pinned())
@@ -112,7 +112,7 @@ def on_host(trace: Trace, function: Callable[..., Any], *operands: Any) -> Any:
     place = trace.host.compute(function, *places)
     kind = type(trace.host.values[place])
     if kind not in PYTHON_NUMBERS:
-        return trace.pin(place)
+        return trace.host.pin(place)
     if function is operator.pow:
         # A negative exponent makes a float of an int, and a negative base can make a complex.
         trace.host.check(recipe.has_type, place, kind)

@@ -22,7 +22,7 @@ from tensmith import recipe
 from tensmith.frontends.numpy import libraries, mirrors, scopes
 from tensmith.frontends.numpy.array import Array, scalar
 from tensmith.frontends.numpy.history import History
-from tensmith.frontends.numpy.number import Number
+from tensmith.frontends.numpy.number import Number, Traced
 from tensmith.frontends.numpy.storage import Source, Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import items_of, with_items
@@ -56,13 +56,18 @@ class Outside:
     def lift(self, place: int, name: str, *, is_argument: bool = False) -> Any:
         """The stand-in for the value at `place`."""
         value = self.host.values[place]
+        if isinstance(value, Traced):
+            raise self.trace.unsupported(
+                f"{name} belongs to another trace; apply ts.jit outside the compiled function, "
+                "and return its arrays from it"
+            )
         if isinstance(value, _SINGLETONS):
             self.host.check(operator.is_, place, value)
             return value
         if type(value) in (int, float) or isinstance(value, np.number | np.bool_):
             return self._number(place, name)
         if isinstance(value, _VALUES):
-            return self.trace.pin(place)
+            return self.host.pin(place)
         if id(value) in self._known:
             first, stand_in = self._known[id(value)]
             if first != place:
@@ -127,14 +132,14 @@ class Outside:
     def _number(self, place: int, name: str) -> Any:
         t, value = self.trace, self.host.values[place]
         if type(value) is int and not (symbol := self._history.symbol_for(name, value)):
-            return t.pin(place)
+            return t.host.pin(place)
         self.host.check(recipe.has_type, place, type(value))
         if type(value) is int and symbol:
             return Number(t, place, t.dim(symbol, place) if value >= 0 else None)
         if type(value) is float:
             return Number(t, place)
         if value.dtype.kind not in "biuf":
-            return t.pin(place)
+            return t.host.pin(place)
         result = scalar(t, t.scalar_input(place, value.dtype))
         result.storage.block, result.on_host = t.blocks[0], lambda: place
         return result
@@ -158,23 +163,23 @@ class Outside:
         is_offsets = value.dtype.kind in "iu" and value.size <= _MOST_OFFSETS
         if is_offsets and not self._history.has_changed(name, value.tobytes()):
             return True
-        return not self._history.generalize()
+        return not self._history.leaves_open("arrays")
 
     def _size(self, place: int, axis: int, name: str) -> Expr:
         at = self.host.read(recipe.size_along, place, self.host.constant(axis))
         size = self.host.values[at]
         if (symbol := self._history.symbol_for(f"{name}.shape[{axis}]", size)) and size > 1:
             return self.trace.settle(self.trace.dim(symbol, at, is_axis=True))
-        return as_index(self.trace.pin(at))
+        return as_index(self.host.pin(at))
 
     def nest(self, place: int, name: str, is_argument: bool) -> Any:
         host, value = self.host, self.host.values[place]
         items = items_of(value)
         if len(items) > _MOST_SEPARATE_NUMBERS and {*map(type, items)} <= {int, float, bool, str}:
-            self.trace.pin(host.read(repr, place))
+            self.host.pin(host.read(repr, place))
         else:
             if isinstance(value, dict):
-                self.trace.pin(host.read(tuple, place))
+                self.host.pin(host.read(tuple, place))
             else:
                 host.check(recipe.has_length, place, len(value))
             keys = value if isinstance(value, dict) else range(len(value))

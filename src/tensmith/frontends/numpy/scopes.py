@@ -36,7 +36,7 @@ class _Scope(dict[str, Any]):
             if name in self._real:
                 self._given[name] = outside.lift(host.item(place, name), name)
             else:
-                outside.trace.pin(host.read(operator.contains, place, host.constant(name)))
+                host.pin(host.read(operator.contains, place, host.constant(name)))
                 self._given[name] = libraries.builtin(outside.trace, vars(builtins)[name])
         frame, value = sys._getframe(1), self._given[name]
         if value is type or value is super:

@@ -124,22 +124,12 @@ class Trace:
         evaluate = partial(_evaluate, portable_size(expr), [dim.name for dim in dims])
         return self.host.compute(evaluate, *(self._dim_places[dim] for dim in dims))
 
-    def pin(self, place: int) -> Any:
-        """The value at `place`, which later calls must have too."""
-        value = self.host.values[place]
-        if isinstance(value, float | np.floating):
-            # By its text, since -0.0 equals 0.0 and NaN does not equal itself.
-            self.host.check(recipe.equals, self.host.compute(repr, place), repr(value))
-        else:
-            self.host.check(recipe.equals, place, value)
-        return value
-
     def decide(self, condition: Expr) -> bool:
         """For a condition on sizes from data, the answer is no unless it can be proved."""
         assert condition.dtype is BOOL
         if condition in (TRUE, FALSE) or not self.is_hosted(condition):
             return condition is TRUE
-        return bool(self.pin(self.place_of(condition)))
+        return bool(self.host.pin(self.place_of(condition)))
 
     def fixed(self, size: Expr, purpose: str) -> int:
         if isinstance(size, Const):
@@ -149,7 +139,7 @@ class Trace:
                 f"{purpose} needs a size that is known before the call, but this one depends on "
                 "data; use np.where in place of a mask, to keep the shape"
             )
-        return int(self.pin(self.place_of(size)))
+        return int(self.host.pin(self.place_of(size)))
 
     def use(self, index: Expr) -> Expr:
         """Lets the graph mention an index that the user's code worked out."""

@@ -53,7 +53,7 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
     host.check(recipe.has_length, recipe.ARGS, len(args))
     host.check(recipe.has_length, recipe.KEYWORDS, len(keywords))
     if len(keywords) > 1:
-        t.pin(host.read(tuple, recipe.KEYWORDS))
+        t.host.pin(host.read(tuple, recipe.KEYWORDS))
     code = function.__code__ if inspect.isfunction(function) else None
     names = code.co_varnames[: code.co_argcount] if code else ()
     given = [
@@ -71,5 +71,5 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
     if t.has_written and t.has_asked_layout:
         # What a write reaches depends on whether a reshape was a view.
         for source in [x.source for x in outside.arrays if x.source]:
-            t.pin(host.attribute(host.attribute(source.place, "flags"), "c_contiguous"))
+            t.host.pin(host.attribute(host.attribute(source.place, "flags"), "c_contiguous"))
     return results

@@ -238,6 +238,8 @@ def _python_number(kind: type, t: Trace, value: Any, /) -> Any:
     element = t.b.reshape(array.read(), ())
     if kind is int and not is_python_number(array) and array.dtype.kind == "f":
         t.refuse_any((~t.call(np.isfinite, array)).read(), "NaN or infinity cannot become an int")
+    if kind is int and array.dtype == np.uint64:
+        t.refuse_any(t.b.apply("lt", t.b.cast(element, np.int64), 0), "an int needs over 63 bits")
     return scalar(t, t.b.cast(element, np.dtype(kind)), weak=True)
 
 

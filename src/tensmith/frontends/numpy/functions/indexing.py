@@ -112,7 +112,7 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
         elif isinstance(part, slice):
             ranges.append(_range_of(t, part, sizes[0]))
             shape.append(ranges[-1][2])
-        elif (position := _fixed_position(t, part, sizes[0], len(ranges))) is not None:
+        elif sizes and (position := _fixed_position(t, part, sizes[0], len(ranges))):
             ranges.append((position, 1, ONE))
         else:
             pickers[len(shape)] = _picker(t, part, sizes)
