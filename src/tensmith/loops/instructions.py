@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.dtypes import INT32, as_dtype
+from tensmith.dtypes import FLOAT64, INT32, as_dtype
 from tensmith.loops.expr import Apply, Expr, Word
-from tensmith.loops.math.terms import Term
-from tensmith.loops.operators import Operator
+from tensmith.loops.math.terms import Term, muladd, rarely
+from tensmith.loops.operators import SQRT, Operator
 from tensmith.target import Target
 
 
@@ -22,6 +22,36 @@ def _dot_bytes(total: Any, a: Any, b: Any) -> Any:
 
 # On int32s: the first, plus the dot product of the second's uint8s and the third's int8s.
 DOT_U8_I8 = Operator("dot_u8_i8", _dot_bytes, ("int",))
+
+# On whole AVX-512 vectors of float64: one over the square root, with a relative error under 2^-14.
+ROOT_ESTIMATE = Operator("root_estimate", lambda x: 1 / np.sqrt(x), ("float",))
+
+
+def expand_slow(node: Expr, target: Target) -> Expr:
+    """A rewrite rule for what the target does faster in several instructions than in one."""
+    is_root = isinstance(node, Apply) and node.op is SQRT and node.dtype is FLOAT64
+    if not (is_root and node.lanes % 8 == 0 and target.backend == "llvm"):
+        return node
+    # Intel's divider takes 19 cycles over these 8 lanes, and no division can start meanwhile.
+    is_slow = target.has("avx512f") and not target.llvm_cpu.startswith("znver")
+    return _root_by_multiplying(Term(node.args[0]), Term(node)).expr if is_slow else node
+
+
+def _root_by_multiplying(x: Term, by_divider: Term) -> Term:
+    """Correctly rounded, since the true root lies between two sums that round to one value.
+
+    It needs each multiply-add to be fused, as it is wherever there is AVX-512.
+    """
+    inverse = Term(Apply(ROOT_ESTIMATE, (x.expr,)))
+    root = x * inverse
+    error = muladd(-root, inverse, 1)
+    change = error * muladd(error, 0.375, 0.5)
+    # Now both are within 2^-40, and what the root lacks is `left / (2 * root)` to that accuracy.
+    root, inverse = muladd(root, change, root), muladd(inverse, change, inverse)
+    left = muladd(-root, root, x)
+    one, other = (muladd(left, inverse * (0.5 + slack), root) for slack in (2**-36, -(2**-36)))
+    # For tiny operands `left` would underflow. Infinity makes NaN of both sums.
+    return rarely(~((one == other) & (x > 2.0**-800)), by_divider, one)
 
 
 def expand_missing(node: Expr, target: Target) -> Expr:

@@ -11,7 +11,7 @@ from tensmith.codegen.llvm.text import constant, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
-from tensmith.loops.instructions import DOT_U8_I8
+from tensmith.loops.instructions import DOT_U8_I8, ROOT_ESTIMATE
 from tensmith.loops.operators import Operator
 
 _FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv", ops.FMOD: "frem"}
@@ -101,6 +101,8 @@ class Arithmetic:
             return self._call(_FLOAT_INTRINSICS[op], *args)
         if op in _FLOAT_TESTS:
             return self.compare(_FLOAT_TESTS[op], *args)
+        if op is ROOT_ESTIMATE:
+            return self._estimate_root(*args)
         if op is ops.NEG:
             return self.let(f"fneg {self.type} {args[0]}")
         # This is x86's own min and max, which passes on a NaN in b but not one in a.
@@ -130,6 +132,16 @@ class Arithmetic:
             negated = self._on_integers(ops.NEG, args)
             return self._call("smax", args[0], negated) if self.sign == "s" else args[0]
         return self._divide(op, *args)
+
+    def _estimate_root(self, value: str) -> str:
+        result, kind = "poison", vector_of("double", 8)
+        for start in range(0, self.lanes, 8):
+            part = shuffle(self.scope, self.type, value, "poison", range(start, start + 8))
+            operands = f"{kind} {part}, {kind} zeroinitializer, i8 -1"
+            part = self.let(f"call {kind} @llvm.x86.avx512.rsqrt14.pd.512({operands})")
+            operands = f"{self.type} {result}, {kind} {part}, i64 {start}"
+            result = self.let(f"call {self.type} @llvm.vector.insert({operands})")
+        return result
 
     def _dot_bytes(self, total: str, *words: str) -> str:
         kind = vector_of("i8", 4 * self.lanes)

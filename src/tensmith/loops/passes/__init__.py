@@ -27,6 +27,7 @@ def prepare_for_emission(body: Stmt, target: Target) -> Stmt:
         math.expand,
         partial(halves.expand_conversion, target=target),
         partial(instructions.expand_missing, target=target),
+        partial(instructions.expand_slow, target=target),
     ):
         body = map_expressions(body, rewriter(rule))
     return body
