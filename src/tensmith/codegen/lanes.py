@@ -6,6 +6,7 @@ from tensmith.loops.build import slack_of
 from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Lane, Load, Word
 from tensmith.loops.index import clamp, ravel
 from tensmith.loops.polynomial import add, as_index, constant_of, factor_out
+from tensmith.loops.walk import substitute
 
 _NARROW_LIMIT = 1 << 30
 
@@ -16,6 +17,13 @@ def as_ramp(position: Expr, lanes: int) -> tuple[Expr | None, Expr]:
         return ONE, position
     stride, start = factor_out(position, Lane(lanes))
     return stride if max(stride.lanes, start.lanes) == 1 else None, start
+
+
+def known_lanes(mask: Expr, lanes: int) -> list[int]:
+    """The active lanes, if that depends on nothing else."""
+    if not (mask.is_pure and mask.variables <= {Lane(lanes)}):
+        return []
+    return [n for n in range(lanes) if substitute(mask, {Lane(lanes): as_index(n)}) is TRUE]
 
 
 def as_one_load(word: Word) -> tuple[Buffer, Expr] | None:

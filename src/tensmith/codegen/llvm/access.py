@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tensmith.codegen.lanes import as_one_load, as_ramp
+from tensmith.codegen.lanes import as_one_load, as_ramp, known_lanes
 from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
@@ -139,8 +139,9 @@ class Access:
         stride, start = as_ramp(position, lanes)
         if stride is ONE and predicate is TRUE:
             scope.do(f"store {kind} {value}, ptr {self.address(buffer, start)}, {align}")
-        elif stride and predicate is TRUE:
-            for lane in range(lanes):
+        elif stride and (predicate is TRUE or len(known_lanes(predicate, lanes)) == 1):
+            # Given a mask of one lane, LLVM 22 on x86 stores a narrowed value at its old width.
+            for lane in known_lanes(predicate, lanes):
                 pointer = self.address(buffer, add(start, mul(stride, lane)))
                 one = scope.let(f"extractelement {kind} {value}, i32 {lane}")
                 scope.do(f"store {memory_type(buffer.dtype)} {one}, ptr {pointer}, {align}")
