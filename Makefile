@@ -16,9 +16,10 @@ demo: $(VENV)/has-base
 test: $(VENV)/has-test
 	$(BIN)/pytest -q -n auto
 
-# Every one of ONNX's own cases; `test` runs a sample.
+# Every one of ONNX's own cases and of ours; `test` runs a sample.
 conformance: $(VENV)/has-test
 	$(BIN)/python -m tools.conformance
+	$(BIN)/pytest -q -n auto -m exhaustive
 
 # Downloads MiniLM and ResNet-50 from Hugging Face.
 test-models: $(VENV)/has-test $(VENV)/has-examples

@@ -2,29 +2,29 @@
 
 from collections import defaultdict
 
-import pytest
-
-from tensmith.frontends.onnx.node import TRANSLATORS
+from tools import operator_table
 from tools.conformance import outcome, plain_cases
 
+REFUSED = {"DequantizePacked", "ImageDecoder"}
 
-@pytest.fixture(scope="module")
-def cases_of():
-    by_operator = defaultdict(list)
+
+def test_each_operator_passes_its_first_case_and_every_sixteenth():
+    cases_of = defaultdict(list)
     for case in plain_cases():
-        if len(case.model.graph.node) == 1:
-            by_operator[case.model.graph.node[0].op_type].append(case)
-    return by_operator
-
-
-def test_each_operator_passes_its_first_its_last_and_every_eighth_case(cases_of):
-    refused = []
+        if "expanded" not in case.name:
+            cases_of[case.model.graph.node[0].op_type].append(case)
+    refused = set()
     for operator, cases in cases_of.items():
-        for case in {case.name: case for case in (*cases[::8], cases[-1])}.values():
+        for case in cases[::16]:
             try:
-                if outcome(case).startswith("refused") and operator in TRANSLATORS:
-                    refused.append(case.name)
+                if outcome(case).startswith("refused"):
+                    refused.add(operator)
             except Exception as error:
                 error.add_note(case.name)
                 raise
-    assert not refused
+    assert len(cases_of) > 190
+    assert refused <= REFUSED
+
+
+def test_the_table_of_operators_is_current():
+    assert operator_table.PAGE.read_text() == operator_table.current_page()

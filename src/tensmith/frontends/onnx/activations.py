@@ -41,8 +41,8 @@ def _elu(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Selu")
 def _selu(b: GraphBuilder, node: Node) -> Value:
-    alpha = node.attributes.get("alpha", 1.6732632423543772)
-    return activations.elu(b, node[0], alpha, node.attributes.get("gamma", 1.0507009873554805))
+    alpha = node.attributes.get("alpha", 1.6732631921768188)
+    return activations.elu(b, node[0], alpha, node.attributes.get("gamma", 1.0507010221481323))
 
 
 @translates("Celu")

@@ -52,8 +52,7 @@ def _constant_of_shape(b: GraphBuilder, node: Node) -> Value:
 def _range(b: GraphBuilder, node: Node) -> Value:
     start, limit, step = (Term(b, widen(b, x)).reshape() for x in node.operands)
     known = known_scalar(step.value)
-    if known == 0:
-        raise VerifyError("a step must not be 0")
+    b.require(less(0, step.differs(0).as_size()), "a step must not be 0")
     if start.dtype.is_float:
         count = ((limit - start) / step).apply(CEIL).at_least(0).as_size()
     elif known is None:

@@ -81,9 +81,9 @@ def grid_sample(
     """
     image, points = as_real(b, x), as_real(b, grid)
     rank = len(image.shape) - 2
-    if len(points.shape) != len(image.shape) or rank < 1:
+    if len(points.shape) != len(image.shape) or rank < 1 or points.shape[-1].high < rank:
         raise b.error(f"a grid of {list(points.shape)} does not suit {list(image.shape)}")
-    points = points.broadcast(image.shape[0], *points.shape[1:-1], rank)
+    points = points.reshape(image.shape[0], *points.shape[1:-1], rank)
     taps = []
     for axis, length in enumerate(image.shape[2:]):
         size, unit = size_term(b, length, points.dtype), points.at(rank + 1, rank - 1 - axis) + 1
