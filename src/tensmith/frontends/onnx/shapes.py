@@ -16,7 +16,7 @@ from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal, less, select
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Expr
-from tensmith.loops.index import ceildiv, clamp, floordiv, maximum
+from tensmith.loops.index import ceildiv, clamp, floordiv, maximum, minimum
 from tensmith.loops.math.functions import CEIL
 from tensmith.loops.operators import OR
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
@@ -173,6 +173,9 @@ def _slice(b: GraphBuilder, node: Node) -> Value:
         size = shape[axis]
         low, high = (0, size) if step > 0 else (-1, sub(size, 1))
         start = clamp(_position(first, size), 0, high)
+        if step > 0 and -_FAR < first.low <= first.high < 0:
+            # In this form, the length of `x[-1:]` is plainly at most 1, and is scheduled so.
+            start = sub(size, minimum(size, sub(0, first)))
         shape[axis] = _count(start, clamp(_position(last, size), low, high), step)
         starts[axis], steps[axis] = start, max(-_FAR, min(step, _FAR))
     return b.slice(node[0], starts, steps, tuple(shape))
