@@ -193,7 +193,10 @@ class Contraction(Plan):
                 stage.pack(read.load, at=None if packs_once else panel)
                 packs_each = not packs_once
                 is_one_span = packs_once or read.distance(self.column) == steps(self.terms)
-                if is_one_span and not (self.is_inside or rows_lead):
+                is_read_once = (
+                    self.is_prepacked and product(x.extent for x in self.tiled).high <= tile.rows
+                )
+                if is_one_span and not (self.is_inside or rows_lead or is_read_once):
                     stage.prefetch(read.load, fetched if packs_once else panel)
             if is_long and not self.is_inside:
                 stage.prefetch(read.load, term, _NEAR_STEPS)

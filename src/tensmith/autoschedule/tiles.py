@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import Const, Expr
+from tensmith.loops.expr import Expr
 from tensmith.target import Target
 
 # What current cores have in common.
@@ -43,7 +43,7 @@ def choose_tile(rows: Expr, columns: Expr, evenly_spaced: int, lanes: int, targe
 def _pieces(length: Expr, size: int) -> float:
     """Of a length that only the call knows, part of the last piece is taken to be wasted."""
     typical = max(estimate(length), 1)
-    return -(-typical // size) if isinstance(length, Const) else (typical + (size - 1) / 4) / size
+    return -(-typical // size) if length.high <= typical else (typical + (size - 1) / 4) / size
 
 
 def _step_cycles(rows: int, vectors: int, target: Target) -> float:

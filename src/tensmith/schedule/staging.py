@@ -8,7 +8,7 @@ from typing import Literal
 
 from tensmith.loops.bounds import estimate, lower_bound, upper_bound
 from tensmith.loops.build import all_of, const, less
-from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Load, Symbol, Var
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Symbol, Var
 from tensmith.loops.index import ceildiv, maximum, ravel, unravel
 from tensmith.loops.passes.predicates import stays_in_bounds
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
@@ -28,6 +28,7 @@ from tensmith.schedule.binding import Loop
 from tensmith.target import CACHE_LINE
 
 _MOST_LINES_PER_STEP = 4
+_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def pack(read: Load, inner: Sequence[Loop], guards: Sequence[Expr], parallel: bo
         relevant += [less(0, each.largest_extent) for each in inner]
 
     variables = [var for var in kinds if var in needed]
+    variables = _in_streams(variables, kinds, read.dtype.bytes) if parallel else variables
     dims = tuple(upper_bound(var.extent) for var in variables)
     copy = Buffer(f"{read.buffer.name}_packed", dims, read.dtype)
     value = where(all_of(relevant), read, const(0, read.dtype))
@@ -78,6 +80,21 @@ def pack(read: Load, inner: Sequence[Loop], guards: Sequence[Expr], parallel: bo
             shared = "partitioned"
         fill = loop(var, fill, "vectorized" if var in lanes else shared)
     return Copy(read, Load(copy, tuple(variables), TRUE), fill)
+
+
+def _in_streams(variables: list[Var], kinds: dict[Var, LoopKind], item: int) -> list[Var]:
+    """Gives each unrolled vector of a large copy pages of its own.
+
+    A core fetches ahead within each page, so it reads several at once faster than it reads one.
+    """
+    if [kinds[var] for var in variables[-2:]] == ["unrolled", "vectorized"]:
+        *outer, vector, lane = variables
+        for cut in reversed(range(len(outer))):
+            if kinds[outer[cut]] != "serial":
+                break
+            if item * estimate(product(x.extent for x in (*outer[cut:], lane))) >= 2 * _PAGE:
+                return [*outer[:cut], vector, *outer[cut:], lane]
+    return variables
 
 
 def _in_source_order(read: Load, variables: list[Var], kinds: dict[Var, LoopKind]) -> list[Var]:
@@ -125,9 +142,18 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
         return block(())
     position = substitute(position, {ahead.var: add(ahead.var, distance)})
     varies = {each.var for each in inner}.__contains__
+    serial = [each.var for each in inner if each.var and each.is_rolled]
+    streams = [each.var for each in inner if each.var and each.kind == "unrolled"]
+    streams = [
+        var
+        for var in streams
+        if estimate(stride_of(position, var) or ZERO) * read.dtype.bytes >= _PAGE
+    ]
+    if not serial and len(streams) == 1:
+        start = lower_bound(position, lambda var: varies(var) and var is not streams[0])
+        return loop(streams[0], Prefetch(read.buffer, start, 1), "unrolled")
     first = lower_bound(position, varies)
     span = upper_bound(sub(upper_bound(position, varies), first, 1))
-    serial = [each.var for each in inner if each.var and each.is_rolled]
     extents = [upper_bound(var.extent, varies) for var in serial]
     share = ceildiv(span, maximum(product(extents), ONE))
     start = add(first, mul(ravel(serial, extents), share))
@@ -137,4 +163,9 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
     )
     # What the very next steps will read belongs in the first cache.
     level: Literal[1, 2] = 2 if serial else 1
-    return block(Prefetch(read.buffer, add(start, n * line), level) for n in range(lines))
+    hints = block(Prefetch(read.buffer, add(start, n * line), level) for n in range(lines))
+    # Loops that read one span again have time to fetch the next, unless they go round just once.
+    again = [
+        size for var, size in zip(serial, extents, strict=True) if var not in position.variables
+    ]
+    return when(less(1, product(again)), hints) if again else hints
