@@ -32,7 +32,7 @@ test-large: $(VENV)/has-test $(VENV)/has-examples
 test-wheel: $(VENV)/has-test
 	$(BIN)/pytest -q -m wheel
 
-# Random programs under random schedules: about 50 minutes of one core.
+# Random programs under random schedules: about an hour of one core.
 fuzz: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz
 

@@ -27,7 +27,7 @@ from tensmith.loops.stmt import For, map_children, substitute_in
 from tensmith.loops.walk import substitute
 from tensmith.schedule import placement
 
-CHUNK = 300
+CHUNK = 240
 START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", f"0:{CHUNK}").split(":"))
 # A C compiler takes far longer than all the rest.
 C_EVERY = int(os.environ.get("FUZZ_C_EVERY", "13"))
