@@ -45,11 +45,12 @@ def built_with(command, module):
     return module
 
 
-def run(command, *arguments, **options):
+def run(command, *arguments, quiet=True, **options):
+    """Unless it need not be `quiet`, a warning is a failure too."""
     outcome = subprocess.run(
         [*shlex.split(command), *map(str, arguments)], capture_output=True, text=True, **options
     )
-    assert (outcome.returncode, outcome.stderr) == (0, ""), outcome.stderr
+    assert (outcome.returncode, outcome.stderr * quiet) == (0, ""), outcome.stderr
     return outcome.stdout
 
 

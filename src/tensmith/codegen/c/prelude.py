@@ -35,6 +35,8 @@ PRELUDE = f"""#include <math.h>
 #pragma GCC optimize("fp-contract=off")
 #elif defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
+/* A kernel is free to test what always holds. */
+#pragma clang diagnostic ignored "-Wtautological-overlap-compare"
 #endif
 #if defined(FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__)
 #define TS_FUSES 1
