@@ -34,3 +34,15 @@ def test_statistics_of_a_row_too_long_for_a_half_to_count(dtype, tolerance):
     for got, want in zip(run_graph(build, x), wanted, strict=True):
         assert got.dtype == dtype
         assert_close(got, want, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("exponent", [1.5, -1.5])
+def test_three_halves_hold_over_the_whole_range(dtype, exponent):
+    limits = np.finfo(dtype)
+    x = np.exp2(np.linspace(limits.minexp - limits.nmant, limits.maxexp - 1, 4001)).astype(dtype)
+    x = np.append(x, dtype([0.0, -0.0, -1.0, np.inf, -np.inf, np.nan]))
+    got = run_graph(lambda b, x: arithmetic.power(b, x, exponent), x)
+    with np.errstate(all="ignore"):
+        want = np.power(x.astype(np.longdouble), exponent).astype(dtype)
+    np.testing.assert_allclose(got, want, 4 * limits.eps, limits.smallest_subnormal)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensmith.dtypes import FLOAT32
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder, Operand
@@ -51,11 +53,24 @@ def power(b: GraphBuilder, x: Value, y: Operand) -> Value:
     elif exponent in (0.5, -0.5):
         root = b.apply(SQRT, widen(b, x))
         result = root if exponent > 0 else b.apply(DIV, 1, root)
+    elif exponent in (1.5, -1.5):
+        result = _three_halves(b, widen(b, x), is_inverse=exponent < 0)
     elif exponent in (-1, -2):
         result = whole_power(b, b.apply(DIV, 1, widen(b, x)), -int(exponent))
     else:
         result = b.apply(POWER, x, y)
     return b.cast(result, dtype)
+
+
+def _three_halves(b: GraphBuilder, x: Value, *, is_inverse: bool) -> Value:
+    x = b.select(b.apply("eq", x, -math.inf), b.scalar(math.inf, dtype_of(x)), x)
+    if not is_inverse:
+        return b.apply(MUL, x, b.apply(SQRT, x))
+    # Scaled, so that the product is a normal number wherever its inverse is finite and not zero.
+    shift = 70 if dtype_of(x) is FLOAT32 else 600
+    down, up = (b.scalar(2.0**n, dtype_of(x)) for n in (-shift, shift))
+    scale = b.select(b.apply("lt", 1, x), down, up)
+    return b.apply(DIV, scale, b.apply(MUL, b.apply(MUL, x, scale), b.apply(SQRT, x)))
 
 
 def whole_power(b: GraphBuilder, x: Value, exponent: int) -> Value:
