@@ -12,7 +12,10 @@ from dataclasses import dataclass, field
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp
 from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups, Varies
+from tensmith.graph.ops.control import Loop
 from tensmith.graph.types import shape_of
+from tensmith.loops.bounds import estimate
+from tensmith.loops.polynomial import product
 from tensmith.ordering import post_order
 
 # Keeps the cost of scheduling linear in the size of the graph.
@@ -68,7 +71,7 @@ def fuse(graph: Graph) -> list[Group]:
             alone = _reorders_its_producer(operation)
         else:
             alone = len(homes) != 1 or result in reused or not _can_join(operation, homes[0])
-        if alone or _is_needed_whole(result):
+        if alone or _is_needed_whole(result) or _is_small_update(result):
             homes = [Group()]
             groups += homes
         elif is_view and result in reused:
@@ -102,6 +105,16 @@ def _is_needed_whole(value: ir.Value) -> bool:
 
     by_users = (takes_memory(user, is_first=number == 0) for user, number in value.uses)
     return takes_memory(value.owner, is_first=True) or any(by_users)
+
+
+def _is_small_update(value: ir.Value) -> bool:
+    """In a loop it is stored first, so that the table, which it may read, can be overwritten."""
+    for user, number in value.uses:
+        if number and isinstance(user, InPlace) and isinstance(user.parent_operation, Loop):
+            own, table = (estimate(product(shape_of(x))) for x in (value, user.operands[0]))
+            if 2 * own <= table:
+                return True
+    return False
 
 
 def _depth_first(root: TensorOp, members: set[TensorOp]) -> list[TensorOp]:

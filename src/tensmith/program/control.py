@@ -10,6 +10,7 @@ from tensmith import ir
 from tensmith.dtypes import INT64
 from tensmith.errors import ArgumentError
 from tensmith.graph import ops
+from tensmith.graph.interfaces import InPlace
 from tensmith.graph.ops.control import LARGEST_SIZE, Control
 from tensmith.graph.types import TensorType, shape_of, type_of
 from tensmith.loops import operators
@@ -101,6 +102,42 @@ class _Alternating:
         """It is in its place already."""
 
 
+class _Updated:
+    """A carried value that each step only updates, and so that needs no second copy."""
+
+    def __init__(self, host: Host, versions: Sequence[ir.Value]) -> None:
+        self.host, self.buffer = host, host.temporary(type_of(versions[0]))
+        host.buffers.update(dict.fromkeys(versions, self.buffer))
+
+    def start(self, first: Buffer) -> None:
+        self.host.copy(first, self.buffer)
+
+    def deliver(self, value: ir.Value, step: Expr) -> None:
+        self.host.buffers[value] = self.buffer
+
+    def sink(self, type: TensorType) -> Buffer:
+        return self.buffer
+
+    def finish(self, written: Buffer) -> None:
+        """It is in its place already."""
+
+
+def _versions(host: Host, argument: ir.Value, ends: Sequence[ir.Value], n: int) -> list[ir.Value]:
+    """From the argument to `ends[n]`, if each is an update that can overwrite the one before."""
+    body, versions = argument.owner, [ends[n]]
+    assert isinstance(body, ir.Block)
+    operations = list(body)
+    while isinstance(update := versions[0].owner, InPlace) and update.parent is body:
+        old, later = update.operands[0], operations[operations.index(update) + 1 :]
+        is_read_later = any(old in host.reads(x) for outer in later for x in outer.walk())
+        uses = [user for user, _ in old.uses if user in host.kernel_of(update)]
+        if is_read_later or len(uses) > 1:
+            return []
+        versions.insert(0, old)
+    is_chain = len(versions) > 1 and versions[0] is argument and ends.count(ends[n]) == 1
+    return versions if is_chain else []
+
+
 class _Resizing:
     """A carried value whose size changes. The next one is kept aside until the step has ended."""
 
@@ -142,10 +179,13 @@ def _loop(host: Host, loop: ops.Loop) -> None:
     (body,), count = loop.blocks, len(loop.operands)
     number, *arguments = body.arguments
     step, done = Var("step", loop.limit), host.temporary(_COUNTER)
-    carried: list[_Alternating | _Resizing] = []
-    for first, type in zip(loop.operands, map(type_of, arguments), strict=True):
+    carried: list[_Alternating | _Updated | _Resizing] = []
+    for n, (first, argument) in enumerate(zip(loop.operands, arguments, strict=True)):
+        type = type_of(argument)
         if any(size in loop.defines for size in type.shape):
             carried.append(_Resizing(host, _Mailbox(host, type, loop.defines)))
+        elif versions := _versions(host, argument, loop.yielded(), n):
+            carried.append(_Updated(host, versions))
         else:
             carried.append(_Alternating(host, type, step))
         carried[-1].start(host.buffers[first])

@@ -116,6 +116,15 @@ class Host:
         inner, self.statements, self._checked = self.statements, outer, self._checked.parents
         return block(inner)
 
+    def kernel_of(self, operation: ir.Operation) -> Sequence[ir.Operation]:
+        """The operations that run at this one's place in its block."""
+        if not isinstance(operation, TensorOp):
+            return [operation]
+        return self._groups[operation].operations if operation in self._groups else []
+
+    def reads(self, operation: ir.Operation) -> list[ir.Value]:
+        return [value for each in self.kernel_of(operation) for value in each.operands]
+
     def bind(self, size: Dim, value: Expr) -> None:
         self._late.add(size)
         self.statements.append(Bind(size, value))
