@@ -1,5 +1,7 @@
 """`ts.fori_loop`, `ts.while_loop` and `ts.cond`, against the same code run by Python."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -48,6 +50,34 @@ def fills_an_outer_array(x):
         return total + x
 
     return ts.fori_loop(0, 4, body, x), out
+
+
+def keeps_a_history(x):
+    def step(i, history):
+        history[i, 1:] = history[i - 1, :-1] * 2
+        history[i, 0] = history[i - 1].sum()
+        return history
+
+    return ts.fori_loop(1, 8, step, np.tile(x, (8, 1)))
+
+
+def reads_before_it_writes(x):
+    def step(i, state):
+        rows, total, _ = state
+        old, before = rows[i].copy(), rows * 1
+        rows[i] = rows[i, ::-1]
+        return rows, total + old, before
+
+    rows = np.outer(x, x + 1)
+    return ts.fori_loop(0, 6, step, (rows, x, rows))
+
+
+def returns_one_array_twice(x):
+    def step(i, state):
+        state[1][i] += state[0][i - 1]
+        return state[1], state[1]
+
+    return ts.fori_loop(0, 6, step, (x, x * 2))
 
 
 def slides(x):
@@ -106,10 +136,18 @@ def nested(x):
 @pytest.mark.parametrize(
     "function",
     [swaps, python_numbers, fills_an_outer_array, slides, grows, newton, never_starts, branches,
-     writes_in_one_branch, nested],
+     writes_in_one_branch, nested, keeps_a_history, reads_before_it_writes,
+     returns_one_array_twice],
 )  # fmt: skip
 def test_matches_python(function):
     check(function, normal(6))
+
+
+def test_a_loop_that_fills_rows_copies_nothing_at_each_step():
+    source = ts.jit(keeps_a_history, target="interpreter").module_for(normal(6)).source()
+    body = re.search(r"while.*?\n  }", source, re.DOTALL)[0]
+    assert "scatter" in body
+    assert "copy" not in body
 
 
 def changes_type(x):

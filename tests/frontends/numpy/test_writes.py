@@ -27,6 +27,9 @@ a, b = np.split(x, 2, 1); a += b; np.flip(y, 0)[0] = 4; np.moveaxis(y, 0, 1)[1] 
 for row in x: row -= row.mean()
 x[m] = 0; y[~m] = y.sum()
 x[m] *= 2; y[m] = x[m]
+x[m] = np.where(x[m] > 1, y[m] * y[0, 0], 2); y[m[:, 0]] += x[0]; y[:, m[1]] -= x[:, m[1]]
+x[m] = x[m][::-1]; y[m] += y[m].sum(); y[m] += x[m].cumsum(); x[m] = y[m[::-1]]
+n = m.copy(); a = x[n]; n[:] = n[::-1]; y[n] = a; x[:, :3][m[:, :3]] = y[:, 1:][m[:, :3]]
 x[x < 0] = -x[x < 0]; y[m[:, 0]] = x[0]; y[:, m[0]] = x[:, :1]
 x[k] = y; y[k, k] = [1, 2, 3]; y[:, k[:2]] += 1
 x[[0, 0, 1]] += y; y[[1, 1]] = x[:2]
@@ -77,6 +80,19 @@ def test_results_that_are_views_stay_views():
         assert same is x
         column[0], turned[1, 0] = 70, 80
         assert (x[2, 1], doubled[0, 1]) == (70, 80)
+
+
+def test_small_writes_to_a_large_array():
+    def f(u, edge):
+        u[0], u[:, -1] = edge, u[:, 0]
+        u[2:4, ::-2] += u[0, 0]
+        return u.sum()
+
+    compiled, u = ts.jit(f), normal(300, 400)
+    for _ in range(3):
+        check_call(compiled, u, 2.0)
+    sizes = [spec.shape for spec in compiled.module_for(u, 2.0).outputs]
+    assert sizes == [(1, 400), (300, 1), (2, 200), ()]
 
 
 def test_writes_reach_a_strided_argument():

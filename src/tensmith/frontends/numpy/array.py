@@ -79,7 +79,7 @@ class Array(Traced):
             parents = self._through_views()
             for view, parent in reversed(list(zip(self.views, parents, strict=False))):
                 new = view.write(self.owner.b, parent, new)
-        self.storage.write(new)
+        self.storage.write(new, self.views[0] if self.views else None)
 
     def _through_views(self) -> list[Value]:
         values = [self.storage.read()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +18,17 @@ from tensmith.frontends.numpy.operands import as_array
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import is_nest, items_of, leaves, with_items
-from tensmith.frontends.numpy.views import PlainView
+from tensmith.frontends.numpy.views import PlainView, Sliced
 from tensmith.graph import ops
-from tensmith.graph.types import shape_of
+from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
+from tensmith.loops.bounds import estimate
+from tensmith.loops.polynomial import product
 from tensmith.recipe import Step
 
 _CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
+# Writing back a slice by itself takes about as long as copying this many more elements.
+_LEAST_SAVED = 4096
 
 
 class _Later(NamedTuple):
@@ -48,7 +52,7 @@ class Results:
         self._sharers = Counter(x.storage for x in returned.values())
         for storage in arrays:
             storage.check()
-        self._writes = [self._write_back(x, arrays) for x in arrays if x.is_written]
+        self._writes = [part for x in arrays if x.written for part in self._write_back(x, arrays)]
         self._result = self._part(result)
 
     def recipe(self) -> recipe.Recipe:
@@ -75,7 +79,7 @@ class Results:
         self.outputs[value] = None
         return value
 
-    def _write_back(self, storage: Storage, arrays: Sequence[Storage]) -> _Part:
+    def _write_back(self, storage: Storage, arrays: Sequence[Storage]) -> list[_Part]:
         host, source = self.t.host, storage.source
         assert source is not None
         host.check(recipe.is_writable, source.place)
@@ -86,7 +90,21 @@ class Results:
                     "pass a copy, or pass the whole array and slice it inside"
                 )
             host.relate(recipe.are_apart, source.place, other.place)
-        return _Later(recipe.copy_into, (source.place, self._output(storage.read())))
+        whole = storage.read()
+        slices = [x for x in storage.written if isinstance(x, Sliced) and self._is_plain(x)]
+        saved = _count(storage.shape) - 2 * sum(_count(x.shape) for x in slices)
+        if len(slices) < len(storage.written) or saved < _LEAST_SAVED * len(slices):
+            return [_Later(recipe.copy_into, (source.place, self._output(whole)))]
+        parts = [
+            (self._view(source.place, x), self._output(x.read(self.t.b, whole))) for x in slices
+        ]
+        return [_Later(np.copyto, pair) for pair in parts]
+
+    def _is_plain(self, view: PlainView) -> bool:
+        return all(map(self.t.is_hosted, view.sizes))
+
+    def _view(self, whole: _Part, view: PlainView) -> _Part:
+        return _Later(view.of_array, [whole, *map(self.t.place_of, view.sizes)])
 
     def _part(self, value: Any) -> _Part:
         if id(value) not in self._parts:
@@ -121,9 +139,7 @@ class Results:
         if array.is_scalar:
             unwrap: Any = np.ndarray.item if array.weak else recipe.as_scalar
             return _Later(unwrap, [self._output(array.read())])
-        views = [
-            x for x in array.views if isinstance(x, PlainView) and all(map(t.is_hosted, x.sizes))
-        ]
+        views = [x for x in array.views if isinstance(x, PlainView) and self._is_plain(x)]
         is_shared = storage.source or self._sharers[storage] > 1
         if not is_shared or len(views) < len(array.views):
             return self._output(array.read())
@@ -131,10 +147,11 @@ class Results:
         if id(storage) not in self._parts:
             whole = storage.source.place if storage.source else self._output(storage.read())
             self._parts[id(storage)] = whole
-        part = self._parts[id(storage)]
-        for view in views:
-            part = _Later(view.of_array, [part, *map(t.place_of, view.sizes)])
-        return part
+        return reduce(self._view, views, self._parts[id(storage)])
+
+
+def _count(shape: Shape) -> int:
+    return estimate(product(shape))
 
 
 def _make_nest(like: Any, *items: Any) -> Any:

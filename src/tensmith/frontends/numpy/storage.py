@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.frontends.numpy.trace import Trace
+from tensmith.frontends.numpy.views import View
 from tensmith.graph.types import Shape
 from tensmith.ir import Value
 
@@ -40,7 +41,8 @@ class Storage:
         self.source = contents if isinstance(contents, Source) else None
         self.block = trace.blocks[0 if self.source else -1]
         self.twins = [self]
-        self.is_written = False
+        # The outermost view of each write, or None for one that went through no view.
+        self.written: dict[View | None, None] = {}
         self._is_in_doubt = False
 
     def read(self) -> Value:
@@ -56,7 +58,7 @@ class Storage:
             return contents.value
         return contents
 
-    def write(self, contents: Contents) -> None:
+    def write(self, contents: Contents, through: View | None = None) -> None:
         if self.source and not self.trace.host.values[self.source.place].flags.writeable:
             raise self.trace.invalid(f"{self.source.name} is read-only")
         if self.block is not self.trace.blocks[-1]:
@@ -64,7 +66,8 @@ class Storage:
         for twin in self.twins:
             twin._is_in_doubt |= twin is not self
         self.contents = contents
-        self.is_written = self.trace.has_written = True
+        self.written[through] = None
+        self.trace.has_written = True
 
     def may_be(self, other: Storage) -> None:
         self.twins = other.twins

@@ -42,6 +42,8 @@ class Trace:
         self.journals: list[dict[Any, Any]] = []
         self.has_ended = self.has_written = False
         self.has_asked_layout = False
+        # The positions that masks have been turned into, each with its mask.
+        self.masks: dict[ir.Value, ir.Value] = {}
         # Kept so that an `except` in the user's code cannot turn it into a different result.
         self.refusal: Error | None = None
         self._dispatch = dispatch

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensmith.dtypes import INT64
 from tensmith.errors import BoundsError
+from tensmith.frontends.numpy import masks
 from tensmith.frontends.numpy.array import Array, fresh, scalar
 from tensmith.frontends.numpy.dispatch import implements, writable
 from tensmith.frontends.numpy.functions.reductions import reducer_of
@@ -29,7 +30,6 @@ from tensmith.frontends.numpy.operands import (
 )
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.views import Picked, Sliced
-from tensmith.graph.decompose.indexing import true_positions
 from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
 from tensmith.ir.location import calling_line
@@ -61,7 +61,7 @@ class _Selection:
 
 def _positions(t: Trace, mask: Array) -> Value:
     known = mask.known()
-    return true_positions(t.b, mask.read()) if known is None else t.constant(np.flatnonzero(known))
+    return masks.positions(t, mask.read()) if known is None else t.constant(np.flatnonzero(known))
 
 
 def _parts(t: Trace, key: Any) -> list[Any]:
@@ -102,6 +102,9 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
     has_pickers = any(map(_is_picker, parts))
     parts = [*parts[: ellipses[0]], *[slice(None)] * spare, *parts[ellipses[0] + 1 :]]
 
+    if not has_pickers:
+        array, parts = _picked(t, array, parts)
+
     ranges: list[tuple[Expr, int, Expr]] = []
     shape: list[Expr] = []
     pickers: dict[int, Array] = {}
@@ -112,8 +115,8 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
         elif isinstance(part, slice):
             ranges.append(_range_of(t, part, sizes[0]))
             shape.append(ranges[-1][2])
-        elif sizes and (position := _fixed_position(t, part, sizes[0], len(ranges))):
-            ranges.append((position, 1, ONE))
+        elif is_integer(part) and not _is_data(t, part, sizes[0]):
+            ranges.append((_fixed_position(t, part, sizes[0], len(ranges)), 1, ONE))
         else:
             pickers[len(shape)] = _picker(t, part, sizes)
             ranges += [(ZERO, 1, size) for size in sizes]
@@ -121,9 +124,6 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
     starts, steps, counts = zip(*ranges, strict=True) if ranges else ((), (), ())
     view = reshaped(array.viewed(Sliced(counts, starts, steps)), tuple(shape))
     if not has_pickers:
-        for axis, index in reversed(pickers.items()):
-            rest = (*view.dims[:axis], *view.dims[axis + 1 :])
-            view = view.viewed(Picked(rest, axis, index.read(), _SUBJECT))
         return _Selection(view, (), 0)
     if are_adjacent:
         return _Selection(view, list(pickers.values()), min(pickers))
@@ -131,13 +131,28 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
     return _Selection(transposed(view, order), list(pickers.values()), 0)
 
 
-def _fixed_position(t: Trace, part: Any, size: Expr, axis: int) -> Expr | None:
-    """A number that changes from call to call is treated as data, unless sizes alone decide it."""
-    if isinstance(part, Array) or (isinstance(part, Number) and not t.is_made_of_shapes(part.expr)):
-        return None
+def _picked(t: Trace, array: Array, parts: list[Any]) -> tuple[Array, list[Any]]:
+    """Takes the integers that come from data first, so that a write touches only what they pick."""
+    rest: list[Any] = []
+    for part in parts:
+        axis, dims = sum(map(_width, rest)), array.dims
+        if is_integer(part) and _is_data(t, part, dims[axis]):
+            shape, index = (*dims[:axis], *dims[axis + 1 :]), as_array(t, part).read()
+            array = array.viewed(Picked(shape, axis, index, _SUBJECT))
+        else:
+            rest.append(part)
+    return array, rest
+
+
+def _is_data(t: Trace, part: Any, size: Expr) -> bool:
+    """A number that changes from call to call counts as data, unless shapes alone decide it."""
+    changes = isinstance(part, Number) and not t.is_made_of_shapes(part.expr)
+    return changes or isinstance(part, Array) or not t.is_hosted(size)
+
+
+def _fixed_position(t: Trace, part: Any, size: Expr, axis: int) -> Expr:
     index = hosted_index(t, part)
-    if index is None or not t.is_hosted(size):
-        return None
+    assert index is not None
     position = add(index, size) if t.decide(less(index, 0)) else index
     if not t.decide(all_of((less(-1, position), less(position, size)))):
         problem = f"index {int(part)} is outside axis {axis}, which has size {t.fixed(size, '')}"
@@ -220,18 +235,15 @@ def _setitem(t: Trace, array: Array, key: Any, value: Any) -> None:
         if not (is_itself and value.views == view.views):
             view.write(assigned(t, value, view.dims, view.dtype))
         return
-    sizes = np.shape(value)[::-1][view.ndim - 1 - axis :]
-    if len(pickers) == 1 and pickers[0].dtype.kind == "b" and all(_is_one(n) for n in sizes):
-        # The same goes to every place, so nothing has to be counted.
-        new = assigned(t, value, selection.shape((ONE,)), view.dtype)
-        mask = reshaped(pickers[0], (*pickers[0].dims, *[ONE] * (view.ndim - 1 - axis)))
-        view.write(t.b.select(mask.read(), new, view.read()))
-    else:
-        _scatter(t, selection, value, None)
-
-
-def _is_one(size: Any) -> bool:
-    return type(size) is int and size == 1
+    if len(pickers) == 1 and pickers[0].dtype.kind == "b":
+        mask, after = pickers[0].read(), view.ndim - 1 - axis
+        new = masks.in_place(t, as_type(t, value, view.dtype), mask, after)
+        if new is not None:
+            new = assigned(t, fresh(t, new), view.dims, view.dtype)
+            mask = t.b.reshape(mask, (*shape_of(mask), *[ONE] * after))
+            view.write(t.b.select(mask, new, view.read()))
+            return
+    _scatter(t, selection, value, None)
 
 
 def _scatter(t: Trace, selection: _Selection, value: Any, reducer: Any) -> None:
