@@ -188,11 +188,12 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class State:
-    """An input that the last call's output feeds.
+    """Inputs that the last call's outputs feed. There are several only if they grow together.
 
-    If that only appends to it, along `axis`, then `grown` is its size there after the call.
+    If a call only appends to them, along `axis`, then `grown` is their size there afterwards.
     """
 
+    names: tuple[str, ...]
     spec: TensorSpec
     axis: int | None
     grown: Size | None

@@ -166,7 +166,7 @@ def test_weights_that_have_changed_on_disk_are_not_mixed_in(tmp_path):
     module = ts.compile(tmp_path / "m.onnx")
     (tmp_path / "m.data").write_bytes(bytes(1604))
     np.testing.assert_array_equal(module(np.ones(400, np.float32)), normal(400))
-    with pytest.raises(FileNotFoundError, match=r"m\.data is no longer as it was"):
+    with pytest.raises(ts.ArgumentError, match=r"must be equal.*m\.data is no longer as it was"):
         module(normal(1))
 
 

@@ -77,10 +77,10 @@ def test_the_same_sizes_may_come_again(module):
 
 def test_appending_neither_moves_nor_rewrites_what_is_there(module):
     module(normal(1, 2, 3, 8), ROW)
-    memory = module._held["keys"].memory
+    (memory,) = module._held["keys"].buffers
     memory[...] = 7
     module(normal(1, 2, 2, 8), ROW)
-    assert module._held["keys"].memory is memory
+    assert module._held["keys"].buffers[0] is memory
     assert [bool((memory[:, :, n] == 7).all()) for n in range(6)] == [1, 1, 1, 0, 0, 1]
 
 
@@ -120,6 +120,28 @@ def test_calls_from_several_threads_take_turns(module):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: module(normal(1, 2, 1, 8), ROW), range(200)))
     assert_close(module.state["keys"], np.tanh(normal(1, 2, 1, 8)).repeat(200, 2), 1e-6)
+
+
+def test_states_that_grow_alike_between_others_that_do_not():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20]>
+        step (float[past] a, float count, float[past] b, float[other] c, float[n] x)
+            => (float[?] a2, float[?] b2, float[?] c2, float[?] y, float more) <float one = {1}> {
+            negated = Neg(x)
+            a2 = Concat<axis = 0>(a, x)
+            b2 = Concat<axis = 0>(b, negated)
+            c2 = Concat<axis = 0>(c, x, negated)
+            more = Add(count, one)
+            y = Sub(a2, b2)
+        }""")
+    module = ts.compile(model, state={"a": "a2", "count": "more", "c": "c2", "b": "b2"})
+    module(np.float32([1, 2]))
+    np.testing.assert_array_equal(module(np.float32([3])), [2, 4, 6])
+    assert sorted(module.in_place) == ["a", "b", "c"]
+    wanted = {"a": [1, 2, 3], "b": [-1, -2, -3], "c": [1, 2, -1, -2, 3, -3], "count": 2}
+    assert {name: array.tolist() for name, array in module.state.items()} == wanted
+    with pytest.raises(ts.ArgumentError, match="all or none"):
+        module.reset({"a": normal(2)})
 
 
 def test_outputs_may_leave_out_the_state():

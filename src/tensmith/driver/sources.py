@@ -49,7 +49,7 @@ class Source:
         for path, stamp in self._stamps.items():
             if _stamp(path) != stamp:
                 raise FileNotFoundError(
-                    f"this call needs the model compiled again, but {path} is no longer as it was"
+                    f"the model cannot be compiled for this call: {path} is no longer as it was"
                 )
         try:
             content = self._read_file() if self._content is None else self._content

@@ -215,7 +215,12 @@ class Specializing(Module):
 
     def _compile(self, arrays: Arrays, refusal: ArgumentError | None) -> _Variant:
         """A variant that has not refused this call. If there is none, raises the `refusal`."""
-        importer = self._reopen()
+        try:
+            importer = self._reopen()
+        except FileNotFoundError as error:
+            if refusal is None:
+                raise
+            raise ArgumentError(f"{refusal}; and {error}") from None
         for pin_sizes in (False, True):
             try:
                 graph = importer.graph(arrays, pin_sizes=pin_sizes)

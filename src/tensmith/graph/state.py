@@ -6,14 +6,16 @@ The caller keeps it and passes it as that output, and the graph writes only what
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Set
+from dataclasses import replace
 
 from tensmith import abi, ir
 from tensmith.errors import ArgumentError
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Graph, Require
-from tensmith.graph.types import TensorType, dtype_of, shape_of, type_of
+from tensmith.graph.types import dtype_of, shape_of, type_of
 from tensmith.ir import Value
 from tensmith.loops.build import equal, less
 from tensmith.loops.expr import ZERO, Dim, Expr
@@ -25,41 +27,47 @@ from tensmith.loops.sizes import portable_size
 def keep_state(graph: Graph, pairs: Mapping[str, str]) -> tuple[Graph, tuple[abi.State, ...]]:
     """`pairs` maps inputs to the outputs that feed them. It takes `graph` apart.
 
-    The new graph's last inputs and outputs are the state's, in the order of `pairs`. The input of
-    one that grows has no elements: its shape is the state's, then the room that there is, then 0.
+    The new graph ends with an input for each state, and an output for each of their names. The
+    input of one that grows has no elements: its shape is the state's, then the room, then 0.
     """
     inputs = dict(zip(graph.input_names, graph.body.arguments, strict=True))
     outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
     _check(pairs, inputs, outputs)
-    fed = {name: value for name, value in inputs.items() if name not in pairs}
-    given = {size for value in fed.values() for size in shape_of(value) if isinstance(size, Dim)}
+    types = {name: type_of(value) for name, value in inputs.items() if name not in pairs}
+    given = {size for type in types.values() for size in type.shape if isinstance(size, Dim)}
     required = {op.requirement.condition for op in graph.body if isinstance(op, Require)}
+    appends = {x: _appending(inputs[x], outputs[pairs[x]], graph, given) for x in pairs}
+    # Those that grow alike share the size of their room, and so their kernels too.
+    alike = defaultdict(list)
+    for name, concat in appends.items():
+        alike[(inputs[name].type, concat.type, concat.axis) if concat else name].append(name)
 
-    types, states, appends = {name: type_of(value) for name, value in fed.items()}, [], {}
-    for name, output in pairs.items():
-        past, present, axis, grown = type_of(inputs[name]), outputs[output], None, None
-        types[name] = past
-        if concat := _appending(inputs[name], present, graph, given):
-            appends[name], axis = concat, concat.axis
-            grown = portable_size(shape_of(present)[axis])
-            types[name] = TensorType((*past.shape, Dim(f"the room of {name}"), ZERO), past.dtype)
-        shape = tuple(
-            portable_size(size if own == axis else _as_given(size, given, required))
-            for own, size in enumerate(past.shape)
-        )
-        states.append(abi.State(abi.TensorSpec(name, shape, past.dtype.numpy), axis, grown))
+    states = []
+    for first, *others in alike.values():
+        past, axis, grown = type_of(inputs[first]), None, None
+        types[first] = past
+        if concat := appends[first]:
+            axis, grown = concat.axis, portable_size(concat.type.shape[concat.axis])
+            types[first] = replace(past, shape=(*past.shape, Dim(f"room for {first}"), ZERO))
+        shape = [
+            x if n == axis else _as_given(x, given, required) for n, x in enumerate(past.shape)
+        ]
+        spec = abi.TensorSpec(first, tuple(map(portable_size, shape)), past.dtype.numpy)
+        states.append(abi.State((first, *others), spec, axis, grown))
 
     b = GraphBuilder(types)
     *operations, end = graph.body
     for operation in operations:
         b.block.insert(operation)
-    for name in inputs.keys() - appends.keys():
-        inputs[name].replace_all_uses_with(b.inputs[name])
-    buffers = {name: _append_in_place(b, name, concat) for name, concat in appends.items()}
+    for name in types:
+        if not appends.get(name):
+            inputs[name].replace_all_uses_with(b.inputs[name])
+    rooms = {name: b.inputs[state.spec.name] for state in states for name in state.names}
+    buffers = {x: _append_in_place(b, x, op, rooms[x]) for x, op in appends.items() if op}
     outputs = dict(zip(graph.output_names, end.operands, strict=True))
     end.destroy()
     results = [(name, value) for name, value in outputs.items() if name not in pairs.values()]
-    results += [(output, buffers.get(name, outputs[output])) for name, output in pairs.items()]
+    results += [(pairs[name], buffers.get(name, outputs[pairs[name]])) for name in rooms]
     b.move_to_end(b.block)
     result = b.finish(graph.symbol, results)
     ir.remove_dead_code(result)
@@ -95,12 +103,12 @@ def _as_given(size: Expr, given: Set[Expr], required: Set[Expr]) -> Expr:
     return next((x for x in others if {equal(size, x), equal(x, size)} & required), size)
 
 
-def _append_in_place(b: GraphBuilder, name: str, concat: ops.Concat) -> Value:
+def _append_in_place(b: GraphBuilder, name: str, concat: ops.Concat, sizes: Value) -> Value:
     """Returns the whole buffer. Those who read the concatenation now read the start of it."""
     b.move_before(concat)
     b.location = concat.location
     (past, *parts), axis, shape = concat.operands, concat.axis, concat.type.shape
-    room = shape_of(b.inputs[name])[-2]
+    room = shape_of(sizes)[-2]
     b.require(less(shape[axis], add(room, 1)), f"the state {name} needs more room")
     whole = (*shape[:axis], room, *shape[axis + 1 :])
     buffer = b.create(ops.Existing, subject=name, shape=whole, dtype=dtype_of(past)).result

@@ -22,15 +22,15 @@ _LEAST_ROOM = 64
 
 @dataclass(frozen=True)
 class _Held:
-    """A state's value is the corner of `memory` that has this shape."""
+    """For each of a state's names, its value is the corner of a buffer that has this shape."""
 
-    memory: Array
+    buffers: Sequence[Array]
     shape: tuple[int, ...]
 
     @property
-    def value(self) -> Array:
+    def values(self) -> list[Array]:
         corner: Any = (..., *map(slice, self.shape))
-        return np.asarray(self.memory[corner])
+        return [buffer[corner] for buffer in self.buffers]
 
 
 class Stateful(Module):
@@ -45,15 +45,15 @@ class Stateful(Module):
         threads: int | None,
     ) -> None:
         # The code writes to a buffer that grows, but here it is passed in like an input.
-        roles = [*signature.is_output[: -len(states)], *(x.axis is None for x in states)]
+        kept = [state.axis is None for state in states for _ in state.names]
+        roles = [*signature.is_output[: -len(kept)], *kept]
         function = Function(replace(signature, is_output=tuple(roles)), kernel)
         super().__init__([function], signature.name, origin, threads)
         # Module's short cut to its entry would go round the state.
         del self.__call__
         self._signature, self._states = signature, states
-        fed_back = sum(state.axis is None for state in states)
         self._inputs = function.inputs[: signature.is_output.index(True) - len(states)]
-        self._outputs = function.outputs[: len(function.outputs) - fed_back]
+        self._outputs = function.outputs[: len(function.outputs) - sum(kept)]
         self._held: dict[str, _Held] = {}
         self._room = _LEAST_ROOM
         self._turn = threading.Lock()
@@ -67,22 +67,22 @@ class Stateful(Module):
         pairs = zip(self._inputs, arrays, strict=True)
         sizes = {size: n for spec, x in pairs for size, n in _named_sizes(spec, x.shape).items()}
         with self._turn:
-            following, buffers = {}, []
+            following, buffers = {}, list[Array]()
             for state in self._states:
                 held = self._current(state, sizes)
                 if state.axis is None:
-                    arrays.append(held.memory)
+                    arrays += held.buffers
                     continue
                 grown = following[state.spec.name] = self._grown(state, held, sizes)
                 arrays.append(
-                    np.empty((*held.shape, grown.memory.shape[state.axis], 0), state.spec.dtype)
+                    np.empty((*held.shape, grown.buffers[0].shape[state.axis], 0), state.spec.dtype)
                 )
-                buffers.append(grown.memory)
+                buffers += grown.buffers
             made = self[ENTRY](*arrays, *buffers)
             results = made if isinstance(made, tuple) else (made,)
             names = (state.spec.name for state in self._states if state.axis is None)
             for name, array in zip(names, results[len(self._outputs) :], strict=True):
-                following[name] = _Held(array, array.shape)
+                following[name] = _Held([array], array.shape)
             self._held = following
         return results[0] if len(self._outputs) == 1 else results[: len(self._outputs)]
 
@@ -98,19 +98,24 @@ class Stateful(Module):
     def state(self) -> dict[str, Array]:
         """Copies, by the names of the inputs. It is empty until the first call."""
         with self._turn:
-            return {name: held.value.copy() for name, held in self._held.items()}
+            return {
+                name: value.copy()
+                for state in self._states
+                if (held := self._held.get(state.spec.name))
+                for name, value in zip(state.names, held.values, strict=True)
+            }
 
     @property
     def in_place(self) -> list[str]:
         """The names of the state that is appended to where it lies."""
-        return [state.spec.name for state in self._states if state.axis is not None]
+        return [name for state in self._states if state.axis is not None for name in state.names]
 
     def reset(self, state: Mapping[str, Any] | None = None, *, room: int | None = None) -> None:
         """Starts again, from copies of `state`; what that leaves out starts as zeros, or empty.
 
         What grows gets `room` for so many entries, and doubles it whenever it runs out.
         """
-        specs = {each.spec.name: each.spec for each in self._states}
+        specs = {name: replace(x.spec, name=name) for x in self._states for name in x.names}
         if unknown := [name for name in state or () if name not in specs]:
             raise ArgumentError(f"{unknown[0]!r} is not state; the module keeps {list(specs)}")
         if room is not None and not (isinstance(room, int | np.integer) and room > 0):
@@ -118,10 +123,15 @@ class Stateful(Module):
         arrays = {
             name: as_input(value, specs[name]).copy() for name, value in (state or {}).items()
         }
-        for name, array in arrays.items():
-            _check_shape(specs[name], array.shape, {})
+        held = {}
+        for each in self._states:
+            if given := [arrays[name] for name in each.names if name in arrays]:
+                _check_shape(each.spec, given[0].shape, {})
+                if [x.shape for x in given] != [given[0].shape] * len(each.names):
+                    raise ArgumentError(f"give all or none of {list(each.names)}, in one shape")
+                held[each.spec.name] = _Held(given, given[0].shape)
         with self._turn:
-            self._held = {name: _Held(array, array.shape) for name, array in arrays.items()}
+            self._held = held
             self._room = self._room if room is None else operator.index(room)
 
     def fork(self) -> Stateful:
@@ -146,22 +156,22 @@ class Stateful(Module):
             return held
         unknown = dict.fromkeys(_named_sizes(state.spec, state.spec.shape), 0)
         shape = tuple(evaluate_size(size, {**unknown, **sizes}) for size in state.spec.shape)
-        return _Held(np.zeros(shape, state.spec.dtype), shape)
+        return _Held([np.zeros(shape, state.spec.dtype) for _ in state.names], shape)
 
     def _grown(self, state: State, held: _Held, sizes: Mapping[str, int]) -> _Held:
         """As it will be after the call, in other memory if its own is too small."""
         assert state.axis is not None
         assert state.grown is not None
         length = evaluate_size(state.grown, {**sizes, **_named_sizes(state.spec, held.shape)})
-        shape, room = list(held.shape), held.memory.shape[state.axis]
-        memory = held.memory
-        if length > room:
+        shape, buffers, dtype = list(held.shape), held.buffers, state.spec.dtype
+        if length > buffers[0].shape[state.axis]:
             shape[state.axis] = self._room if length <= self._room else 2 * length
-            block = constant_pool(math.prod(shape) * memory.itemsize)
-            memory = np.ndarray(shape, memory.dtype, block)
-            _Held(memory, held.shape).value[...] = held.value
+            size = math.prod(shape) * dtype.itemsize
+            buffers = [np.ndarray(shape, dtype, constant_pool(size)) for _ in state.names]
+            for new, old in zip(_Held(buffers, held.shape).values, held.values, strict=True):
+                new[...] = old
         shape[state.axis] = length
-        return _Held(memory, tuple(shape))
+        return _Held(buffers, tuple(shape))
 
 
 def _named_sizes(spec: TensorSpec, shape: Sequence[Any]) -> dict[str, Any]:
