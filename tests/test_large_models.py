@@ -1,5 +1,8 @@
 """Real models from both of PyTorch's exporters, against ONNX Runtime: `make test-large`."""
 
+# ruff: noqa: RUF001 (phonemes look like letters)
+
+import json
 import os
 import subprocess
 import sys
@@ -53,18 +56,31 @@ def test_an_export(name, exporter):
     check_once(exported(name + exporter), FEEDS[name])
 
 
+# Phonemes, and how slowly to say them.
+SPEECH = [
+    ("həlˈoʊ.", 1),
+    ("ðə kˈæt sˈæt ɔnðə mˈæt.", 1.3),
+    ("ðə nˈaɪt tɹˈeɪn lˈiːvz fɹʌm plˈætfɔːɹm fˈoːɹ.", 1),
+    ("ɐ kəmpˈaɪlɚ tˈɜːnz sˈoːɹs kˈoʊd ˌɪntʊ məʃˈiːn ɪnstɹˈʌkʃənz, ænd ðˈɛn ɹˈʌnz ðˌɛm.", 0.8),
+]
+
+
+def speech_feeds():
+    from huggingface_hub import hf_hub_download
+
+    from tools.export_models import VOICE
+
+    with open(hf_hub_download(VOICE[0], VOICE[1] + ".json"), encoding="utf-8") as file:
+        numbers = json.load(file)["phoneme_id_map"]
+    for phonemes, slowness in SPEECH:
+        ids = [number for sign in "_".join(f"^{phonemes}$") for number in numbers[sign]]
+        # The other two scales are of noise, which is off so that two engines can be compared.
+        scales = np.float32([0, slowness, 0])
+        yield {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
+
+
 def test_a_voice_whose_sizes_depend_on_data():
-    random = np.random.default_rng(0)
-    feeds = [
-        {
-            "input": random.integers(1, 100, (1, length)),
-            "input_lengths": np.array([length]),
-            # No noise, so that the two can be compared.
-            "scales": np.float32([0, slowness, 0]),
-        }
-        for length, slowness in [(60, 1), (7, 1.3), (1, 1), (150, 0.8)]
-    ]
-    check_once(exported("piper"), feeds)
+    check_once(exported("piper"), speech_feeds())
 
 
 @pytest.mark.parametrize("name", ["bert", "distilgpt2"])

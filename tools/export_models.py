@@ -16,6 +16,7 @@ from examples import generate
 
 # The suffix of a file that the older exporter, which traces TorchScript, wrote.
 TRACED = "-traced"
+VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
 @dataclass
@@ -103,8 +104,7 @@ def exported(name, folder):
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         if name == "piper":
-            voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-            shutil.copy(hf_hub_download("rhasspy/piper-voices", voice), path)
+            shutil.copy(hf_hub_download(*VOICE), path)
         elif name == "distilgpt2-cached":
             generate.export(path)
         else:

@@ -185,3 +185,32 @@ def test_a_size_from_data_is_pinned_only_if_it_stretches(compiles):
     shapes = [[2, 3], [4, 3], [5, 1], [3], [6, 3]]
     check_model(m.finish(m.Add(ones, normal(3))), *({"shape": np.array(x)} for x in shapes))
     assert compiles == [["int64[shape.shape[0]]"], [], ["int64[shape.shape[0]]"]]
+
+
+def test_sizes_of_one_and_zero_get_the_rules_that_operators_have_for_them(compiles):
+    m = Model()
+    model = m.finish(m.Squeeze(m.input("x", ["a", "b", 2])))
+    check_model(model, *({"x": normal(a, b, 2)} for a, b in [(2, 3), (1, 3), (1, 1), (1, 5)]))
+    assert len(compiles) == 3
+
+    m = Model()
+    x, w = m.input("x", ["a", "b"]), m.input("w", ["c", "d"])
+    check_model(m.finish(m.Reshape(x, m.Shape(w))), {"x": normal(2, 3), "w": normal(0, 3)})
+    m.nodes.clear()
+    product = m.Einsum(x, w, equation="ij,ij->i")
+    check_model(m.finish(product), {"x": normal(1, 2), "w": normal(3, 2)})
+
+
+def test_an_input_of_optional_type_may_be_left_out():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20]>
+        main (float[2] x, optional(float[2]) bias) => (float[2] y) {
+            given = OptionalHasElement(bias)
+            y = If(given) <
+                then_branch = a () => (float[2] r) { v = OptionalGetElement(bias) r = Add(x, v) },
+                else_branch = b () => (float[2] r) { r = Neg(x) }>
+        }""")
+    check_model(model, {"x": normal(2)}, {"x": normal(2), "bias": normal(2, seed=1)})
+    session = ts.InferenceSession(model)
+    assert session.get_inputs()[1].type == "optional(tensor(float))"
+    assert session.run(None, {"x": [1, 2], "bias": [3, 4]})[0].tolist() == [4, 6]

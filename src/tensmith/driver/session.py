@@ -180,7 +180,7 @@ class InferenceSession:
                 f"{name!r} is not among the inputs, {[x.name for x in self._inputs]}"
             )
         if isinstance(value, list):
-            kind = self._types[name].removeprefix("tensor(").removesuffix(")")
+            kind = self._types[name].rpartition("(")[2].rstrip(")")
             return np.array(value, {"float": "float32"}.get(kind, kind))
         return value.numpy() if isinstance(value, OrtValue) else value
 
@@ -188,16 +188,16 @@ class InferenceSession:
 def _declared(value: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> NodeArg:
     from onnx import TensorProto  # noqa: PLC0415 (only a session loads onnx)
 
-    tensor = value.type.tensor_type
+    is_optional = value.type.HasField("optional_type")
+    tensor = (value.type.optional_type.elem_type if is_optional else value.type).tensor_type
     shape: list[int | str | None] = [
         size.dim_value
         if size.HasField("dim_value") and size.dim_value >= 0
         else sizes.get(size.dim_param, size.dim_param or None)
         for size in tensor.shape.dim
     ]
-    return NodeArg(
-        value.name, f"tensor({TensorProto.DataType.Name(tensor.elem_type).lower()})", shape
-    )
+    kind = f"tensor({TensorProto.DataType.Name(tensor.elem_type).lower()})"
+    return NodeArg(value.name, f"optional({kind})" if is_optional else kind, shape)
 
 
 def _completed(declared: NodeArg, spec: TensorSpec, names: set[object]) -> NodeArg:

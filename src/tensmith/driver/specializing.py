@@ -99,7 +99,7 @@ def _general_graph(importer: Importer) -> tuple[Interface, Graph | str]:
 
 @dataclass(frozen=True)
 class Interface:
-    """`optional` are the initialisers that a call may replace."""
+    """`optional` are the inputs that a call may leave out, such as initialisers."""
 
     inputs: tuple[TensorSpec, ...]
     optional: tuple[TensorSpec, ...]
@@ -221,6 +221,7 @@ class Specializing(Module):
             if refusal is None:
                 raise
             raise ArgumentError(f"{refusal}; and {error}") from None
+        reads = []
         for pin_sizes in (False, True):
             try:
                 graph = importer.graph(arrays, pin_sizes=pin_sizes)
@@ -229,7 +230,10 @@ class Specializing(Module):
                 raise refusal or ArgumentError(str(error)) from None
             constants = _values(arrays, [name for name in arrays if name not in graph.input_names])
             assumed = _assumptions(graph, constants)
-            if not refusal or (assumed != self._assumed and assumed not in self._variants):
+            reads.append(sum(isinstance(operation, ReadSizes) for operation in graph.walk()))
+            # Pinning gains nothing if the sizes are still read at run time.
+            is_new = assumed != self._assumed and assumed not in self._variants
+            if not refusal or (is_new and (not pin_sizes or reads[1] < reads[0])):
                 break
             if pin_sizes:
                 raise refusal

@@ -63,6 +63,9 @@ class ModelBuilder(GraphBuilder):
         """What it would take to know each size that is read at run time."""
         return [Undecided(self._undecided(size).inputs, ()) for size in self._definers]
 
+    def sizes_up_to(self, most: int) -> set[Expr]:
+        return {size for size, value in self._sizes.items() if value.high <= most}
+
     def read_sizes(self, value: Value) -> list[Expr]:
         return super().read_sizes(
             self.reshape(value, [int(self.number(n)) for n in shape_of(value)])

@@ -19,6 +19,7 @@ from tensmith.frontends.onnx.functions import domain_of, versions_of
 from tensmith.frontends.onnx.node import TRANSLATORS, Translator
 from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.frontends.onnx.scopes import Scope, Translation, initializers_of
+from tensmith.frontends.onnx.sequences import nothing
 from tensmith.graph.dialect import Graph
 from tensmith.graph.folding import MOST_ELEMENTS
 from tensmith.graph.types import Shape, TensorType
@@ -66,7 +67,8 @@ class Importer:
     ) -> None:
         self._model, self._path = model, path
         self._initializers = initializers_of(model.graph)
-        self._declared = {each.name: each for each in model.graph.input}
+        self._declared = {each.name: inputs.without_optional(each) for each in model.graph.input}
+        self._omissible = {x.name for x in model.graph.input if x.type.HasField("optional_type")}
         self._translators = {**TRANSLATORS, **_checked_translators(translators)}
         self._constants = self._by_input("constants", constants)
         pins = self._by_input("shapes", shapes)
@@ -75,7 +77,8 @@ class Importer:
         )
         # An initialiser that is listed as an input is that input's default.
         fed = [name for name in self._declared if name not in self._constants]
-        self.required = [name for name in fed if name in pins or name not in self._initializers]
+        omissible = {*self._initializers, *self._omissible}
+        self.required = [name for name in fed if name in pins or name not in omissible]
         self.optional = [name for name in fed if name not in self.required]
         declared = [output.name for output in model.graph.output]
         self.output_names = declared if outputs is None else list(outputs)
@@ -101,7 +104,15 @@ class Importer:
         pins = _Pins()
         while True:
             scope = self._top_scope(call, pins)
-            scope.run(self._model.graph.node, self.output_names)
+            try:
+                scope.run(self._model.graph.node, self.output_names)
+            except ArgumentError:
+                # Operators have rules of their own for sizes of 0 and 1, if they know them.
+                small = scope.shared.builder.sizes_up_to(1)
+                if small <= pins.sizes:
+                    raise
+                pins.sizes |= small
+                continue
             shared = scope.shared
             open_questions = [
                 *shared.undecided.values(),
@@ -157,6 +168,7 @@ class Importer:
         local = {(domain_of(f), f.name, f.overload): f for f in self._model.functions}
         shared = Translation(builder, self._translators, local, self._path, unsupported, undecided)
         values = {**builder.inputs, **{name: builder.constant(x) for name, x in arrays.items()}}
+        values |= {x: nothing(builder) for x in self._declared if x in self._omissible - {*names}}
         versions = {"": 0, **versions_of(self._model.opset_import)}
         return Scope(shared, versions, {**values}, set(names) - set(values), self._initializers)
 

@@ -36,6 +36,13 @@ def declared_shape(value: onnx.ValueInfoProto) -> Shape | None:
     return tuple(shape)
 
 
+def without_optional(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    """An input of an optional type, as it is when it is given."""
+    if not value.type.HasField("optional_type"):
+        return value
+    return onnx.ValueInfoProto(name=value.name, type=value.type.optional_type.elem_type)
+
+
 def pinned_shapes(declared: Mapping[str, Shape | None], shapes: Shapes) -> dict[str, Shape | None]:
     """Pinning a named size pins it in the inputs that `shapes` leaves out, too."""
     pinned: dict[Expr, Expr] = {}

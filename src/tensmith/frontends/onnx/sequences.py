@@ -116,16 +116,20 @@ def _split(b: GraphBuilder, node: Node) -> Value:
     return _sequence(b, [x.part(axis, *part).value for part in zip(starts, sizes, strict=True)])
 
 
+def nothing(b: GraphBuilder) -> Value:
+    return b.create(Listing, is_optional=True).result
+
+
 @translates("Optional")
 def _optional(b: GraphBuilder, node: Node) -> Value:
-    return b.create(Listing, *filter(None, node.inputs), is_optional=True).result
+    return node.optional(0) or nothing(b)
 
 
 def _content(node: Node) -> list[Value]:
-    """A plain value counts as an optional one that is there."""
+    """An optional value that is there is just that value."""
     value = node.optional(0)
     listing = value.producer(Listing) if value else None
-    return listing.operands if listing and listing.is_optional else [value] if value else []
+    return [] if value is None or (listing and listing.is_optional) else [value]
 
 
 @translates("OptionalHasElement")
