@@ -9,6 +9,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 export TENSMITH_CACHE_MB := 0
 
 .PHONY: demo test conformance test-models test-large test-wheel fuzz lint bench
+.PHONY: test-torch-operators test-torch-models bench-torch
 
 demo: $(VENV)/has-base
 	$(FULL_SPEED) $(BIN)/python -m tensmith.demo
@@ -29,6 +30,15 @@ test-models: $(VENV)/has-test $(VENV)/has-examples
 test-large: $(VENV)/has-test $(VENV)/has-examples
 	MODELS=$(MODELS) $(BIN)/pytest -q -m large
 
+# Every OpInfo sample of each PyTorch operator that we claim; `test` runs a few. For one type or
+# operator: make test-torch-operators ARGS='-k float32'
+test-torch-operators: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto -m opinfo $(ARGS)
+
+# Downloads BERT, ViT, GPT-2 and ResNet-50 from Hugging Face, and runs PyTorch's example.
+test-torch-models: $(VENV)/has-test $(VENV)/has-examples
+	$(BIN)/pytest -q -m torch_models
+
 test-wheel: $(VENV)/has-test
 	$(BIN)/pytest -q -m wheel
 
@@ -44,6 +54,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-examples $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-torch: $(VENV)/has-examples
+	$(BIN)/python -m benchmarks.torch_models $(ARGS)
 
 $(VENV)/has-base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

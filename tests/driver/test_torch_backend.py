@@ -3,17 +3,21 @@
 import copy
 import gc
 import os
+import re
+import runpy
 import subprocess
 import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import tensmith as ts
 from tensmith.driver import torch_region
@@ -294,7 +298,6 @@ def test_packed_weights_go_when_their_model_does(modules):
     [
         ({"options": {"frieze": True}}, "no option 'frieze'; it has .*freeze"),
         ({"options": {"freeze": "no"}}, "'freeze' takes a bool"),
-        ({"mode": "max-autotune"}, "one of Inductor's"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -365,6 +368,44 @@ def test_a_bad_index_names_the_line(index):
     assert_same(fast(torch.tensor([1, 6])), table[[1, 6]] + 1)
 
 
+@pytest.mark.parametrize("after", [torch.sgn, lambda y: (y * 1j).conj().imag, torch.t, torch.sum])
+def test_gradients_may_come_in_any_form(after):
+    """Eager mode makes some that are zero or negated without storing that, and some expanded."""
+    x = torch.randn(5, 5, requires_grad=True)
+    got, want = (after(f(x)).sum() for f in (compiled(torch.sin, mode="max-autotune"), torch.sin))
+    assert torch.allclose(*torch.autograd.grad(got, x), *torch.autograd.grad(want, x))
+
+
+def test_activation_checkpointing():
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x @ x.t()).tanh(), x, use_reentrant=False).sum()
+
+    x, gradients = torch.randn(6, 4, requires_grad=True), []
+    for run in (compiled(function), function):
+        torch.manual_seed(1)
+        gradients += torch.autograd.grad(run(x), x)
+    assert_same(*gradients)
+
+
+def test_control_flow_runs_in_pytorch():
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1
+
+    with pytest.warns(FallbackWarning, match="cond"):
+        check(function, (torch.ones(3),), (-torch.ones(3),))
+
+
+def test_a_compiled_optimizer_step():
+    ours = nn.Linear(4, 3)
+    theirs, x = copy.deepcopy(ours), torch.randn(5, 4)
+    for net, wrap in ((ours, partial(compiled, fullgraph=False)), (theirs, lambda step: step)):
+        step = wrap(torch.optim.AdamW(net.parameters(), 0.1).step)
+        for _ in range(3):
+            net(x).square().sum().backward()
+            step()
+    assert_same(ours.state_dict(), theirs.state_dict())
+
+
 def test_autocast():
     net, x = cnn().eval(), torch.randn(2, 3, 12, 12)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
@@ -408,3 +449,9 @@ assert threads() == alone | team
 """
     environment = {**os.environ, "OMP_WAIT_POLICY": "passive"}
     subprocess.run([sys.executable, "-c", program], check=True, env=environment)
+
+
+@pytest.mark.torch_models
+def test_the_example_learns(capsys):
+    runpy.run_module("examples.train_classifier")
+    assert int(re.search(r"accuracy (\d+)%", capsys.readouterr().out)[1]) >= 95

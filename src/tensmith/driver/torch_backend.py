@@ -16,8 +16,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 
 from tensmith.driver.torch_region import CompiledRegion, Options
-from tensmith.errors import ArgumentError
-from tensmith.frontends.torch.call import example_of, name_of
+from tensmith.frontends.torch.call import complete_examples, example_of, name_of
 from tensmith.frontends.torch.decompositions import decompositions
 from tensmith.frontends.torch.leftovers import computes_something
 from tensmith.frontends.torch.partition import Partition, Region, Role
@@ -35,8 +34,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Any:
-    if mode is not None:
-        raise ArgumentError(f"mode={mode!r} is one of Inductor's; Tensmith takes only options=")
+    """`mode` says how hard Inductor should try, and changes nothing here."""
     compile_graph = partial(_compile_graph, Options.of(options or {}))
     return aot_autograd(
         inference_compiler=partial(compile_graph, is_inference=True),
@@ -48,8 +46,9 @@ def backend(
 
 
 def _compile_graph(
-    options: Options, module: GraphModule, _inputs: Any, *, is_inference: bool = False
+    options: Options, module: GraphModule, inputs: Sequence[Any], *, is_inference: bool = False
 ) -> Any:
+    complete_examples(module.graph, inputs)
     frozen = _parameters(module) if options.freeze and is_inference else set()
     refused: dict[Node, str] = {}
     while True:

@@ -53,7 +53,11 @@ class _Slot:
         return shape, self.layout.strides(shape), self.dtype
 
     def conforming(self, tensor: torch.Tensor, form: Form) -> torch.Tensor:
-        """Dynamo checks the graph's inputs, but nothing checks what a custom operator returns."""
+        """Dynamo checks the graph's inputs, but not gradients or what a custom operator gives."""
+        if tensor.is_neg() or tensor._is_zerotensor():
+            tensor = tensor.new_empty(tensor.shape).copy_(tensor)
+        if (tensor.shape, tensor.stride(), tensor.dtype) == form and tensor.is_cpu:
+            return tensor
         if (tensor.shape, tensor.dtype) != form[::2] or not tensor.is_cpu:
             raise ArgumentError(
                 f"{self.origin} gave {tensor.dtype}{list(tensor.shape)} on {tensor.device}, but "
@@ -99,7 +103,7 @@ class TensorFunction:
         key = threading.get_ident(), self._evaluate(*numbers)
         plan = self._plans.get(key) or self._make_plan(key)
         tensors = [
-            x if (x.shape, x.stride(), x.dtype) == form else slot.conforming(x, form)
+            slot.conforming(x, form)
             for x, form, slot in zip(tensors, plan.inputs, self._inputs, strict=True)
         ]
         results = [

@@ -8,5 +8,6 @@ from tensmith.frontends.torch import (  # noqa: F401
     pointwise,
     reductions,
     shapes,
+    sources,
     windows,
 )

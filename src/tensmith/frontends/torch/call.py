@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
+from torch._guards import detect_fake_mode
 
 from tensmith.dtypes import BOOL, FLOAT32, STORABLE, DType
 from tensmith.errors import UnsupportedError
@@ -120,6 +121,16 @@ def name_of(node: torch.fx.Node) -> str:
     if isinstance(target, torch._ops.OperatorBase):
         return str(target.name())
     return str(getattr(target, "__name__", target))
+
+
+def complete_examples(graph: torch.fx.Graph, inputs: Sequence[Any]) -> None:
+    """AOTAutograd has not traced the nodes that it adds while splitting off the backward pass."""
+    for node, example in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
+        node.meta.setdefault("val", example)
+    for node in graph.nodes:
+        if node.op == "call_function" and "val" not in node.meta and node.users:
+            with detect_fake_mode(example_of(node.all_input_nodes)):
+                node.meta["val"] = node.target(*example_of(node.args), **example_of(node.kwargs))
 
 
 def example_of(argument: Any) -> Any:

@@ -16,6 +16,7 @@ aten = torch.ops.aten
 # PyTorch has decompositions for these too, though its core set keeps them whole.
 _BEYOND_CORE = """
     dist grid_sampler_2d linalg_vector_norm narrow_copy new_empty_strided permute_copy
+    rrelu_with_noise_backward
     tril_indices triu_indices unbind_copy view_copy upsample_bicubic2d upsample_bilinear2d
     upsample_trilinear3d upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
@@ -34,6 +35,9 @@ def _like(draw: Callable[..., torch.Tensor], x: torch.Tensor, **options: Any) ->
 
 
 def draws_random_numbers(operator: object) -> bool:
+    if isinstance(operator, torch._ops.HigherOrderOperator):
+        # A checkpoint's draws are wrapped, so that the backward pass can repeat them.
+        return operator.name() in ("run_and_save_rng_state", "run_with_rng_state")
     return torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
 
 

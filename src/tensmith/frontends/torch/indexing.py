@@ -12,9 +12,9 @@ from tensmith.dtypes import BOOL, INT64, UINT8
 from tensmith.errors import UnsupportedError
 from tensmith.frontends.torch.call import Call, at_least_1d, axis_of, example_of, translates
 from tensmith.frontends.torch.layout import Layout
-from tensmith.graph.builder import Operand
+from tensmith.graph.builder import GraphBuilder, Operand
 from tensmith.graph.decompose import indexing, reductions
-from tensmith.graph.types import dtype_of, shape_of
+from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO
 from tensmith.loops.operators import ADD, DIV, FLOORDIV, MAX, MUL, OR, SUB
@@ -123,16 +123,26 @@ def _scatter_by_strides(
     return b.transpose(b.reshape(result, shape_of(stored)), layout.inverse)
 
 
+def _ranks(b: GraphBuilder, mask: Value, shape: Shape) -> Value:
+    """Where the mask holds, how many times it held before. Elsewhere, a rank that has been used."""
+    flat = b.reshape(b.broadcast(b.cast(mask, INT64), shape), [product(shape)])
+    counts = reductions.cumulative(b, SUM, flat, 0)
+    return b.reshape(b.apply(MAX, b.apply(SUB, counts, 1), 0), shape)
+
+
 @translates("masked_scatter")
 def _masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
-    b, length = c.b, [product(c.shape)]
-    mask = b.reshape(b.broadcast(mask, c.shape), length)
     if ZERO in shape_of(source):
         raise UnsupportedError("with an empty source")
-    taken = reductions.cumulative(b, SUM, b.cast(mask, INT64), 0)
-    positions = b.apply(MAX, b.apply(SUB, taken, 1), 0)
-    picked = b.gather(b.reshape(source, [product(shape_of(source))]), [positions], 0, "the source")
-    return c.choose(b.reshape(mask, c.shape), b.reshape(picked, c.shape), x)
+    flat = c.b.reshape(source, [product(shape_of(source))])
+    return c.choose(mask, c.b.gather(flat, [_ranks(c.b, mask, c.shape)], 0, "the source"), x)
+
+
+@translates("masked_scatter_backward")
+def _masked_scatter_backward(c: Call, gradient: Value, mask: Value, _shape: Any) -> Value:
+    zeros, ranks = c.filled(0, (product(c.shape),)), _ranks(c.b, mask, shape_of(gradient))
+    total = c.b.scatter(zeros, [ranks], c.choose(mask, gradient, 0), 0, SUM, "the source")
+    return c.b.reshape(total, c.shape)
 
 
 @translates("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")

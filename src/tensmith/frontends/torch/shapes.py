@@ -1,4 +1,4 @@
-"""Views, copies, and operators that make a tensor from nothing."""
+"""Views, and operators that copy or move elements."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tensmith.dtypes import FLOAT64, INT64, UINT8
+from tensmith.dtypes import INT64, UINT8
 from tensmith.frontends.torch.call import Call, axes_of, axis_of, number, translates
 from tensmith.graph import ops
 from tensmith.graph.builder import Operand
@@ -15,9 +15,10 @@ from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import less, select
 from tensmith.loops.expr import ONE, ZERO, Expr
-from tensmith.loops.index import maximum
-from tensmith.loops.operators import ADD, MUL
+from tensmith.loops.index import maximum, minimum
+from tensmith.loops.operators import ADD
 from tensmith.loops.polynomial import Index, add, as_index, sub
+from tensmith.te.reduction import SUM
 
 
 @translates("alias detach expand prims::view_of", weightless=True)
@@ -138,17 +139,45 @@ def _cat(c: Call, tensors: Sequence[Value], dim: int) -> Value:
     return c.b.concat(pieces, axis_of(pieces[0], dim)) if len(pieces) > 1 else pieces[0]
 
 
-def _pad(mode: str, c: Call, x: Value, amounts: Sequence[Index], fill: Operand = 0) -> Value:
-    """The amounts come in pairs, from the last axis backwards."""
+def _sides(amounts: Sequence[Index], rank: int) -> tuple[list[Expr], list[Expr]]:
+    """Before and after each axis. The amounts come in pairs, from the last axis backwards."""
+    pairs = [*map(as_index, amounts), *[ZERO] * (2 * rank - len(amounts))]
+    return pairs[-2::-2], pairs[::-2]
+
+
+@translates("constant_pad_nd")
+def _pad(c: Call, x: Value, amounts: Sequence[Index], fill: Operand) -> Value:
     if ZERO in shape_of(x):
         return c.filled(fill)
-    pairs = [*amounts, *[0] * (2 * len(c.shape) - len(amounts))]
-    return padding.pad(c.b, x, pairs[-2::-2], pairs[::-2], mode, c.typed(fill))
+    return padding.pad(c.b, x, *_sides(amounts, len(c.shape)), "constant", c.typed(fill))
 
 
-translates("constant_pad_nd")(partial(_pad, "constant"))
-translates("reflection_pad1d reflection_pad2d reflection_pad3d")(partial(_pad, "reflect"))
-translates("replication_pad1d replication_pad2d replication_pad3d")(partial(_pad, "edge"))
+def _extend(mode: str, c: Call, x: Value, amounts: Sequence[Index]) -> Value:
+    """A negative amount crops last, so the other side can still repeat what it takes away."""
+    sides = _sides(amounts, len(shape_of(x)))
+    (before, after), (first, last) = (
+        [[f(n, 0) for n in side] for side in sides] for f in (maximum, minimum)
+    )
+    return padding.pad(c.b, padding.pad(c.b, x, before, after, mode), first, last)
+
+
+def _extend_backward(
+    mode: str, c: Call, gradient: Value, _x: Value, amounts: Sequence[Index]
+) -> Value:
+    """Axis by axis, adds each element to the one that it was a copy of."""
+    total = c.widened(gradient)
+    for number in range(0, len(amounts), 2):
+        axis = len(c.shape) - 1 - number // 2
+        origins = _extend(mode, c, c.b.iota(c.shape[axis]), amounts[number : number + 2])
+        zeros = c.b.broadcast(c.widened(0), (*shape_of(total)[:axis], *c.shape[axis:]))
+        total = c.b.scatter(zeros, [origins], total, axis, SUM, "the padded tensor")
+    return total
+
+
+for _kind, _mode in (("reflection", "reflect"), ("replication", "edge")):
+    for _rank in (1, 2, 3):
+        translates(f"{_kind}_pad{_rank}d")(partial(_extend, _mode))
+        translates(f"{_kind}_pad{_rank}d_backward")(partial(_extend_backward, _mode))
 
 
 @translates("slice_scatter")
@@ -176,31 +205,3 @@ def _diagonal_scatter(c: Call, x: Value, update: Value, offset: int, *dims: int)
     table = b.transpose(x, order)
     result = b.scatter(table, indices, c.typed(update), len(order) - 2, None, "the matrix")
     return b.transpose(result, [order.index(axis) for axis in range(len(order))])
-
-
-@translates("empty.memory_format empty_strided empty_permuted", weightless=True)
-def _empty(c: Call, *_: Any) -> Value:
-    return c.filled(0)
-
-
-@translates("full full_like fill.Scalar fill.Tensor")
-def _full(c: Call, _shape: Any, value: Operand, *_: Any) -> Value:
-    return c.filled(value)
-
-
-@translates("scalar_tensor")
-def _scalar_tensor(c: Call, value: Operand, *_: Any) -> Value:
-    return c.typed(value)
-
-
-@translates("arange.start_step")
-def _arange(c: Call, start: Operand, _end: Operand, step: Operand, *_: Any) -> Value:
-    dtype = FLOAT64 if c.dtype.is_float else INT64
-    steps = c.b.apply(MUL, c.typed(c.b.iota(c.shape[0]), dtype), c.typed(step, dtype))
-    return c.b.apply(ADD, steps, c.typed(start, dtype))
-
-
-@translates("prims::iota")
-def _iota(c: Call, _length: Index, start: Index, step: Index, *_: Any) -> Value:
-    first, each = (c.b.sizes([as_index(n)]) for n in (start, step))
-    return _arange(c, first, 0, each)
