@@ -29,6 +29,7 @@ TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 4e-3, to
 CLAIMED = Path(__file__).with_name("torch_operators.txt").read_text().split()
 # Some of their samples need these, which run in PyTorch. Their results are checked all the same.
 LACKING = {
+    "__getitem__": "index.Tensor where a size depends on data|index_put with a mask",
     "as_strided_scatter": "as_strided_scatter on a part of a storage",
     "grid_sampler_2d": "grid_sampler_2d_backward",
     "index_put": "index.Tensor where a size depends on data|index_put with a mask",
@@ -67,7 +68,7 @@ def assert_matches(got, want):
 
 def check(name, variant, sample):
     """Fails too if an operator is left to PyTorch."""
-    _, is_dynamic, has_gradients = VARIANTS[variant]
+    dtype, is_dynamic, has_gradients = VARIANTS[variant]
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
@@ -77,7 +78,13 @@ def check(name, variant, sample):
         given = dict(zip(places, tensors, strict=True))
         filled = [given.get(number, leaf) for number, leaf in enumerate(leaves)]
         first, others, keywords = tree_unflatten(filled, structure)
-        return tuple(tree_leaves(operators()[name].op(first, *others, **keywords)))
+        results = tuple(tree_leaves(operators()[name].op(first, *others, **keywords)))
+        # Narrow types have ties, and PyTorch does not say which of those topk picks.
+        return (
+            results[:1]
+            if name == "topk" and dtype not in (torch.float32, torch.float64)
+            else results
+        )
 
     def run(function):
         """The results, the gradients, and the arguments afterwards."""

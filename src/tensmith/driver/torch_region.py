@@ -87,7 +87,7 @@ class CompiledRegion:
         nodes = [region.inputs[number] for number in self._frozen]
         constants = {x: _as_array(x, weight) for x, weight in zip(nodes, weights, strict=True)}
         translation, self._ready = self._ready or translate(region, pinned, constants), None
-        assert not (translation.refused or translation.to_pin), "the first translation found these"
+        assert not {*translation.refused, *translation.to_pin}, "the first translation found these"
         module = compile(translation.graph, precision=self._options.precision)
         inputs = [region.inputs[number] for number in self._live]
         function = TensorFunction(module, translation, self.symbols, inputs, region.outputs)

@@ -52,6 +52,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
     return {
         **table,
+        aten._efficientzerotensor.default: torch.zeros,
         aten.native_dropout.default: _dropout,
         aten.rand_like.default: partial(_like, aten.uniform.default),
         aten.randn_like.default: partial(_like, aten.normal_functional.default),

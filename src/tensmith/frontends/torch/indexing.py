@@ -1,6 +1,6 @@
 """Reading and writing by index tensors and masks.
 
-A negative index counts from the end only in `x[i]` and `x[i] = y`. Elsewhere it is an error.
+A negative index counts from the end in `x[i]`, `take` and `put`. Elsewhere it is an error.
 """
 
 from __future__ import annotations
@@ -50,6 +50,22 @@ def _index_select(c: Call, x: Value, dim: int, indices: Value) -> Value:
 def _gather(c: Call, x: Value, dim: int, indices: Value, _sparse: bool) -> Value:
     table, indices = at_least_1d(c.b, x), at_least_1d(c.b, indices)
     return indexing.take_along(c.b, table, indices, axis_of(x, dim), _SUBJECT, wraps=False)
+
+
+def _flat(b: GraphBuilder, x: Value) -> Value:
+    return b.reshape(x, [product(shape_of(x))])
+
+
+@translates("take")
+def _take(c: Call, x: Value, indices: Value) -> Value:
+    return c.b.gather(_flat(c.b, x), [indices], 0, _SUBJECT)
+
+
+@translates("put")
+def _put(c: Call, x: Value, indices: Value, source: Value, accumulates: bool) -> Value:
+    table, positions, updates = (_flat(c.b, tensor) for tensor in (x, indices, source))
+    result = c.b.scatter(table, [positions], updates, 0, SUM if accumulates else None, _SUBJECT)
+    return c.b.reshape(result, c.shape)
 
 
 def _is_mask(index: Value | None) -> bool:
@@ -118,14 +134,13 @@ def _scatter_by_strides(
         steps = b.apply(MUL, b.iota(size), b.sizes([as_index(stride)]))
         positions = b.apply(ADD, b.reshape(positions, [*shape_of(positions), 1]), steps)
     stored = b.transpose(x, layout.order)
-    flat = b.reshape(stored, [product(c.shape)])
-    result = b.scatter(flat, [positions], c.typed(source), 0, None, "the storage")
+    result = b.scatter(_flat(b, stored), [positions], c.typed(source), 0, None, "the storage")
     return b.transpose(b.reshape(result, shape_of(stored)), layout.inverse)
 
 
 def _ranks(b: GraphBuilder, mask: Value, shape: Shape) -> Value:
     """Where the mask holds, how many times it held before. Elsewhere, a rank that has been used."""
-    flat = b.reshape(b.broadcast(b.cast(mask, INT64), shape), [product(shape)])
+    flat = _flat(b, b.broadcast(b.cast(mask, INT64), shape))
     counts = reductions.cumulative(b, SUM, flat, 0)
     return b.reshape(b.apply(MAX, b.apply(SUB, counts, 1), 0), shape)
 
@@ -134,7 +149,7 @@ def _ranks(b: GraphBuilder, mask: Value, shape: Shape) -> Value:
 def _masked_scatter(c: Call, x: Value, mask: Value, source: Value) -> Value:
     if ZERO in shape_of(source):
         raise UnsupportedError("with an empty source")
-    flat = c.b.reshape(source, [product(shape_of(source))])
+    flat = _flat(c.b, source)
     return c.choose(mask, c.b.gather(flat, [_ranks(c.b, mask, c.shape)], 0, "the source"), x)
 
 

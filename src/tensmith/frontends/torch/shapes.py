@@ -166,9 +166,9 @@ def _extend_backward(
 ) -> Value:
     """Axis by axis, adds each element to the one that it was a copy of."""
     total = c.widened(gradient)
-    for number in range(0, len(amounts), 2):
-        axis = len(c.shape) - 1 - number // 2
-        origins = _extend(mode, c, c.b.iota(c.shape[axis]), amounts[number : number + 2])
+    for pair in range(0, len(amounts), 2):
+        axis = len(c.shape) - 1 - pair // 2
+        origins = _extend(mode, c, c.b.iota(c.shape[axis]), amounts[pair : pair + 2])
         zeros = c.b.broadcast(c.widened(0), (*shape_of(total)[:axis], *c.shape[axis:]))
         total = c.b.scatter(zeros, [origins], total, axis, SUM, "the padded tensor")
     return total
