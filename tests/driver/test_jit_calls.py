@@ -10,6 +10,7 @@ import tensmith as ts
 from support import normal
 from support.graphs import build_graph
 from support.jit import check, check_call
+from support.models import Model
 from tensmith.graph.control import loop
 from tensmith.graph.decompose.indexing import true_positions
 from tensmith.graph.decompose.products import matmul
@@ -75,6 +76,41 @@ def test_a_kernel(by_hand):
     compiled = ts.jit(f)
     for n in (3, 4, 50, 7):
         check_call(compiled, normal(n, 8), n / 100)
+
+
+def test_a_kernel_with_no_schedule_fuses():
+    n, m = ts.dim("n"), ts.dim("m")
+    x, k = ts.placeholder((n, m), name="x"), ts.reduce_axis(m - 1)
+    module = ts.compile([x, ts.compute((n,), lambda i: ts.max(x[i, k + 1] - x[i, k], k), "rise")])
+    compiled = ts.jit(lambda x: module(x * 2) + 1, target="interpreter")
+    for shape in ((2, 3), (3, 4), (4, 5), (6, 2)):
+        check_call(compiled, normal(*shape))
+    assert re.findall(r"^ +(\w+)\(", compiled.module_for(normal(4, 5)).source(), re.M) == [
+        "mul_rise_add"
+    ]
+
+
+def test_kernels_with_a_scan_or_a_look_up():
+    x, k = ts.placeholder((ts.dim("n"),), name="x"), ts.placeholder((3,), "int64", name="k")
+    scan = ts.compile([x, ts.scan(x.shape, lambda last, t: last * 0.5 + x[t], dtype="float32")])
+    pick = ts.compile([x, k, ts.compute((3,), lambda i: x[k[i]])])
+
+    def f(x, k):
+        return pick(scan(x[1:]), k) * 2
+
+    check(f, normal(9), np.array([7, 0, 2]))
+    with pytest.raises(ts.BoundsError, match="index 8 is outside"):
+        ts.jit(f)(normal(9), np.array([8, 0, 2]))
+
+
+def test_an_onnx_model():
+    model = Model()
+    module = ts.compile(
+        model.finish(model.Softmax(model.Gemm(model.input("x", ["n", 8]), WEIGHTS)))
+    )
+    compiled = ts.jit(lambda x: module(x - x.mean(0)).argmax(1))
+    for n in (2, 3, 4, 5):
+        check_call(compiled, normal(n, 8))
 
 
 def test_a_model_in_a_loop_and_into_out():

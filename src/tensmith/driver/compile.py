@@ -67,7 +67,9 @@ def compile(
         if dialects or patterns or state:
             raise ArgumentError("dialects=, patterns= and state= are for models, not for tensors")
         function = _lower_kernel(source, schedule, target)
-        return cached(partial(make_artifact, threads=threads), [function], target).module(threads)
+        module = cached(partial(make_artifact, threads=threads), [function], target).module(threads)
+        module.tensors = tuple(source) if schedule is None else ()
+        return module
     if schedule is not None:
         raise ArgumentError("schedule= is for lists of tensors, not for models")
     if not (isinstance(dialects, Sequence) and isinstance(patterns, Sequence)):

@@ -17,6 +17,7 @@ from tensmith.frontends.numpy.operands import as_type, common_dtype, dtype_for
 from tensmith.frontends.numpy.outside import Outside
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph.inlining import inline, invoke
+from tensmith.graph.stages import add_stages, are_plain
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.loops.expr import Buffer, Const, Dim, Expr
 from tensmith.loops.index import floordiv
@@ -26,6 +27,8 @@ from tensmith.loops.stmt import Call, walk
 from tensmith.loops.walk import substitute
 from tensmith.runtime.function import match_names
 from tensmith.runtime.module import Module
+from tensmith.te.language import Scalar
+from tensmith.te.tensor import Computed
 
 
 def lift_module(outside: Outside, place: int, name: str) -> Any:
@@ -35,7 +38,7 @@ def lift_module(outside: Outside, place: int, name: str) -> Any:
 
 
 class _Inlined:
-    """A model's graph joins the caller's. A kernel keeps its schedule, and is a step of its own."""
+    """A graph or tensor expressions join the caller's. A schedule is kept, as a step of its own."""
 
     def __init__(self, trace: Trace, module: Module, entry: str) -> None:
         self._trace, self._module, self._entry = trace, module, entry
@@ -62,6 +65,8 @@ class _Inlined:
         if graph := self._module.graph():
             wanted = list(map(shape_of, graph.body.arguments))
             outputs = inline(t.b, graph, *_matched(t, values, wanted, function.inputs))
+        elif self._module.tensors and are_plain(_computed(self._module.tensors)):
+            outputs = self._add_stages(values, function.inputs)
         else:
             outputs = self._invoke(function.name, values, function.inputs)
         results = [fresh(t, value) for value in outputs]
@@ -73,6 +78,16 @@ class _Inlined:
                 target.write(_with_shape(t, result.read(), target.dims))
             results = targets
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _add_stages(
+        self, values: Sequence[ir.Value], specs: Sequence[TensorSpec]
+    ) -> list[ir.Value]:
+        t, given = self._trace, self._module.tensors
+        inputs = [
+            x.tensor if isinstance(x, Scalar) else x for x in given if not isinstance(x, Computed)
+        ]
+        operands, sizes = _matched(t, values, [x.dims for x in inputs], specs)
+        return add_stages(t.b, _computed(given), dict(zip(inputs, operands, strict=True)), sizes)
 
     def _invoke(
         self, name: str, values: Sequence[ir.Value], specs: Sequence[TensorSpec]
@@ -93,6 +108,10 @@ class _Inlined:
         arrays = resident_arrays(staged, weights) if executable.code else main.constants
         constants = {buffer: t.constant(array) for buffer, array in arrays.items()}
         return invoke(t.b, main, dict(zip(inputs, operands, strict=True)) | constants, sizes)
+
+
+def _computed(tensors: Sequence[Any]) -> list[Computed]:
+    return [tensor for tensor in tensors if isinstance(tensor, Computed)]
 
 
 def _operand(t: Trace, value: Any, spec: TensorSpec) -> ir.Value:

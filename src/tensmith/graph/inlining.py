@@ -10,6 +10,7 @@ from tensmith import ir
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Fusion, Graph, Require, TensorOp
 from tensmith.graph.ops.control import Control
+from tensmith.graph.stages import ContractingStage, ReducingStage, Stage
 from tensmith.graph.types import TensorType
 from tensmith.loops import stmt
 from tensmith.loops.build import load
@@ -101,7 +102,7 @@ class Invoke(TensorOp):
 
 class KernelDialect(ir.Dialect):
     name = "kernel"
-    operations = (Invoke,)
+    operations = (Invoke, Stage, ReducingStage, ContractingStage)
 
 
 def invoke(

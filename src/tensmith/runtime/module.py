@@ -41,6 +41,8 @@ class Module:
     # Python finds a built-in function here, and so runs no Python on the way to it.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
+    # The list that it was compiled from, if that had no schedule. `ts.jit` fuses with them.
+    tensors: Sequence[Any] = ()
 
     def __init__(
         self, functions: Sequence[Function], entry: str | None, origin: Origin, threads: int | None

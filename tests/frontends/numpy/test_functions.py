@@ -48,6 +48,12 @@ def test_argmin_of_a_transposed_array_is_the_logical_index():
     assert check(lambda x: (x.T + 0.5).argmin(), x) == 1
 
 
+def test_a_division_by_a_norm_stays_a_division():
+    x = np.diag(np.arange(1, 65, dtype=np.float32))
+    unit = ts.jit(lambda x: x / np.linalg.norm(x, axis=1, keepdims=True))(x)
+    np.testing.assert_array_equal(unit, np.eye(64))
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f8", "i1", "u8", "?", ">f4"])
 def test_other_types(dtype):
     x = (normal(5, 6) * 4).clip(0).astype(dtype)

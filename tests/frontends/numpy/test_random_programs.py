@@ -14,7 +14,7 @@ import pytest
 import tensmith as ts
 from support.jit import check_call
 
-COUNT = int(os.environ.get("TENSMITH_RANDOM_PROGRAMS", 40))
+SEEDS = range(*map(int, os.environ.get("FUZZ_PROGRAMS", "0:40").split(":")))
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "f2", "f4", "f4", "f8", "f8"]
 
 EXPRESSIONS = """
@@ -105,7 +105,7 @@ def random_arguments(rng, kinds, sizes):
     return [*arrays, rng.choice([0.5, 2.0, -1.0])]
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_program(seed):
     rng = random.Random(seed)
     kinds = [

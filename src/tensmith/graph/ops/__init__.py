@@ -5,7 +5,7 @@ from tensmith.graph.ops.entropy import Entropy
 from tensmith.graph.ops.indexing import Gather, Scatter
 from tensmith.graph.ops.integers import Bitcast, IntegerPower
 from tensmith.graph.ops.movement import Concat, Insert, Pad
-from tensmith.graph.ops.pointwise import Cast, Elementwise, Select
+from tensmith.graph.ops.pointwise import Cast, Elementwise, Quotient, Select
 from tensmith.graph.ops.reductions import Contract, Cumulative, Reduce, Search
 from tensmith.graph.ops.repeats import Diagonal, Extend
 from tensmith.graph.ops.sorting import ArgSort
@@ -13,8 +13,36 @@ from tensmith.graph.ops.sources import Elements, Existing, Iota, Stored
 from tensmith.graph.ops.views import Broadcast, Reshape, Slice, Transpose, Windows
 
 __all__ = [
-    "ArgSort", "Bitcast", "Branch", "Broadcast", "Cast", "Concat", "Contract", "Cumulative",
-    "Diagonal", "Elements", "Elementwise", "Entropy", "Existing", "Extend", "Gather", "Insert",
-    "IntegerPower", "Iota", "Loop", "NameSize", "Pad", "ReadSizes", "Reduce", "Reshape", "Scatter",
-    "Search", "Select", "Slice", "Stored", "Transpose", "Windows",
+    "ArgSort",
+    "Bitcast",
+    "Branch",
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Contract",
+    "Cumulative",
+    "Diagonal",
+    "Elements",
+    "Elementwise",
+    "Entropy",
+    "Existing",
+    "Extend",
+    "Gather",
+    "Insert",
+    "IntegerPower",
+    "Iota",
+    "Loop",
+    "NameSize",
+    "Pad",
+    "Quotient",
+    "ReadSizes",
+    "Reduce",
+    "Reshape",
+    "Scatter",
+    "Search",
+    "Select",
+    "Slice",
+    "Stored",
+    "Transpose",
+    "Windows",
 ]  # fmt: skip

@@ -35,6 +35,12 @@ class Elementwise(TensorOp):
         return apply(self.operator, *(load(operand, index) for operand in operands))
 
 
+class Quotient(Elementwise):
+    """A division that a user wrote, which unlike a model's is never done with a reciprocal."""
+
+    name = "tensor.quotient"
+
+
 class Cast(TensorOp):
     name = "tensor.cast"
     fusion = Fusion.POINTWISE

@@ -27,7 +27,9 @@ from tensmith.frontends.numpy.operands import (
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph import GraphBuilder
 from tensmith.graph.decompose import activations, arithmetic
+from tensmith.graph.ops import Quotient
 from tensmith.graph.types import dtype_of, shape_of
+from tensmith.loops import operators
 from tensmith.loops.build import load
 from tensmith.loops.expr import Apply, Buffer, Cast, Const, Expr, Load, Select
 from tensmith.loops.walk import post_order
@@ -164,6 +166,8 @@ def on_elements(b: GraphBuilder, function: Callable[..., Value], *operands: ir.V
                 built[node] = b.cast(args[0], node.dtype)
             case Select():
                 built[node] = b.select(*args)
+            case Apply(operators.DIV):
+                built[node] = b.emit(Quotient, *b.broadcast_together(*args), operator=node.op)
             case _:
                 assert isinstance(node, Apply)
                 built[node] = b.apply(node.op, *args)
