@@ -29,9 +29,7 @@ def table():
         lines.append(f"| {name} | {', '.join(map(str, versions))} | {how} |")
     others = sorted(TRANSLATORS.keys() - history.keys())
     outside = "".join(f"- {name}\n" for name in others)
-    summary = (
-        f"The default domain of onnx {onnx.__version__}, to opset {onnx.defs.onnx_opset_version()}:"
-    )
+    summary = f"The default domain, to opset {onnx.defs.onnx_opset_version()}:"
     return "\n".join(["", summary, "", *lines, "", "Outside it:", "", outside])
 
 

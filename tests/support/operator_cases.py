@@ -213,6 +213,8 @@ INDEXING = [
     case("TfIdfVectorizer", FEW, mode="TFIDF", min_gram_length=1, max_gram_length=3,
          max_skip_count=2, ngram_counts=[0, 2, 6], ngram_indexes=range(5),
          pool_int64s=[4, 1, 2, 3, 0, 0, 1, 2, 3], weights=[0.5, 1.0, 2.0, 3.0, 4.0], **FILLED),
+    case("TfIdfVectorizer", FEW, mode="IDF", min_gram_length=1, max_gram_length=1, max_skip_count=0,
+         ngram_counts=[0], ngram_indexes=[3, 0, 1], pool_int64s=[2**40, 5, 2], **FILLED),
 ]  # fmt: skip
 
 

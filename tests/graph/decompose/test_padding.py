@@ -15,6 +15,13 @@ def test_pad_crops_and_then_pads(mode, shape):
     np.testing.assert_array_equal(got, np.pad(x[:, 3:], [(7, 2), (0, 5)], mode))
 
 
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap"])
+def test_borders_shorter_than_their_axes(mode):
+    x = normal(3, 40)
+    got = run_graph(lambda b, x: pad(b, x, [2, 0], [1, 39], mode), x)
+    np.testing.assert_array_equal(got, np.pad(x, [(2, 1), (0, 39)], mode))
+
+
 def test_the_fill_may_be_data():
     x, fill = normal(5), np.array(np.inf, np.float32)
     got = run_graph(lambda b, x, fill: pad(b, x, [2], [-1], fill=fill), x, fill)

@@ -17,6 +17,9 @@ from tensmith.loops.index import maximum
 from tensmith.loops.polynomial import product, sub
 from tensmith.te.reduction import SUM
 
+# Up to this range of values, a table of every one takes the place of a binary search.
+_LARGEST_TABLE = 1 << 18
+
 
 @translates("TfIdfVectorizer")
 def _count_grams(b: GraphBuilder, node: Node) -> Value:
@@ -67,6 +70,12 @@ def _look_up(grams: Sequence[Term], pool: np.ndarray) -> tuple[Term, Term]:
 
 
 def _rank(values: Term, ascending: np.ndarray) -> tuple[Term, Term]:
-    table = Term(values.b, values.b.constant(ascending))
-    place = (count_at_most(table.along(1, 2), values) - 1).at_least(0)
+    """Where each value would stand in `ascending`, and whether it is there."""
+    b, low, high = values.b, int(ascending[0]), int(ascending[-1])
+    table = Term(b, b.constant(ascending))
+    if high - low < _LARGEST_TABLE:
+        places = np.searchsorted(ascending, np.arange(low, high + 1))
+        place = Term(b, b.constant(places)).take(values.clip(low, high) - low)
+    else:
+        place = (count_at_most(table.along(1, 2), values) - 1).at_least(0)
     return place, table.take(place).equals(values)

@@ -38,14 +38,17 @@ def masked_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def log_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
-    shifted = Term(b, _below_peak(b, x, axes))
-    return (shifted - _log_total(shifted, axes)).astype(dtype_of(x)).value
+    # The distance below the peak is written in two ways, so that it is not stored for both uses.
+    row = Term(b, widen(b, x))
+    peak = row.reduce(MAX, *axes, keep=True)
+    return ((0 - _log_total(row, peak, axes)) - (peak - row)).astype(dtype_of(x)).value
 
 
-def _log_total(shifted: Term, axes: Sequence[int]) -> Term:
+def _log_total(row: Term, peak: Term | float, axes: Sequence[int]) -> Term:
     # Summed with the peak's 1, the others would be lost when the peak is nearly certain.
+    shifted = row - peak
     others = shifted.apply(EXP).where(shifted.differs(0), 0).reduce(SUM, *axes, keep=True)
-    peaks = shifted.equals(0).astype(shifted.dtype).reduce(SUM, *axes, keep=True)
+    peaks = row.equals(peak).astype(row.dtype).reduce(SUM, *axes, keep=True)
     return (others + (peaks - 1)).apply(LOG1P)
 
 
@@ -55,7 +58,7 @@ def logarithm(b: GraphBuilder, x: Value) -> Value:
         case (Value(owner=ops.Elementwise(operands=[shifted]) as exponential), axes) if (
             exponential.operator is EXP and _is_below_peak(shifted, axes)
         ):
-            return _log_total(Term(b, widen(b, shifted)), axes).astype(dtype_of(x)).value
+            return _log_total(Term(b, widen(b, shifted)), 0, axes).astype(dtype_of(x)).value
     return b.apply(LOG, x)
 
 

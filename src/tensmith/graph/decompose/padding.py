@@ -8,13 +8,15 @@ from tensmith.dtypes import BOOL
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder, Operand
 from tensmith.graph.decompose.arithmetic import known_scalar
+from tensmith.graph.decompose.terms import Term
 from tensmith.graph.types import Shape, SizeLike, as_shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, less
-from tensmith.loops.expr import ZERO
+from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.index import maximum, minimum
 from tensmith.loops.operators import OR, Scalar
 from tensmith.loops.polynomial import add, sub
+from tensmith.loops.prove import is_below
 from tensmith.te.padding import BORDERS
 
 
@@ -43,7 +45,22 @@ def pad(
         has_elements = apply(OR, less(0, size), less(added, 1))
         b.require(has_elements, f"an empty axis cannot be padded in {mode} mode")
     cropped = b.slice(x, starts, [1] * len(kept), kept)
-    return b.emit(ops.Extend, cropped, before=first, after=last, mode=mode)
+    if mode == "edge" or not all(map(is_below, map(maximum, first, last), kept)):
+        return b.emit(ops.Extend, cropped, before=first, after=last, mode=mode)
+    result = Term(b, cropped)
+    for axis in reversed(range(len(kept))):
+        result = _with_borders(result, axis, first[axis], last[axis], mode)
+    return result.value
+
+
+def _with_borders(x: Term, axis: int, before: Expr, after: Expr, mode: str) -> Term:
+    """Borders shorter than the axis are slices of it, which need no remainders to find."""
+    if before is after is ZERO:
+        return x
+    size, skipped = x.shape[axis], int(mode == "reflect")
+    source = x if mode == "wrap" else x.flip(axis)
+    ends = source.part(axis, sub(size, before, -skipped), before), source.part(axis, skipped, after)
+    return Term(x.b, x.b.concat([ends[0].value, x.value, ends[1].value], axis))
 
 
 def pad_axis(

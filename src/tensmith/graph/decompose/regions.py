@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensmith.graph.decompose.sampling import Taps, taps_round, weighted_taps
+from tensmith.graph.decompose.sampling import Taps, sample, taps_round
 from tensmith.graph.decompose.terms import Term, counting, number, size_term
 from tensmith.loops.math.functions import CEIL, FLOOR
 from tensmith.loops.polynomial import mul
@@ -26,16 +26,16 @@ def align(image: Term, which: Term, spans: Sequence[Span], samples: int, reducer
         count = number(b, samples, each.dtype) if samples > 0 else each.apply(CEIL)
         # A region with fewer samples than the most repeats its last one, and gives it no weight.
         most = count.reduce(MAX, *range(len(count.shape))).at_least(1).as_size()
-        sample = counting(b, most, each.dtype).along(0, 4)
+        ordinal = counting(b, most, each.dtype).along(0, 4)
         at = start + counting(b, bins, each.dtype).along(2 + axis, 4) * each
-        at = at + (sample.at_most(count - 1) + 0.5) * each / count
+        at = at + (ordinal.at_most(count - 1) + 0.5) * each / count
         own = taps_round(at.clip(0, size - 1))
         is_inside = (at >= -1) & (at <= size) & (count > 0)
-        weights = (own.weights / count).where(sample < count, 0) if reducer is SUM else own.weights
+        weights = (own.weights / count).where(ordinal < count, 0) if reducer is SUM else own.weights
         shape = (mul(most, 2), *at.shape[1:])
         near, weights = own.near.where(is_inside, -1), weights.where(is_inside, 0)
         taps.append(Taps(near.reshape(*shape), weights.reshape(*shape)))
-    return weighted_taps(image, taps, which).reduce(reducer, 2)
+    return sample(image, taps, reducer, which)
 
 
 def max_pool(image: Term, which: Term, spans: Sequence[Span]) -> Term:
@@ -52,4 +52,4 @@ def max_pool(image: Term, which: Term, spans: Sequence[Span]) -> Term:
         taps.append(
             Taps(near.where(low < high, -1), number(b, 1, low.dtype).broadcast(*near.shape))
         )
-    return weighted_taps(image, taps, which).reduce(MAX, 2)
+    return sample(image, taps, MAX, which)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
-from tensmith.dtypes import FLOAT32, FLOAT64
+from tensmith.dtypes import FLOAT32, FLOAT64, INT32
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose.interpolation import LINEAR, Filter, clamped, neighbours
-from tensmith.graph.decompose.padding import pad_axis
-from tensmith.graph.decompose.terms import Term, counting, size_term
+from tensmith.graph.decompose.interpolation import LINEAR, Filter, neighbours
+from tensmith.graph.decompose.terms import Term, counting, number, size_term
 from tensmith.graph.decompose.windows import Window, in_groups, positions
 from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
+from tensmith.loops.expr import ZERO
 from tensmith.loops.math.functions import RINT
 from tensmith.loops.polynomial import add, mul, product
-from tensmith.te.reduction import SUM
+from tensmith.te.reduction import SUM, Reducer
 
 
 @dataclass(frozen=True)
@@ -34,37 +35,35 @@ def taps_round(at: Term, kind: Filter = LINEAR) -> Taps:
     return Taps(near, kind.weight(near - at))
 
 
-def weighted_taps(image: Term, taps: Sequence[Taps], which: Term | None = None) -> Term:
-    """The terms of each sample, as (image, channel, tap, point...). Outside the image is 0.
+def sample(
+    image: Term, taps: Sequence[Taps], reducer: Reducer = SUM, which: Term | None = None
+) -> Term:
+    """Combines the weighted elements into (image, channel, point...). Outside the image is 0.
 
     `which` picks an image for each set of points; otherwise each image has its own.
     """
-    b, (batch, channels, *sizes) = image.b, image.shape
-    index, weight, inside = (size_term(b, 0), size_term(b, 1, image.dtype), size_term(b, 1) > 0)
+    b, (batch, _, *sizes), count = image.b, image.shape, len(taps)
+    rank = count + len(taps[0].near.shape) - 1
+    indices, weights = [(which or counting(b, batch)).along(count, rank)], []
     for axis, (each, size) in enumerate(zip(taps, sizes, strict=True)):
-        count, *points = each.near.shape
-        spread = [*(count if n == axis else 1 for n in range(len(taps))), *points]
-        near, length = each.near.reshape(*spread), size_term(b, size)
-        index = index * length + clamped(near, length)
-        inside &= (near >= 0) & (near < length.astype(near.dtype))
-        weight *= each.weights.reshape(*spread).astype(image.dtype)
-    images, *points = index.shape[len(taps) :]
-    count, area = product(index.shape[: len(taps)]), product(sizes)
+        own, *points = each.near.shape
+        spread = [*(own if n == axis else 1 for n in range(count)), *points]
+        near, end = each.near.reshape(*spread), size_term(b, size)
+        is_inside = (near >= 0) & (near < end.astype(near.dtype))
+        indices.append(near.astype(INT32).where(is_inside, end.astype(INT32)))
+        weights.append(each.weights.reshape(*spread, 1).astype(image.dtype))
+    table = _bordered(image)
+    values = b.gather(table, [x.value for x in indices], 0, "the batch of images", wraps=False)
+    total = (Term(b, values) * reduce(Term.__mul__, weights)).reduce(reducer, *range(count))
+    return Term(b, b.move_axis(total.value, rank - count, 1))
 
-    def tabled(x: Term) -> Term:
-        by_image = x.reshape(count, images, *points).transpose(1, 0, *range(2, 2 + len(points)))
-        return by_image.reshape(images, 1, count, *points)
 
-    # A zero after each plane stands for all that is outside it.
-    planes = pad_axis(b, image.reshape(batch, channels, area).value, 2, 0, 1)
-    rank = 3 + len(points)
-    indices = [
-        (which or counting(b, batch)).along(0, rank),
-        counting(b, channels).along(1, rank),
-        tabled(index.where(inside, size_term(b, area))),
-    ]
-    values = b.gather(planes, [x.value for x in indices], 0, "the batch of images", wraps=False)
-    return Term(b, values) * tabled(weight)
+def _bordered(image: Term) -> Value:
+    """A copy with the channels side by side, and zeros after each axis for all that is outside."""
+    b, (batch, channels, *sizes), rank = image.b, image.shape, len(image.shape)
+    zeros = number(b, 0, image.dtype).broadcast(batch, *(add(size, 1) for size in sizes), channels)
+    moved = b.move_axis(image.value, 1, rank - 1)
+    return b.insert_slice(zeros.value, moved, [ZERO] * rank, [1] * rank)
 
 
 def as_real(b: GraphBuilder, x: Value) -> Term:
@@ -96,7 +95,7 @@ def grid_sample(
         else:
             wide = taps_round(at, kind)
             taps.append(Taps(_folded(wide.near, size, border, corners), wide.weights))
-    return weighted_taps(image, taps).reduce(SUM, 2).astype(dtype_of(x)).value
+    return sample(image, taps).astype(dtype_of(x)).value
 
 
 def _folded(at: Term, size: Term, border: str, corners: bool) -> Term:
@@ -132,7 +131,7 @@ def deformable_convolution(
         plain = steps.along(1 + axis, 1 + 2 * rank) + starts.along(1 + rank + axis, 1 + 2 * rank)
         at = offsets.at(1 + rank, axis) + plain.astype(offsets.dtype)
         taps.append(taps_round(at.reshape(sets, area, product(counts))))
-    patches = weighted_taps(image.reshape(sets, depth, *sizes), taps).reduce(SUM, 2)
+    patches = sample(image.reshape(sets, depth, *sizes), taps)
     if mask is not None:
         patches *= as_real(b, mask).reshape(sets, 1, area, product(counts))
     filters, inputs = weights.shape[0], in_groups(b, channels, groups[0])
