@@ -78,3 +78,19 @@ def test_a_long_sum_is_about_as_accurate_as_numpys(length):
     module = ts.compile([X, ts.compute((), lambda: ts.sum(X[k], k))])
     x = np.full(3_000_017, 0.1, np.float32)
     assert relative_error(module(x), x.sum(dtype=np.float64)) < 5e-7
+
+
+@pytest.mark.parametrize("target", [ts.Target(), ts.Target(features="-avx512f")])
+@pytest.mark.parametrize(("depth", "columns"), [(3, 5), (64, 64), (131, 70)])
+def test_a_product_of_bytes_is_exact(target, depth, columns):
+    n, k = ts.dim("n"), ts.reduce_axis(depth)
+    A, B = ts.placeholder((n, depth), "uint8"), ts.placeholder((depth, columns), "int8")
+    C = ts.compute(
+        (n, columns), lambda i, j: ts.sum(A[i, k].astype("i4") * B[k, j].astype("i4"), k, "i4")
+    )
+    module, random = ts.compile([A, B, C], target=target), np.random.default_rng(0)
+    for rows in (1, 7, 300):
+        a = random.integers(0, 256, (rows, depth), "u1")
+        b = random.integers(-128, 128, (depth, columns), "i1")
+        want = a.astype("i4") @ b
+        np.testing.assert_array_equal(call_guarded(module, [a, b], [want])[0], want)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tensmith.autoschedule.accesses import Accesses, Role
+from tensmith.autoschedule.bytes import gather_bytes
 from tensmith.autoschedule.contraction import plan_contraction
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
@@ -39,7 +40,9 @@ def choose_primitives(
     """
     constants = _constant_tensors(schedule)
     inline_stages(schedule)
+    gather_bytes(schedule, target, constants)
     split_long_reductions(schedule, target, constants)
+    chosen = {tensor for tensor, x in schedule.stages.items() if x.layout.indices != x.layout.axes}
 
     def plan_stages(roles: Mapping[Tensor, Role]) -> dict[Tensor, Plan]:
         """Producers go first, because their layouts decide which way their consumers should run."""
@@ -49,6 +52,7 @@ def choose_primitives(
                 plans[tensor] = Scatter(Accesses(stage, target, constants, free_layout=True))
                 continue
             is_free = free_layouts or set(stage.tensor.family).isdisjoint(schedule.outputs)
+            is_free = is_free and tensor not in chosen
             role = roles.get(tensor, Role())
             ones = {axis: 1 for axis in stage.axes if axis.extent is single}
             role = replace(role, lengths=role.lengths | ones)

@@ -14,9 +14,11 @@ from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles
 from tensmith.autoschedule.tiles import Tile, choose_tile
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Dim, Expr
+from tensmith.loops.instructions import has_byte_dot
 from tensmith.loops.polynomial import as_index, mul, product
 from tensmith.schedule import Axis
 from tensmith.target import CACHE_LINE
+from tensmith.te.intrinsics import dot_u8_i8
 
 _LONGEST_SUM = 512
 # What cache blocking assumes of a depth that is known only at the call.
@@ -34,6 +36,8 @@ _TRANSPOSE_CYCLES = 0.4
 # How many steps of the reduction ahead a panel is brought into the first cache.
 _NEAR_STEPS = 8
 _MOST_OPERATIONS = 8
+# Four steps in one instruction, each of which would have taken three.
+_BYTE_DOT_GAIN = 12
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
@@ -67,12 +71,15 @@ class Contraction(Plan):
         self.is_prepacked = all(read.is_constant for read in panels)
         self.lanes = accesses.lanes(column)
         self.item = accesses.target.vector_bytes // self.lanes
+        self.takes_bytes = self._can_take_bytes()
+        self.item = 1 if self.takes_bytes else self.item
         self.is_inside = bool(accesses.role.rows or accesses.role.host)
         is_fixed = all(isinstance(axis.extent, Const) for axis in self.terms)
         self.depth = steps(self.terms) if is_fixed else max(steps(self.terms), _ASSUMED_DEPTH)
 
         depth, width = steps(self.terms), accesses.steps([*self.outer, column])
         each = self._tile(self.tiled).cycles * accesses.operations
+        each /= _BYTE_DOT_GAIN if self.takes_bytes else 1
         cycles = each * depth * accesses.steps(self.outer)
         # A block was cut to suit tiles of rows, not vectors.
         cycles *= 1.5 if column in accesses.role.lengths else 1
@@ -96,6 +103,15 @@ class Contraction(Plan):
         if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not self.is_prepacked:
             is_square = any(axis.extent is size for axis in (column, *self.terms))
             self.needs_many = [] if is_square else [size]
+
+    def _can_take_bytes(self) -> bool:
+        """Whether one instruction can do four steps, on four bytes of a row that lie together."""
+        reduction = self.accesses.stage.reduction
+        return (
+            bool(reduction and dot_u8_i8.match(reduction))
+            and has_byte_dot(self.accesses.target, self.lanes)
+            and all(read.strides[self.terms[-1]] is ONE for read in self.scalars)
+        )
 
     def _packing_cycles(self, read: Access) -> float:
         if read.is_constant or not read.is_scattered_along(self.column):
@@ -160,6 +176,11 @@ class Contraction(Plan):
                 *blocks, each_tile = stage.split(each_tile, per_block, tail="shorten")
             tiles, registers = [each_tile], [row, *registers]
         arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *terms, *registers])
+        if self.takes_bytes:
+            words, each_byte = stage.split(terms[-1], dot_u8_i8.length)
+            stage.tensorize(each_byte, dot_u8_i8)
+            stage.partition(words)
+            terms = [*terms[:-1], words]
 
         terms, fetched = sum_in_blocks(stage, terms, _LONGEST_SUM, levels=1), panel
         is_long = 3 * self.depth * width * self.item > target.cache_bytes(2)
@@ -222,7 +243,7 @@ class Contraction(Plan):
         columns = self.column.extent
         is_whole = isinstance(columns, Const) and columns.high % width == 0
         is_whole = is_whole and self.column not in self.accesses.role.lengths
-        if read.is_scattered_along(self.column) or not is_whole:
+        if read.is_scattered_along(self.column) or self.takes_bytes or not is_whole:
             return True
         is_panel = read.distance(self.terms[-1]) == width and len(self.terms) == 1
         return not is_panel and product(x.extent for x in self.tiled).high > tile.rows

@@ -7,9 +7,10 @@ import math
 from tensmith.autoschedule.plan import is_short
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import ONE, TRUE, Apply, Const, Expr, Load, Select, Var
+from tensmith.loops.expr import ONE, TRUE, Apply, Cast, Const, Expr, Load, Select, Var
 from tensmith.loops.walk import find, loads_of, post_order
 from tensmith.schedule import Schedule, Stage
+from tensmith.te.intrinsics import is_widened_byte
 from tensmith.te.reduction import reduction_in
 from tensmith.te.tensor import through_views
 
@@ -50,6 +51,8 @@ def _are_distinct(sites: list[tuple[Stage, Load]]) -> bool:
 
 
 def _is_view(body: Expr) -> bool:
+    if isinstance(body, Cast) and is_widened_byte(body.value.dtype, body.dtype):
+        body = body.value
     return not body.can_fail and (isinstance(body, Load) or not (body.buffers or _reduces(body)))
 
 

@@ -46,10 +46,10 @@ def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
     if accesses.stage.reduction or accesses.stage.definition.itself:
         return
     for run in runs:
-        lanes = accesses.lanes(run[-1])
+        lanes = min(accesses.lanes(run[-1]), MOST_TRANSPOSED)
         turned = [x for x in accesses.reads if x.is_scattered_along(run[-1])]
         for across in runs:
-            is_full = lanes <= min(accesses.steps(run), accesses.steps(across), MOST_TRANSPOSED)
+            is_full = lanes <= min(accesses.steps(run), accesses.steps(across))
             is_apart = set(run).isdisjoint(across)
             if is_full and is_apart and any(x.strides[across[-1]] is ONE for x in turned):
                 yield Transposing(accesses, run, across)
@@ -224,12 +224,12 @@ class Transposing(Streaming):
         return super()._vector_cycles(access, axis)
 
     def apply(self) -> Axis | None:
-        stage = self.stage
+        stage, side = self.stage, min(self.lanes, MOST_TRANSPOSED)
         blocks, inside = self.open_rows()
         rows = [inside.get(axis, axis) for axis in self._other_axes(self.vector + self.across)]
         loops = []
         for run in (self.across, self.vector):
-            tile, lane = stage.split(fuse_all(stage, [inside.get(x, x) for x in run]), self.lanes)
+            tile, lane = stage.split(fuse_all(stage, [inside.get(x, x) for x in run]), side)
             loops.append((*stage.split(tile, _TILES_PER_SQUARE, tail="shorten"), lane))
         squares, tiles, lanes = zip(*loops, strict=True)
         arrange(stage, [*blocks, *rows, *squares, *tiles, *lanes])

@@ -54,12 +54,15 @@ def _root_by_multiplying(x: Term, by_divider: Term) -> Term:
     return rarely(~((one == other) & (x > 2.0**-800)), by_divider, one)
 
 
+def has_byte_dot(target: Target, lanes: int) -> bool:
+    return lanes in [16] * target.has("avx512vnni") + [4, 8] * target.has("avxvnni")
+
+
 def expand_missing(node: Expr, target: Target) -> Expr:
     """A rewrite rule for what the target cannot do at this width."""
     if not (isinstance(node, Apply) and node.op is DOT_U8_I8):
         return node
-    widths = [16] * target.has("avx512vnni") + [4, 8] * target.has("avxvnni")
-    if node.lanes in widths:
+    if has_byte_dot(target, node.lanes):
         return node
     total, a, b = map(Term, node.args)
     for shift in range(0, 32, 8):

@@ -40,4 +40,8 @@ class DotIntrinsic:
         return apply(self.operator, total, *(Word(tuple(steps)) for steps in steps_of_factors))
 
 
+def is_widened_byte(source: DType, dtype: DType) -> bool:
+    return source in dot_u8_i8.factors and dtype is dot_u8_i8.total
+
+
 dot_u8_i8 = DotIntrinsic("dot_u8_i8", 4, (UINT8, INT8), INT32, DOT_U8_I8)

@@ -9,10 +9,11 @@ from tensmith import ir
 from tensmith.dtypes import BOOL, DType
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.syntax import takes
-from tensmith.graph.types import TensorType
+from tensmith.graph.types import TensorType, dtype_of
 from tensmith.loops.build import apply, cast, load, select
 from tensmith.loops.expr import Buffer, Expr
 from tensmith.loops.operators import Operator
+from tensmith.te.intrinsics import is_widened_byte
 
 
 class Elementwise(TensorOp):
@@ -43,9 +44,14 @@ class Quotient(Elementwise):
 
 class Cast(TensorOp):
     name = "tensor.cast"
-    fusion = Fusion.POINTWISE
     operand_count = 1
     dtype = ir.Attribute[DType]()
+
+    @property
+    def fusion(self) -> Fusion:  # type: ignore[override]
+        """Bytes are widened as they are loaded, which lets a product take four at a time."""
+        is_free = is_widened_byte(dtype_of(self.operands[0]), self.dtype)
+        return Fusion.VIEW if is_free else Fusion.POINTWISE
 
     def infer(self, *operands: TensorType) -> TensorType:
         return replace(operands[0], dtype=self.dtype)
