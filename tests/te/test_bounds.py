@@ -123,3 +123,14 @@ def test_a_remainder_reaches_all_its_values():
         Y = ts.compute((9,), lambda n: B[(n * 320 + 255) % 256 - shift])  # noqa: B023
         with pytest.raises(ts.BoundsError):
             call_guarded(ts.compile([B, Y]), [normal(size)], [normal(9)])
+
+
+@pytest.mark.parametrize("target", ["cpu", "interpreter"])
+def test_an_index_is_checked_even_if_the_inlined_tensor_ignores_it(target):
+    X, wanted = ts.placeholder((4,)), ts.placeholder((4,), "int32")
+    repeated = ts.compute((3, 4), lambda i, j: X[j])
+    Y = ts.compute((4,), lambda j: repeated[wanted[j], j])
+    module, x = ts.compile([X, wanted, Y], target=target), np.arange(4, dtype=np.float32)
+    np.testing.assert_array_equal(module(x, np.array([0, 2, 1, 2], np.int32)), x)
+    with pytest.raises(ts.BoundsError, match="index 3"):
+        module(x, np.array([0, 3, 1, 2], np.int32))

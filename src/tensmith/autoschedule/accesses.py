@@ -16,7 +16,7 @@ from tensmith.loops.polynomial import product, stride_of
 from tensmith.loops.walk import find, post_order
 from tensmith.schedule import Axis, Stage
 from tensmith.target import Target
-from tensmith.te.tensor import Tensor
+from tensmith.te.tensor import Placeholder, Tensor
 
 _LARGE_ITEM = 256
 _LONG_OPERATION = 16
@@ -111,6 +111,7 @@ class Accesses:
             and tensor.dims[0] is size
             and estimate(product(tensor.dims[1:])) > _LARGE_ITEM
             for tensor in self.stage.schedule.tensors
+            if isinstance(tensor, Placeholder)
         )
 
     def lanes(self, axis: Axis) -> int:

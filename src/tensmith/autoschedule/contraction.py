@@ -266,7 +266,8 @@ class Contraction(Plan):
             return min(max(target.cache_bytes(2) // (2 * row_bytes), _BLOCK_ROWS // 2), _BLOCK_ROWS)
         # Each block packs the panels again, which pays only if the threads have too few to share.
         enough_pieces = max(steps(self.tiled) * others // _FEWEST_PIECES, _FEWEST_ROWS)
-        return _BLOCK_ROWS if 2 * others >= _FEWEST_PIECES else enough_pieces
+        has_enough = 2 * others >= _FEWEST_PIECES or not isinstance(self.column.extent, Const)
+        return _BLOCK_ROWS if has_enough else enough_pieces
 
 
 def _evenly(length: Expr, most: int, multiple: int = 1) -> int:

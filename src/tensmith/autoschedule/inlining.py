@@ -8,14 +8,16 @@ from tensmith.autoschedule.plan import is_short
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, TRUE, Apply, Cast, Const, Expr, Load, Select, Var
+from tensmith.loops.polynomial import product
 from tensmith.loops.walk import find, loads_of, post_order
 from tensmith.schedule import Schedule, Stage
 from tensmith.te.intrinsics import is_widened_byte
 from tensmith.te.reduction import reduction_in
-from tensmith.te.tensor import through_views
+from tensmith.te.tensor import Constant, Weight, through_views
 
 # A longer chain is cut, which keeps compile time linear and costs little beside its arithmetic.
 _MOST_NODES = 400
+_MANY_READS = 24
 
 
 def inline_stages(schedule: Schedule) -> None:
@@ -34,6 +36,10 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
     if _is_padded_view(stage.body) or _is_cheap_outer_product(stage):
         # It costs no more than a load, except in the inner loop of a contraction.
         return not any(user.reduction and _skips_an_axis(user, read) for user, read in sites)
+    if isinstance(stage.body, Cast) and stage.body.value.dtype.is_half:
+        source = through_views(stage.body.value)
+        if isinstance(source, Load):
+            return not _is_worth_widening(stage, source, sites)
     (user, read), *others = sites
     if others and (stage.reduction or not _are_distinct(sites)):
         return False
@@ -41,6 +47,17 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
         return not (user.reduction or user.definition.itself) and _is_one_to_one(user, read)
     size = sum(1 for body in (*[stage.body] * len(sites), user.body) for _ in post_order(body))
     return size <= _MOST_NODES and not _is_reread(user, read)
+
+
+def _is_worth_widening(stage: Stage, source: Load, sites: list[tuple[Stage, Load]]) -> bool:
+    """Whether a contraction would convert each half many times. Weights stay small."""
+    reuse = max(
+        math.prod(estimate(axis.extent) for axis in user.tensor.axes if axis not in read.variables)
+        for user, read in sites
+    )
+    is_copy = estimate(product(stage.tensor.dims)) <= estimate(product(source.buffer.dims))
+    is_weight = isinstance(source.buffer, Weight | Constant)
+    return reuse >= _MANY_READS and is_copy and not is_weight and any(x.reduction for x, _ in sites)
 
 
 def _are_distinct(sites: list[tuple[Stage, Load]]) -> bool:

@@ -26,6 +26,8 @@ _WIDEST_HALO = 8
 _ROWS_PER_HALO = 8
 # A block along the axis that is contiguous in memory takes at least this many vectors.
 _FEWEST_VECTORS = 4
+# Such a block takes a short strip from many places; with more, whole passes are quicker.
+_MOST_STRIPS = 256
 
 
 @dataclass(frozen=True)
@@ -111,11 +113,19 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     shared = shared[: next((n + 1 for n, axis in enumerate(shared) if halos[axis]), None)]
     if host.block:
         return rows if shared == rows and not any(halos.values()) else []
+    rest = steps(axis for axis in host.accesses.spatial if axis not in shared)
+    if shared and _is_contiguous(host, shared[-1]) and rest > _MOST_STRIPS:
+        return []
     is_heavy = 4 * steps(guest.stage.variables) >= steps(host.stage.axes)
     pays = shared == rows or is_heavy
     if guest.block and (not guest.starts_cheaply or any(halos[axis] for axis in shared)):
         return []
     return shared if pays and steps(shared) >= max(_FEWEST_ROWS, 8 * guest.block) else []
+
+
+def _is_contiguous(host: Plan, axis: Axis) -> bool:
+    whole = [x for x in host.accesses.all if all(map(x.varies_with, host.accesses.spatial))]
+    return any(access.distance(axis) == 1 for access in whole)
 
 
 def _cut(
@@ -145,8 +155,7 @@ def _cut(
         rows = rows[:-1]
     last = rows[-1]
     block = max(room // bytes_per_step(rows), _ROWS_PER_HALO * halo(last), 1)
-    whole = [x for x in host.accesses.all if all(map(x.varies_with, host.accesses.spatial))]
-    if any(access.distance(last) == 1 for access in whole):
+    if _is_contiguous(host, last):
         block = max(block, _FEWEST_VECTORS * host.accesses.lanes(last))
     block = 1 << (block.bit_length() - 1)
     return rows, min(block, max(last.extent.high, 1)) if isinstance(last.extent, Const) else block

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensmith import ir
-from tensmith.dtypes import INT64, DType, DTypeLike, as_dtype
+from tensmith.dtypes import FLOAT32, INT64, DType, DTypeLike, as_dtype
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, Require, Return, TensorOp
@@ -300,7 +300,12 @@ class GraphBuilder(ir.Builder):
         a = self._with_shape(a, tuple(sizes[label] for label in a_labels))
         b = self._with_shape(b, tuple(sizes[label] for label in b_labels))
         labels = (tuple(a_labels), tuple(b_labels))
-        return self.emit(ops.Contract, a, b, labels=labels, result_labels=tuple(result))
+        dtype = dtype_of(a)
+        if dtype.is_half and dtype is dtype_of(b):
+            # An operand that is read many times can then be widened just once.
+            a, b = self.cast(a, FLOAT32), self.cast(b, FLOAT32)
+        total = self.emit(ops.Contract, a, b, labels=labels, result_labels=tuple(result))
+        return self.cast(total, dtype)
 
     def _with_shape(self, x: Value, shape: Shape) -> Value:
         """`x` under other names for its sizes, which are required to be equal."""

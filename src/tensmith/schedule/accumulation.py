@@ -13,7 +13,7 @@ from tensmith.loops.build import all_of, conjuncts, const, select, slack_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
 from tensmith.loops.polynomial import add, as_index, stride_of
 from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop, when
-from tensmith.loops.walk import guard, replacer, substitute
+from tensmith.loops.walk import guard, load_rewriter, replacer, substitute
 from tensmith.schedule.binding import Loop
 from tensmith.schedule.nest import Nest, plain
 from tensmith.te.reduction import Exprs, Reduce
@@ -90,7 +90,10 @@ def _guarded(nest: Nest, term: Expr, readable: Expr) -> Expr:
 
     sides = [each.var for each in nest.loops if each.var and not each.is_rolled]
     firsts = {var: ZERO for var in sides if var not in operand.variables and only_ends(var)}
-    return guard(operand, substitute(readable, firsts))
+    # A packed copy is padded, so all of it can be read.
+    copies = {copy.packed.buffer for _, copy in nest.copies}
+    unguard = load_rewriter(copies, lambda read: Load(read.buffer, read.indices, TRUE))
+    return unguard(guard(operand, substitute(readable, firsts)))
 
 
 def _instruction(nest: Nest, reduction: Reduce, total: Expr, readable: Expr) -> Expr:

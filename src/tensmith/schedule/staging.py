@@ -99,15 +99,15 @@ def _in_streams(variables: list[Var], kinds: dict[Var, LoopKind], item: int) -> 
 
 def _in_source_order(read: Load, variables: list[Var], kinds: dict[Var, LoopKind]) -> list[Var]:
     """The original is the side that misses in cache, so the copy walks it in order."""
-    if any(not var.extent.variables.isdisjoint(variables) for var in variables):
-        return variables
     position = ravel(read.indices, read.buffer.dims)
 
     def key(var: Var) -> tuple[bool, float]:
         stride = stride_of(position, var)
         return kinds[var] == "vectorized", -abs(estimate(stride)) if stride else -float("inf")
 
-    return sorted(variables, key=key)
+    order = sorted(variables, key=key)
+    is_nested = all(var.extent.variables.isdisjoint(order[n:]) for n, var in enumerate(order))
+    return order if is_nested else variables
 
 
 def _transposing(fill: Store, read: Load, order: list[Var], lane: Var) -> tuple[Stmt, list[Var]]:
@@ -118,9 +118,7 @@ def _transposing(fill: Store, read: Load, order: list[Var], lane: Var) -> tuple[
     position, size = ravel(read.indices, read.buffer.dims), lane.extent.high
     run: list[Var] = []
     for var in reversed(order):
-        is_free = all(
-            var not in x.extent.variables and x not in var.extent.variables for x in order
-        )
+        is_free = all(var not in inner.extent.variables for inner in run)
         if not (is_free and stride_of(position, var) is product(x.extent for x in run)):
             break
         run.insert(0, var)

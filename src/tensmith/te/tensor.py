@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.dtypes import INDEX, as_dtype
+from tensmith.dtypes import INDEX, INT64, as_dtype
 from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.loops.build import checked_index, load
-from tensmith.loops.expr import ONE, ZERO, Buffer, Const, Expr, Load, Var
+from tensmith.loops.build import apply, cast, checked_index, const, load, select
+from tensmith.loops.expr import ONE, ZERO, Buffer, CheckedIndex, Const, Expr, Load, Var
+from tensmith.loops.operators import LE
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.stmt import Requirement
-from tensmith.loops.walk import guard, rewriter, substitute
+from tensmith.loops.walk import find, guard, rewriter, substitute
 from tensmith.ordering import post_order
 from tensmith.te.bounds_check import check_reads, describe_axis, users_line
 from tensmith.te.reduction import Reduce, reductions_in, round_shared_products
@@ -172,7 +173,16 @@ def axes_over(dims: Sequence[Expr]) -> tuple[tuple[Var, ...], list[Expr]]:
 
 def expand_read(read: Load, axes: Sequence[Var], body: Expr) -> Expr:
     """What `read` yields, from the tensor whose element `axes` is `body`."""
-    return guard(substitute(body, dict(zip(axes, read.indices, strict=True))), read.predicate)
+    value = substitute(body, dict(zip(axes, read.indices, strict=True)))
+    checks = [
+        check for index in read.indices if index.can_fail for check in find(index, CheckedIndex)
+    ]
+    kept = find(value, CheckedIndex) if checks else []
+    for check in (check for check in checks if check not in kept):
+        # The body has no use for this index, but a bad one is still an error.
+        passed = apply(LE, const(0, INT64), cast(check, INT64))
+        value = select(passed, value, const(0, value.dtype))
+    return guard(value, read.predicate)
 
 
 def through_views(read: Expr) -> Expr:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensmith import ir
-from tensmith.dtypes import BOOL, DType
+from tensmith.dtypes import BOOL, FLOAT32, DType
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.syntax import takes
 from tensmith.graph.types import TensorType, dtype_of
@@ -49,8 +49,9 @@ class Cast(TensorOp):
 
     @property
     def fusion(self) -> Fusion:  # type: ignore[override]
-        """Bytes are widened as they are loaded, which lets a product take four at a time."""
-        is_free = is_widened_byte(dtype_of(self.operands[0]), self.dtype)
+        """Bytes and halves can be widened as they are loaded; the reader's schedule decides."""
+        source = dtype_of(self.operands[0])
+        is_free = is_widened_byte(source, self.dtype) or (source.is_half and self.dtype is FLOAT32)
         return Fusion.VIEW if is_free else Fusion.POINTWISE
 
     def infer(self, *operands: TensorType) -> TensorType:
