@@ -65,6 +65,8 @@ def is_affordable(function):
 
 def random_schedule(random, outputs, arguments, used):
     schedule = ts.auto_schedule(outputs) if random.random() < 0.15 else ts.Schedule(outputs)
+    if not is_affordable(ts.lower(schedule, arguments)):
+        schedule = ts.Schedule(outputs)
     for _ in range(random.integers(4, 30)):
         trial = schedule.copy()
         actions, before = random_actions(random, trial), state_of(trial)
