@@ -1,6 +1,7 @@
 """Whatever a function reads from outside itself is never stale."""
 
 import dataclasses
+import enum
 import functools
 import re
 import sys
@@ -124,6 +125,28 @@ def test_a_dataclass_is_replaced_and_listed():
     )
     moved, fields = compiled(Body(np.ones(2)))
     assert (moved.position.tolist(), moved.mass, fields[1]) == ([2, 2], 4, ("mass", 2))
+
+
+class Mode(enum.Enum):
+    UP, DOWN = 1, -1
+
+    def flipped(self):
+        return Mode(-self.value)
+
+
+class Tied(enum.Enum):
+    ONE = 1
+
+    def count(self):
+        return len(NOTEBOOKS)
+
+
+def test_enums():
+    compiled = ts.jit(lambda x, mode: x * mode.flipped().value + (mode is Mode.UP))
+    for mode in Mode:
+        check_call(compiled, normal(3), mode)
+    with pytest.raises(ts.UnsupportedError, match="a change to NOTEBOOKS would go unseen"):
+        ts.jit(lambda x: x * Tied.ONE.count())(normal(3))
 
 
 def test_a_dlpack_argument():

@@ -247,6 +247,10 @@ _UFUNCS = {
 def _operator(name: str, *, swapped: bool = False) -> Callable[..., Any]:
     def method(self: Array, *others: Any) -> Any:
         operands = [*others, self] if swapped else [self, *others]
+        is_mask = not (swapped or self.is_scalar) and self.dtype.kind == "b"
+        if name == "pow" and is_mask and others[0].__class__ is int and others[0] == 2:
+            # NumPy's operator squares here, which gives another type than np.power does.
+            return self.owner.call(np.square, self)
         if not all(map(is_python_number, operands)):
             return self.owner.call(_UFUNCS[name], *operands)
         if name not in ("and", "or", "xor"):

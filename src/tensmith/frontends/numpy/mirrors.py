@@ -78,17 +78,24 @@ def changed_message(name: str) -> str:
     )
 
 
-def has_own_code(kind: type) -> bool:
-    """Whether the user wrote any method of the class."""
-    return any(
-        isinstance(member, types.FunctionType | property | classmethod | staticmethod)
-        and not libraries.is_library(function := _function_in(member))
-        and function.__code__.co_filename != "<string>"
-        for base in kind.__mro__
-        if not libraries.is_library(base)
-        for member in vars(base).values()
-        if isinstance(_function_in(member), types.FunctionType)
-    )
+def own_methods(kind: type) -> list[types.FunctionType]:
+    """Those that the user wrote."""
+    bases = [base for base in kind.__mro__ if not libraries.is_library(base)]
+    members = [_function_in(member) for base in bases for member in vars(base).values()]
+    functions = [x for x in members if isinstance(x, types.FunctionType)]
+    # A named tuple's constructor is generated, with globals of its own.
+    return [x for x in functions if not (libraries.is_library(x) or x.__name__ == "__new__")]
+
+
+def check_methods(outside: Outside, kind: type) -> None:
+    """An enum's members must stay themselves, so their methods run with their real globals."""
+    for method in own_methods(kind):
+        for name in [x for x in method.__code__.co_names if x in method.__globals__]:
+            if (value := method.__globals__[name]) is not kind and not libraries.owns(value):
+                raise outside.trace.unsupported(
+                    f"a change to {name} would go unseen, since {method.__qualname__} reads it; "
+                    "make that method a function outside the enum"
+                )
 
 
 def _function_in(member: Any) -> Any:
@@ -100,7 +107,9 @@ def mirror(outside: Outside, place: int, name: str, is_argument: bool) -> Any:
     if isinstance(value, type | types.ModuleType):
         outside.host.check(operator.is_, place, value)
     if isinstance(value, type):
-        is_nest = issubclass(value, tuple | list | dict) and not has_own_code(value)
+        is_nest = issubclass(value, tuple | list | dict) and not own_methods(value)
+        if issubclass(value, enum.Enum):
+            check_methods(outside, value)
         if is_nest or issubclass(value, BaseException | enum.Enum):
             return value
     return _make(Original(outside, type(value), place, name, is_argument))

@@ -61,6 +61,8 @@ class Outside:
                 f"{name} belongs to another trace; apply ts.jit outside the compiled function, "
                 "and return its arrays from it"
             )
+        if isinstance(value, enum.Enum):
+            mirrors.check_methods(self, type(value))
         if isinstance(value, _SINGLETONS):
             self.host.check(operator.is_, place, value)
             return value
@@ -101,7 +103,7 @@ class Outside:
         host.check(recipe.has_type, place, type(value))
         part = functools.partial(self.attribute, place, name=name, is_argument=is_argument)
         match value:
-            case tuple() | list() | dict() if not mirrors.has_own_code(type(value)):
+            case tuple() | list() | dict() if not mirrors.own_methods(type(value)):
                 return self.nest(place, name, is_argument)
             case set():
                 host.check(operator.eq, place, frozenset(value))

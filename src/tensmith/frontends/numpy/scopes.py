@@ -39,9 +39,10 @@ class _Scope(dict[str, Any]):
                 host.pin(host.read(operator.contains, place, host.constant(name)))
                 self._given[name] = libraries.builtin(outside.trace, vars(builtins)[name])
         frame, value = sys._getframe(1), self._given[name]
-        if value is type or value is super:
-            called = partial(mirrors.type_of if value is type else mirrors.super_of, outside)
-            return called if libraries.is_callee(frame) else value
+        if value is super:
+            return partial(mirrors.super_of, outside)
+        if value is type and libraries.is_callee(frame):
+            return partial(mirrors.type_of, outside)
         return libraries.as_loaded(outside.trace, value, frame)
 
     def _changed(self) -> str | None:

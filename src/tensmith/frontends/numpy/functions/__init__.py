@@ -6,6 +6,7 @@ from tensmith.frontends.numpy.functions import (
     flow,
     indexing,
     joining,
+    numerics,
     products,
     reductions,
     searching,
@@ -13,6 +14,6 @@ from tensmith.frontends.numpy.functions import (
 )
 
 __all__ = [
-    "creation", "elementwise", "flow", "indexing", "joining", "products", "reductions", "searching",
-    "shapes",
+    "creation", "elementwise", "flow", "indexing", "joining", "numerics", "products", "reductions",
+    "searching", "shapes",
 ]  # fmt: skip
