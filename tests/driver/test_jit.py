@@ -200,6 +200,7 @@ def counts(x):
         (lambda x: 2 ** (x * 9).astype(int), ts.ArgumentError, "negative integer powers"),
         (lambda x: np.bincount((x * 9).astype(int)), ts.ArgumentError, "no negative numbers"),
         (lambda x: x.__setitem__(x > 0, np.ones(3)), ts.ArgumentError, "must be equal"),
+        (lambda x: x[x > 0] + x, ts.ArgumentError, "depends on data must be 1 or equal to 4"),
         (lambda x: x[4], ts.BoundsError, "index 4 is outside axis 0, which has size 4"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, Traced
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.views import is_dense, wide_axes
+from tensmith.graph import ops
 from tensmith.graph.types import Shape, as_shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.bounds import estimate
-from tensmith.loops.build import equal, less
-from tensmith.loops.expr import FALSE, ONE, Expr
-from tensmith.loops.polynomial import as_index, product
+from tensmith.loops.build import apply, equal, less, select
+from tensmith.loops.expr import FALSE, ONE, ZERO, Expr
+from tensmith.loops.operators import OR
+from tensmith.loops.polynomial import as_index, product, sub
 
 DType = np.dtype[Any]
 
@@ -170,12 +173,38 @@ def flattened(t: Trace, x: Value) -> Value:
 
 
 def broadcast_shape(t: Trace, *shapes: Shape) -> Shape:
-    for axis in range(1, max(map(len, shapes)) + 1):
+    result: list[Expr] = []
+    for axis in range(max(map(len, shapes)), 0, -1):
         sizes = [s[-axis] for s in shapes if len(s) >= axis and s[-axis] is not ONE]
-        if any(equal(sizes[0], size) is FALSE for size in sizes):
+        hosted = [size for size in sizes if t.is_hosted(size)]
+        if any(equal(hosted[0], size) is FALSE for size in hosted):
             listed = " ".join(str(tuple(shape)) for shape in shapes)
             raise t.invalid(f"operands could not be broadcast together with shapes {listed}")
-    return t.b.broadcast_shape(*shapes)
+        if hosted or not sizes:
+            result.append(reduce(t.b.same_size, hosted) if hosted else ONE)
+        else:
+            result.append(t.b.as_size(reduce(lambda a, b: select(equal(a, 1), b, a), sizes)))
+    return tuple(result)
+
+
+def stretched(t: Trace, x: Value, shape: Shape) -> Value:
+    """A size from data may turn out to be 1, and then it repeats, as any size of 1 does."""
+    own = shape_of(x)
+    more = []
+    for size, wanted in zip(own, shape[len(shape) - len(own) :], strict=True):
+        more.append(ZERO if t.is_hosted(size) or wanted is ONE else sub(wanted, size))
+        if more[-1] is not ZERO:
+            fits = apply(OR, equal(size, wanted), equal(size, 1))
+            t.b.require(fits, f"a size that depends on data must be 1 or equal to {wanted}")
+    if set(more) <= {ZERO}:
+        return x
+    return t.b.emit(ops.Extend, x, before=(ZERO,) * len(own), after=tuple(more), mode="edge")
+
+
+def broadcastable(t: Trace, values: Sequence[Value]) -> list[Value]:
+    """With shapes that the graph broadcasts as NumPy would."""
+    shape = broadcast_shape(t, *map(shape_of, values))
+    return [stretched(t, x, shape) for x in values]
 
 
 def assigned(t: Trace, value: Any, shape: Shape, dtype: DType) -> Value:
@@ -185,9 +214,9 @@ def assigned(t: Trace, value: Any, shape: Shape, dtype: DType) -> Value:
     while len(given) > len(shape) and given[0] is ONE:
         given = given[1:]
     pairs = zip(reversed(given), reversed(shape), strict=False)
-    if len(given) > len(shape) or any(a is not ONE and equal(a, b) is FALSE for a, b in pairs):
+    if len(given) > len(shape) or any(equal(a, 1) is equal(a, b) is FALSE for a, b in pairs):
         raise t.invalid(f"could not broadcast an array from shape {given} into shape {shape}")
-    return t.b.broadcast(t.b.reshape(new, given), shape)
+    return t.b.broadcast(stretched(t, t.b.reshape(new, given), shape), shape)
 
 
 def is_row_major(array: Array) -> bool:

@@ -18,7 +18,7 @@ from tensmith.frontends.numpy.operands import (
     as_array,
     as_type,
     assigned,
-    broadcast_shape,
+    broadcastable,
     common_dtype,
     dtype_for,
     is_row_major,
@@ -95,7 +95,8 @@ def call_ufunc(
     target = None if given is None else writable(t, given)
     types = loop_types(t, ufunc, operands, target, dtype, casting)
     values = [as_type(t, x, own) for x, own in zip(operands, types, strict=False)]
-    shape = broadcast_shape(t, *map(shape_of, values))
+    values = broadcastable(t, values)
+    shape = t.b.broadcast_shape(*map(shape_of, values))
     result = t.b.broadcast(_apply(t, ufunc.__name__, values), shape)
     if target is None:
         if where is not True:
@@ -191,7 +192,7 @@ def _where(t: Trace, condition: Any, /, *sides: Any) -> Any:
         return t.call(np.nonzero, condition)
     dtype = common_dtype(t, *sides)
     values = [as_type(t, condition, bool), *(as_type(t, side, dtype) for side in sides)]
-    broadcast_shape(t, *map(shape_of, values))
+    values = broadcastable(t, values)
     arrays = [x for x in traced_in((condition, sides)) if isinstance(x, Array)]
     return fresh(t, t.b.select(*values), is_dense=all(map(is_row_major, arrays)))
 
@@ -217,7 +218,8 @@ def _clip(
     result = as_type(t, a, dtype)
     for limit, function in ((low, te.maximum), (high, te.minimum)):
         if limit is not None:
-            result = on_elements(t.b, function, result, as_type(t, limit, dtype))
+            pair = broadcastable(t, [result, as_type(t, limit, dtype)])
+            result = on_elements(t.b, function, *pair)
     return result
 
 

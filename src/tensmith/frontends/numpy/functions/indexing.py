@@ -21,7 +21,7 @@ from tensmith.frontends.numpy.operands import (
     as_array,
     as_type,
     assigned,
-    broadcast_shape,
+    broadcastable,
     common_dtype,
     hosted_index,
     is_integer,
@@ -51,8 +51,7 @@ class _Selection:
 
     def indices(self, t: Trace) -> list[Value]:
         values = [x.read() if x.dtype.kind != "b" else _positions(t, x) for x in self.pickers]
-        broadcast_shape(t, *map(shape_of, values))
-        return t.b.broadcast_together(*values)
+        return t.b.broadcast_together(*broadcastable(t, values))
 
     def shape(self, picked: Shape) -> Shape:
         dims = self.view.dims
