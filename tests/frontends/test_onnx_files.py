@@ -1,6 +1,8 @@
 """The forms that a model comes in: bytes, external data and sparse weights."""
 
+import pickle
 import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensmith as ts
-from support import normal
+from support import assert_close, normal
 from support.models import Model, check_model
 
 WEIGHT = np.float32([1, 2, 3, 4])
@@ -102,6 +104,20 @@ def test_a_sparse_initialiser(places):
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
     result = ts.compile(model.SerializeToString())(np.zeros((2, 3), np.float32))
     np.testing.assert_array_equal(result, [[0, 1, 0], [0, 0, 2]])
+
+
+def test_a_module_keeps_no_second_copy_of_large_weights(tmp_path):
+    m, weight, x = Model(), normal(2048, 2304), normal(2, 2048)
+    onnx.save(m.finish(m.MatMul(m.input("x", ["n", 2048]), weight)), tmp_path / "m.onnx")
+    tracemalloc.start()
+    module = ts.compile(tmp_path / "m.onnx")
+    # The packed weights are mapped, and so are not traced.
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < weight.nbytes / 4
+    assert weight.nbytes < peak < 1.5 * weight.nbytes
+    for each in (module, ts.compile(module.graph()), pickle.loads(pickle.dumps(module))):
+        assert_close(each(x), x @ weight)
 
 
 def test_the_code_on_the_page_about_onnx_runs():

@@ -27,6 +27,8 @@ from tensmith.runtime.module import FilePath, Module, as_path
 from tensmith.runtime.state import Stateful
 from tensmith.runtime.toolchain import has_compiler
 
+LEAST_LEAN_BYTES = 16 << 20
+
 
 def load(path: FilePath, *, threads: int | None = None) -> Module:
     """Reads what `module.save` wrote. The file holds native code: trust it as you would a library.
@@ -101,6 +103,13 @@ class Artifact:
         documents = [writer.document(self.executable), writer.document(self._recipe())]
         return archive.pack([*writer.sections, *documents])
 
+    def lean(self) -> Artifact:
+        """Without the originals of large weights, if the graph can be had back from its text."""
+        if self.executable.weights.nbytes < LEAST_LEAN_BYTES:
+            return self
+        recipe = self._recipe()
+        return self if recipe[1] is None else Lean(self.executable, recipe)
+
     def _with_library(self) -> Artifact:
         """If C can be compiled here, then whoever gets the module will need no compiler."""
         source = self.executable.c_source
@@ -124,7 +133,36 @@ class Artifact:
         return bare, text, [held.get(id(array), array) for array in arrays]
 
 
-class Stored(Artifact):
+class Lean(Artifact):
+    """It holds each weight only as the code reads it, and gets the graph back when asked for it."""
+
+    def __init__(self, executable: abi.Executable, recipe: tuple[Any, ...]) -> None:
+        self.executable = executable
+        self._kept_recipe = recipe
+
+    def stages(self) -> Sequence[Staged]:
+        stages: Sequence[Staged] = self._recipe()[0]
+        return stages
+
+    def graph(self) -> Graph | None:
+        return self._recovered_graph
+
+    def _recipe(self) -> tuple[Any, ...]:
+        return self._kept_recipe
+
+    @cached_property
+    def _recovered_graph(self) -> Graph | None:
+        stages, text, arrays = self._recipe()
+        if text is None:
+            return None
+        held = recover(stages[0], self.executable.weights) if self.executable.code else {}
+        data = [held[x] if isinstance(x, Buffer) else np.asarray(x) for x in arrays]
+        graph = ir.parse(text, ir.Context(TensorDialect), data)
+        assert isinstance(graph, Graph)
+        return graph
+
+
+class Stored(Lean):
     """Read from the bytes of a file. What running does not need is read only when asked for."""
 
     def __init__(self, data: Bytes, name: str) -> None:
@@ -133,30 +171,15 @@ class Stored(Artifact):
         self._sections = archive.unpack(data, name)
         self.executable = self._read(-2)
 
-    def stages(self) -> Sequence[Staged]:
-        stages: Sequence[Staged] = self._stored_recipe[0]
-        return stages
-
-    def graph(self) -> Graph | None:
-        return self._recovered_graph
-
     def pieces(self) -> list[Bytes]:
         return [self._data]
+
+    def _recipe(self) -> Any:
+        return self._stored_recipe
 
     @cached_property
     def _stored_recipe(self) -> Any:
         return self._read(-1)
-
-    @cached_property
-    def _recovered_graph(self) -> Graph | None:
-        stages, text, arrays = self._stored_recipe
-        if text is None:
-            return None
-        held = recover(stages[0], self.executable.weights) if self.executable.code else {}
-        data = [held[x] if isinstance(x, Buffer) else np.asarray(x) for x in arrays]
-        graph = ir.parse(text, ir.Context(TensorDialect), data)
-        assert isinstance(graph, Graph)
-        return graph
 
     def _read(self, section: int) -> Any:
         try:

@@ -109,7 +109,8 @@ def _compile_graph(
 def _build_graph(
     threads: int | None, graph: Graph, target: Target, states: tuple[State, ...]
 ) -> Artifact:
-    return make_artifact([lower_graph(graph, target)], target, threads, graph=graph, states=states)
+    function = lower_graph(graph, target)
+    return make_artifact([function], target, threads, graph=graph, states=states).lean()
 
 
 def _lower_kernel(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from tensmith.abi import TensorSpec
+from tensmith.driver.artifact import Lean
 from tensmith.driver.model_cache import Outcome, remembered
 from tensmith.driver.sources import Source
 from tensmith.errors import ArgumentError, FormatError
@@ -60,6 +62,9 @@ def compile_model(
     origin = Source(source)
     reopen = partial(_open, origin, options)
     general, facts = remembered(origin, settings, threads, partial(_compile_general, reopen, build))
+    if isinstance(general, Module) and type(general.origin) is Lean:
+        # The graph is full of cycles, and until they are found it holds the original weights.
+        gc.collect()
     specs, assumed, is_dynamic = facts
     interface = Interface(*specs)
     if isinstance(general, Module) and (only_general or not (is_dynamic or interface.optional)):
