@@ -54,7 +54,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/has-examples $(VENV)/has-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks --models $(MODELS) $(ARGS)
 
 bench-torch: $(VENV)/has-examples
 	$(BIN)/python -m benchmarks.torch_models $(ARGS)

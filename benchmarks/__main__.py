@@ -4,9 +4,9 @@ import argparse
 import os
 import statistics
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
@@ -62,6 +62,7 @@ def main():
     parser.add_argument("--threads", type=int, default=thread_count(None))
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
     parser.add_argument("--seconds", type=float, default=0.6, help="the length of a turn")
+    parser.add_argument("--models", type=Path, default=Path(".models"), help="keeps the exports")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"no workload is called {min(unknown)}")
@@ -73,9 +74,9 @@ def main():
 
     print(f"{ts.Target().llvm_cpu}, {options.threads} threads. A ratio over 1 favours Tensmith.")
     print(ROW.format("workload", "engine", "ms", "ratio", "of peak", "cold s", "error"))
-    with tempfile.TemporaryDirectory() as folder:
-        for name in options.names or WORKLOADS:
-            race(name, folder, options)
+    options.models.mkdir(exist_ok=True)
+    for name in options.names or WORKLOADS:
+        race(name, options.models, options)
 
 
 if __name__ == "__main__":
