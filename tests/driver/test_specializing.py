@@ -197,6 +197,8 @@ def test_sizes_of_one_and_zero_get_the_rules_that_operators_have_for_them(compil
     x, w = m.input("x", ["a", "b"]), m.input("w", ["c", "d"])
     check_model(m.finish(m.Reshape(x, m.Shape(w))), {"x": normal(2, 3), "w": normal(0, 3)})
     m.nodes.clear()
+    check_model(m.finish(m.Concat(x, w, axis=0)), {"x": normal(0, 0), "w": normal(2, 3)})
+    m.nodes.clear()
     product = m.Einsum(x, w, equation="ij,ij->i")
     check_model(m.finish(product), {"x": normal(1, 2), "w": normal(3, 2)})
 

@@ -37,7 +37,9 @@ def adopt(
 def constant_pool(size: int) -> NDArray[np.uint8]:
     """Bytes for a function's constants. Each call streams through them, so they get huge pages."""
     if size < _HUGE_PAGE:
-        return aligned_empty((size,), np.dtype(np.uint8))
+        # The gaps between constants are saved with them, so they must not hold old memory.
+        (pool := aligned_empty((size,), np.dtype(np.uint8))).fill(0)
+        return pool
     mapping = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     # Only advice: not every kernel has huge pages.
     with contextlib.suppress(OSError, AttributeError):

@@ -153,7 +153,11 @@ def _expand(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Concat")
 def _concat(b: GraphBuilder, node: Node) -> Value:
-    return b.concat(node.operands, node.axis(0))
+    axis, rank = node.axis(0), len(shape_of(node[0]))
+    # As in ONNX Runtime, an operand with nothing to add need not match the others.
+    parts = [x for x in node.operands if len(shape_of(x)) != rank or shape_of(x)[axis] is not ZERO]
+    same = {dtype_of(x) for x in node.operands} == {dtype_of(node[0])}
+    return b.concat(parts if parts and same else node.operands, axis)
 
 
 @translates("Slice")
