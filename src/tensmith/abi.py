@@ -49,10 +49,19 @@ MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, GROW, ALLOCATE, CH
 
 # What a step of a route can do; see `runtime.routes`.
 ROUTE_STEPS = (
-    "apart", "array", "attribute", "call", "copy", "empty", "equal", "is", "item", "length",
-    "recycled", "run", "scalar", "true", "tuple", "type",
+    "apart", "array", "attribute", "call", "copy", "dict", "empty", "equal", "is", "item",
+    "length", "recycled", "run", "scalar", "true", "tuple", "type",
 )  # fmt: skip
 MOST_ROUTE_OPERANDS = 256
+ROUTE_BUCKETS, ROUTE_MIXER = 251, 31
+
+
+def route_bucket(args: tuple[object, ...]) -> int:
+    """Where the routes for a call are kept, by the shapes of the arrays given by position."""
+    total = 0
+    for size in [size for x in args if type(x) is np.ndarray for size in x.shape]:
+        total = (total * ROUTE_MIXER + size) % 2**64
+    return total % ROUTE_BUCKETS
 
 
 def route_step(name: str) -> str:

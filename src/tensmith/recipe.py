@@ -97,14 +97,30 @@ class Recorder:
         return self._places[key]
 
 
-def follow(steps: Sequence[Step], values: list[Any]) -> bool:
-    """Adds each step's value. False as soon as a check does not hold."""
-    for role, action, places in steps:
-        value = action if role == "constant" else action(*[values[place] for place in places])
-        if role == "check" and not value:
-            return False
-        values.append(value)
-    return True
+class Follower:
+    """Does steps in Python. The constants are filled in beforehand, since most steps are those."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._start = [step.action if step.role == "constant" else None for step in steps]
+        # A getter of two or more always gives a tuple, so a lone place is taken as a slice.
+        self._work = [
+            (number, role == "check", action, operator.itemgetter(*_as_keys(places)))
+            for number, (role, action, places) in enumerate(steps, -len(steps))
+            if role != "constant"
+        ]
+
+    def __call__(self, values: list[Any]) -> bool:
+        """Adds each step's value. False as soon as a check does not hold."""
+        values += self._start
+        for number, is_check, action, operands in self._work:
+            values[number] = value = action(*operands(values))
+            if is_check and not value:
+                return False
+        return True
+
+
+def _as_keys(places: tuple[int, ...]) -> Sequence[Any]:
+    return places if len(places) > 1 else [slice(places[0], places[0] + 1) if places else slice(0)]
 
 
 # The actions below are those that native code knows, with `operator.is_`, `getitem` and `getattr`.
@@ -147,6 +163,10 @@ def is_size(value: int) -> bool:
 
 def make_tuple(*items: object) -> tuple[object, ...]:
     return items
+
+
+def make_dict(*keys_and_values: Any) -> dict[Any, Any]:
+    return dict(zip(keys_and_values[::2], keys_and_values[1::2], strict=True))
 
 
 def as_scalar(array: NDArray[Any]) -> Any:

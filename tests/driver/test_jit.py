@@ -20,6 +20,7 @@ import pytest
 import tensmith as ts
 from support import normal
 from support.jit import assert_same, check, check_call
+from tensmith.driver.jit import MOST_VERSIONS
 
 
 def rms_norm(x, w, eps=1e-6):
@@ -108,6 +109,17 @@ def test_a_size_used_as_an_int_keeps_working(function):
         check_call(compiled, normal(n, dtype=float))
 
 
+def test_endless_recompiling_is_bounded_and_reported():
+    compiled = ts.jit(lambda x, name: x + len(name), target="interpreter")
+    for n in range(MOST_VERSIONS - 1):
+        compiled(normal(2), "a" * n)
+    with pytest.warns(RuntimeWarning, match="compiled 64 times"):
+        compiled(normal(2), "b")
+    check_call(compiled, normal(2), "cc")
+    check_call(compiled, normal(2), "")
+    assert compiled.compilations == MOST_VERSIONS + 2
+
+
 def test_sizes_that_were_equal_may_part():
     compiled = ts.jit(lambda a, b: a[:, None] * b)
     for n, m in ((2, 2), (3, 3), (4, 4), (5, 6), (7, 1), (0, 3)):
@@ -139,7 +151,7 @@ def test_other_arguments_are_told_apart():
 def test_odd_arrays():
     compiled, x = ts.jit(rms_norm), normal(6, 8)
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(6, 8)
-    for given in (x, x, x, np.asfortranarray(x), x[::-1], x.astype(">f4"), unaligned):
+    for given in (x, np.asfortranarray(x), x[::-1], x.astype(">f4"), unaligned) * 3:
         assert_same(compiled(given, x[0]), rms_norm(given, x[0]))
 
 

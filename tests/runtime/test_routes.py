@@ -14,9 +14,9 @@ import tensmith as ts
 from support import normal
 
 
-def runs_python(function, *args, **named):
+def runs_python(function, *args, warm=3, **named):
     """After a few calls like it."""
-    for _ in range(3):
+    for _ in range(warm):
         function(*args, **named)
     events = []
     sys.setprofile(lambda frame, event, _: events.append(event))
@@ -41,7 +41,8 @@ def test_ordinary_calls_of_a_module_run_no_python(axpy):
     assert not runs_python(axpy, 2, x, y, out=np.empty_like(x))
     assert not runs_python(axpy, 2.0, x, pickle.loads(pickle.dumps(y)))
     assert not runs_python(axpy["__tensmith_main__"], 2.0, normal(20_000), normal(20_000))
-    assert runs_python(axpy, 2.0, x[::-1], y)
+    assert not runs_python(axpy, 2.0, x[::-1], y.astype(">f4"))
+    assert runs_python(axpy, 2.0, np.ma.array(x), y)
 
 
 SCALE, TABLE = 0.5, normal(4)
@@ -55,9 +56,16 @@ def test_ordinary_calls_of_a_jitted_function_run_no_python():
     @ts.jit
     def f(state, dt, *, count):
         state["x"] += helper(state["v"]) * (dt / len(TABLE))
-        return state["x"].sum() * count, None, state["v"] * abs(dt)
+        return state["x"].sum() * count, None, {"v": [state["v"] * abs(dt)]}
 
     assert not runs_python(f, {"x": normal(4), "v": normal(4)}, 0.1, count=3)
+
+
+def test_hundreds_of_shapes_each_keep_their_route():
+    doubled, arrays = ts.jit(lambda x: x * 2), [normal(n, 3) for n in range(2, 400)]
+    for x in arrays * 2:
+        np.testing.assert_array_equal(doubled(x), x * 2)
+    assert not any(runs_python(doubled, x, warm=0) for x in arrays)
 
 
 def test_a_route_takes_no_call_that_it_does_not_suit(axpy):
@@ -67,7 +75,8 @@ def test_a_route_takes_no_call_that_it_does_not_suit(axpy):
     assert not runs_python(axpy, 2.0, x, y, out=out)
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1)
     for odd in (x[::-1], x.astype(">f4"), unaligned, np.ma.array(x), np.broadcast_to(x[0], 6)):
-        np.testing.assert_allclose(axpy(2.0, odd, y), 2 * np.asarray(odd) + y, 1e-6)
+        for given in (odd, odd, odd, x):
+            np.testing.assert_allclose(axpy(2.0, given, y), 2 * np.asarray(given) + y, 1e-6)
     both = normal(7)
     want = 2 * both[:-1] + y
     np.testing.assert_allclose(axpy(2.0, both[:-1], y, out=both[1:]), want, 1e-6)

@@ -17,10 +17,10 @@ from tensmith.driver.compile import compile
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.history import History
 from tensmith.graph.inlining import KernelDialect
-from tensmith.recipe import Recipe, follow
+from tensmith.recipe import Follower, Recipe
 from tensmith.runtime.module import Module
 from tensmith.runtime.native import NativeKernel
-from tensmith.runtime.routes import Routes, is_ordinary, make_route
+from tensmith.runtime.routes import Routes, layout_of, make_route
 from tensmith.runtime.threads import thread_count
 from tensmith.target import Target, as_target
 
@@ -35,8 +35,9 @@ class _Version:
 
     def __init__(self, plan: Recipe, module: Module | None) -> None:
         self.recipe, self.module = plan, module
+        self._before, self._after = Follower(plan.before), Follower(plan.after)
         kernel = module[ENTRY].kernel if module else None
-        self.kernel = kernel if isinstance(kernel, NativeKernel) else None
+        self.kernel = kernel if isinstance(kernel, NativeKernel) and kernel.can_be_routed else None
         steps = list(enumerate(plan.before, recipe.FIRST_PLACE))
         self.arrays = [step.places[0] for _, step in steps if step.action is recipe.is_array]
         # The places of all the numbers that a route is particular to.
@@ -46,7 +47,7 @@ class _Version:
     def values_for(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any] | None:
         values = [args, keywords]
         try:
-            return values if follow(self.recipe.before, values) else None
+            return values if self._before(values) else None
         except Exception:
             # Something is missing or has changed. If that is an error, tracing will raise it.
             return None
@@ -55,7 +56,7 @@ class _Version:
         if self.module:
             outputs = self.module(*[values[place] for place in self.recipe.inputs])
             values += outputs if isinstance(outputs, tuple) else [outputs]
-        follow(self.recipe.after, values)
+        self._after(values)
         return values[self.recipe.result]
 
 
@@ -80,9 +81,12 @@ class Jitted:
     def _call(self, /, *args: Any, **keywords: Any) -> Any:
         version, values = self._find(args, keywords) or self._add(args, keywords)
         result = version.run(values)
-        if (kernel := version.kernel) and all(is_ordinary(values[x]) for x in version.arrays):
-            key = (version, *[values[place] for place in version.sizes])
-            self._routes.offer(key, functools.partial(make_route, kernel, version.recipe, values))
+        if kernel := version.kernel:
+            sizes = [values[place] for place in version.sizes]
+            key = (version, *sizes, *[layout_of(values[place]) for place in version.arrays])
+            self._routes.offer(
+                args, key, functools.partial(make_route, kernel, version.recipe, values)
+            )
         return result
 
     def module_for(self, /, *args: Any, **keywords: Any) -> Module | None:
@@ -102,10 +106,13 @@ class Jitted:
             if found := self._find(args, keywords):
                 return found
             version = self._history.attempt(lambda: self._compile(args, keywords))
+            if len(self._versions) == MOST_VERSIONS:
+                # The routes would keep the oldest version's code in memory.
+                self._routes = Routes()
             self._versions = [*self._versions[1 - MOST_VERSIONS :], version]
             self.compilations += 1
-            if version.kernel:
-                self.__call__ = version.kernel.support.router(self._routes.holder, self._call)
+            if kernel := next((x.kernel for x in self._versions if x.kernel), None):
+                self.__call__ = kernel.support.router(self._routes.holder, self._call)
         if self.compilations == MOST_VERSIONS:
             message = (
                 f"{self!r} has been compiled {MOST_VERSIONS} times: something that it uses as a "

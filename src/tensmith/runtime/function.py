@@ -16,7 +16,7 @@ from tensmith.abi import Signature, TensorSpec, evaluate_size, with_sizes
 from tensmith.errors import ArgumentError
 from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
 from tensmith.runtime.native import NativeKernel
-from tensmith.runtime.plain_calls import is_plain, route_for
+from tensmith.runtime.plain_calls import form_of, is_plain, route_for
 from tensmith.runtime.routes import Routes
 
 Array = NDArray[Any]
@@ -100,8 +100,10 @@ class _Caller:
             results = self._call_into(arrays, plan, out)
         native = self.native
         if native and native.can_be_routed and is_plain(given, () if out is None else results):
-            key: Any = (shapes, tuple(map(type, given)), type(out), *named)
-            self.routes.offer(key, partial(route_for, native, self._names, args, named, results))
+            key: Any = (shapes, tuple(map(form_of, given)), type(out), *named)
+            self.routes.offer(
+                args, key, partial(route_for, native, self._names, args, named, results)
+            )
         return results[0] if len(results) == 1 else tuple(results)
 
     def _run(self, inputs: list[Array], results: list[Array], plan: _Plan) -> list[Array]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from tensmith import abi
 from tensmith.runtime.numpy_api import NumpyApi, python_api
@@ -83,7 +84,7 @@ class Support:
 
     def router(self, holder: list[Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
         """A built-in function that follows the routes in `holder`; see `abi.FOLLOW_ROUTES`."""
-        return _built_in(self._follow, (holder, otherwise, {}))
+        return _built_in(self._follow, (holder, otherwise, {}, np.ndarray))
 
 
 def _built_in(method: _MethodDefinition, own: object) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Routes for the calls of a module in which the kernel can take everything just as it came."""
+"""Routes for the calls of a module whose arguments are NumPy's arrays and plain numbers."""
 
 from __future__ import annotations
 
@@ -10,15 +10,20 @@ import numpy as np
 from tensmith import recipe
 from tensmith.recipe import ARGS, KEYWORDS
 from tensmith.runtime.native import NativeKernel
-from tensmith.runtime.routes import Route, is_ordinary, make_route
+from tensmith.runtime.routes import Route, is_ordinary, layout_of, make_route
 
 
 def is_plain(inputs: Sequence[Any], targets: Sequence[Any]) -> bool:
     """`targets` are the arrays of `out=`."""
     arrays = [x for x in inputs if not isinstance(x, int | float | np.number)] + list(targets)
-    if not all(type(x) is np.ndarray and is_ordinary(x) for x in arrays):
+    if not all(type(x) is np.ndarray for x in arrays) or not all(map(is_ordinary, targets)):
         return False
     return all(sum(np.may_share_memory(x, y) for y in arrays) <= 1 for x in targets)
+
+
+def form_of(value: Any) -> object:
+    """Calls take one route if their arguments have equal forms and shapes."""
+    return (layout_of(value), value.dtype) if type(value) is np.ndarray else type(value)
 
 
 def route_for(

@@ -20,15 +20,15 @@ from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
 from tensmith.runtime.native import NativeKernel
 from tensmith.runtime.numpy_api import ALIGNED, C_CONTIGUOUS, WRITEABLE
 
-# Routes are tried in turn, the newest first.
+# Those in one bucket are tried in turn, the newest first.
 _MOST_ROUTES = 12
-_MOST_REMEMBERED = 256
+_MOST_REMEMBERED = 2048
 # A route's registers are on the stack.
 _MOST_STEPS = 4096
 
 _HANDLERS: dict[object, str] = {
     operator.getitem: "item", getattr: "attribute", operator.is_: "is", recipe.has_type: "type",
-    recipe.equals: "equal", recipe.make_tuple: "tuple",
+    recipe.equals: "equal", recipe.make_tuple: "tuple", recipe.make_dict: "dict",
 }  # fmt: skip
 
 # A register: one of the call's two, a constant's number, or a step's number.
@@ -45,11 +45,11 @@ class Routes:
     """Those of one callable."""
 
     def __init__(self) -> None:
-        # Native code reads the one item.
-        self.holder: list[tuple[Route, ...]] = [()]
+        # Native code reads it.
+        self.holder: list[tuple[Route, ...]] = [()] * abi.ROUTE_BUCKETS
         self._made: dict[Hashable, Route | bool] = {}
 
-    def offer(self, key: Hashable, make: Callable[[], Route | None]) -> None:
+    def offer(self, args: tuple[Any, ...], key: Hashable, make: Callable[[], Route | None]) -> None:
         """Calls that have one key take one route, which is made at the second of them."""
         route = self._made.get(key)
         if route is None:
@@ -59,15 +59,20 @@ class Routes:
             return
         if route is True:
             route = self._made[key] = make() or False
-        if isinstance(route, Route) and not any(route is other for other in self.holder[0]):
-            self.holder[0] = (route, *self.holder[0][: _MOST_ROUTES - 1])
+        others = self.holder[bucket := abi.route_bucket(args)]
+        if isinstance(route, Route) and not any(route is other for other in others):
+            self.holder[bucket] = (route, *others[: _MOST_ROUTES - 1])
 
 
-def is_ordinary(value: Any) -> bool:
-    """Whether a route can pass it on, if it is an array."""
-    if type(value) is not np.ndarray:
-        return True
-    return value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative
+def layout_of(array: Any) -> int:
+    """The flags that a route is particular to."""
+    flags: int = array.flags.num
+    return flags & (C_CONTIGUOUS | ALIGNED)
+
+
+def is_ordinary(array: Any) -> bool:
+    """Whether a kernel can take it with no copy."""
+    return layout_of(array) == C_CONTIGUOUS | ALIGNED and array.dtype.isnative
 
 
 def make_route(
@@ -76,7 +81,7 @@ def make_route(
     """`values` are those of a call that succeeded. The outputs are made, or else at `targets`."""
     steps = (*plan.before, *plan.after)
     widest = max(len(kernel.signature.params), *(len(step.places) + 1 for step in steps))
-    if not kernel.can_be_routed or len(steps) > _MOST_STEPS or widest > abi.MOST_ROUTE_OPERANDS:
+    if len(steps) > _MOST_STEPS or widest > abi.MOST_ROUTE_OPERANDS:
         return None
     builder = _Builder(kernel, values)
     sizes = {step.places[0] for step in plan.before if step.action is recipe.is_size}
@@ -120,9 +125,9 @@ class _Builder:
                 return self._check_array(operands[0], given[0], WRITEABLE)
             case recipe.has_length:
                 return self.emit("length", operands[:1], given[1])
-            case recipe.are_apart:
+            case recipe.are_apart if all(map(is_ordinary, given)):
                 return self.emit("apart", operands, given[0].nbytes, given[1].nbytes)
-            case recipe.copy_into:
+            case recipe.copy_into if is_ordinary(given[0]):
                 return self.emit("copy", operands, given[0].nbytes)
             case recipe.as_scalar:
                 return self.emit("scalar", operands, self.numpy.scalar)
@@ -133,9 +138,16 @@ class _Builder:
 
     def _check_array(self, register: _Register, like: Any, flags: int) -> _Register:
         ndarray, dtype, *shape = self._describe(like)
-        flags |= C_CONTIGUOUS | ALIGNED
+        bits = (C_CONTIGUOUS | ALIGNED | flags, layout_of(like) | flags)
         equivalent = self.numpy.equivalent_types
-        return self.emit("array", [register], ndarray, dtype, equivalent, flags, *shape)
+        return self.emit("array", [register], ndarray, dtype, equivalent, *bits, *shape)
+
+    def _passed(self, place: int, dtype: np.dtype[Any]) -> _Register:
+        value, register = self.values[place], self.registers[place]
+        if type(value) is not np.ndarray or is_ordinary(value):
+            return register
+        copy, *options = map(self.constant, (np.ndarray.astype, dtype, "C"))
+        return self.emit("call", [copy, register, *options])
 
     def _describe(self, like: Any) -> list[int]:
         self.kept.append(like.dtype)
@@ -162,18 +174,19 @@ class _Builder:
         sides = iter(inputs), iter(outputs)
         places = [next(sides[is_output]) for is_output in signature.is_output]
         descriptors = (abi.BufferDescriptor * len(places))()
-        tags = []
+        tags, operands = [], []
         for place, spec, descriptor in zip(places, signature.params, descriptors, strict=True):
             value = self.values[place]
             if not (tag := _tag(value, spec.dtype)):
                 return False
             tags.append(tag)
+            operands.append(self._passed(place, spec.dtype))
             shape = ctypes.cast(self._address(np.shape(value)), ctypes.POINTER(ctypes.c_int64))
             descriptor.shape, descriptor.rank = shape, len(spec.shape)
             descriptor.dtype = abi.dtype_code(spec.dtype)
         self.kept.append(descriptors)
         data = (self.kernel.with_frame, self._address(tags), ctypes.addressof(descriptors))
-        self.emit("run", [self.registers[place] for place in places], *data)
+        self.emit("run", operands, *data)
         self.committed = len(self.steps)
         return True
 

@@ -122,15 +122,22 @@ class Results:
         if isinstance(value, Array | np.ndarray):
             return self._array(as_array(self.t, value))
         if is_nest(value):
-            like = with_items(value, [None] * len(value))
-            make_nest = recipe.make_tuple if type(value) is tuple else partial(_make_nest, like)
-            return _Later(make_nest, list(map(self._part, items_of(value))))
+            return self._nest(value, list(map(self._part, items_of(value))))
         if isinstance(value, _CONSTANTS) or (type(value) is type):
             return self.t.host.constant(value)
         raise self.t.unsupported(
             f"a compiled function cannot return a {type(value).__name__}; "
             "return arrays and numbers, or tuples, lists and dicts of them"
         )
+
+    def _nest(self, nest: Any, parts: list[_Part]) -> _Part:
+        if type(nest) is dict:
+            pairs = zip(map(self.t.host.constant, nest), parts, strict=True)
+            return _Later(recipe.make_dict, [part for pair in pairs for part in pair])
+        items = _Later(recipe.make_tuple, parts)
+        if type(nest) in (tuple, list):
+            return items if type(nest) is tuple else _Later(list, [items])
+        return _Later(partial(with_items, with_items(nest, [None] * len(nest))), [items])
 
     def _array(self, array: Array) -> _Part:
         t, storage = self.t, array.storage
@@ -152,10 +159,6 @@ class Results:
 
 def _count(shape: Shape) -> int:
     return estimate(product(shape))
-
-
-def _make_nest(like: Any, *items: Any) -> Any:
-    return with_items(like, items)
 
 
 def _make_object(kind: type, names: Sequence[str], *values: Any) -> Any:

@@ -12,6 +12,7 @@ from tensmith.codegen.llvm.support import (
     pool,
     python_call,
     recycling,
+    route_steps,
     routes,
     system,
 )
@@ -20,7 +21,7 @@ from tensmith.target import Target
 
 def compile_support_library() -> bytes:
     target = Target()
-    parts = (pool, arena, arguments, python_call, recycling, routes)
+    parts = (pool, arena, arguments, python_call, recycling, route_steps, routes)
     return compile_to_object("\n".join([system.source(target), *(x.SOURCE for x in parts)]), target)
 
 
