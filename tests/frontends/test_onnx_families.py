@@ -88,8 +88,12 @@ PRECISE = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "case", sampled([x for x in CASES if x.operator in PRECISE and x.operands[0].shape], 3)
-)
+# The evaluator cannot reduce a 0-d tensor.
+DOUBLES = [
+    x for x in CASES if x.operator in PRECISE and x.retyped("float64") and x.operands[0].shape
+]
+
+
+@pytest.mark.parametrize("case", sampled(DOUBLES, 3))
 def test_float64_keeps_its_precision(case):
     replace(case.pinned().retyped("float64"), oracle=evaluator).check(1e-13)

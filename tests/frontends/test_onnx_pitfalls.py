@@ -54,7 +54,7 @@ def test_writes_count_from_the_end_and_stop_at_it(operator):
         case("MaxUnpool", "1 1 1", fed([[[2]]]), kernel_shape=[2]),
         case("MaxUnpool", "1 1 1", fed([[[-1]]]), kernel_shape=[2]),
         case("TensorScatter", "1 4 2", "1 2 2", fed([3]), opset=24),
-        case("RoiAlign", "1 1 4 4", "1 4", fed([1]), sampling_ratio=1),
+        case("RoiAlign", "1 1 4 4", np.float32([[0, 0, 2, 2]]), fed([1]), sampling_ratio=1),
         case("NegativeLogLikelihoodLoss", "1 3", fed([3])),
     ],
     ids=str,

@@ -286,6 +286,7 @@ OLD_OPSETS = [
     case("DFT", "n 6 4 1", opset=17, **FILLED),
     case("Dropout", ROWS, ratio=0.9, opset=7),
     case("Dropout", ROWS, f32(0.9), outputs=2, opset=12),
+    case("Erf", fed([-9, 0, 1, 9]), opset=9, **ONCE, **by(lambda _: [-1, 0, 0, 1])),
     case("Gemm", "n w", "w h", "h", opset=7),
     case("GridSample", IMAGE, Input("n d 6 2", low=-1, high=1), mode="bicubic", opset=16),
     case("GroupNormalization", "n 6 h w", "2", "2", num_groups=2, opset=18, **FILLED),

@@ -7,7 +7,7 @@ from tensmith.frontends.onnx.node import Node, translates
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import activations
 from tensmith.graph.decompose.arithmetic import widen
-from tensmith.graph.decompose.terms import Term
+from tensmith.graph.decompose.terms import Term, as_real
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.operators import MAX
@@ -87,8 +87,7 @@ def _softsign(b: GraphBuilder, node: Node) -> Value:
 
 @translates("Shrink")
 def _shrink(b: GraphBuilder, node: Node) -> Value:
-    dtype = dtype_of(node[0])
-    x = Term(b, widen(b, node[0]) if dtype.is_float else b.cast(node[0], "float64"))
+    x, dtype = as_real(b, node[0]), dtype_of(node[0])
     bias, limit = node.attributes.get("bias", 0), node.attributes.get("lambd", 0.5)
     shrunk: Term = (x + bias).where(x < -limit, (x - bias).where(x > limit, 0))
     return shrunk.astype(dtype).value

@@ -10,7 +10,7 @@ from tensmith.frontends.onnx.node import TRANSLATORS, Node, translates
 from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import arithmetic, norms
-from tensmith.graph.decompose.terms import Term
+from tensmith.graph.decompose.terms import Term, as_real
 from tensmith.graph.ops import Bitcast
 from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
@@ -22,7 +22,7 @@ _OPERATORS = {
     "And": ops.AND, "Asin": functions.ARCSIN, "Asinh": functions.ARCSINH,
     "Atan": functions.ARCTAN, "Atanh": functions.ARCTANH, "BitwiseAnd": ops.AND,
     "BitwiseNot": ops.NOT, "BitwiseOr": ops.OR, "BitwiseXor": ops.XOR, "Ceil": functions.CEIL,
-    "Cos": functions.COS, "Cosh": functions.COSH, "Equal": ops.EQ, "Erf": ops.ERF, "Exp": ops.EXP,
+    "Cos": functions.COS, "Cosh": functions.COSH, "Equal": ops.EQ, "Exp": ops.EXP,
     "Expm1": functions.EXPM1, "Floor": functions.FLOOR, "Less": ops.LT, "LessOrEqual": ops.LE,
     "Log1p": functions.LOG1P, "Mul": ops.MUL, "Neg": ops.NEG,
     "Not": ops.NOT, "Or": ops.OR, "Round": functions.RINT, "Sin": functions.SIN,
@@ -62,6 +62,12 @@ def _mean(b: GraphBuilder, node: Node) -> Value:
 @translates("Div")
 def _div(b: GraphBuilder, node: Node) -> Value:
     return arithmetic.divide(b, node[0], node[1])
+
+
+@translates("Erf")
+def _erf(b: GraphBuilder, node: Node) -> Value:
+    """Before opset 13 it takes integers too."""
+    return as_real(b, node[0]).apply(ops.ERF).astype(dtype_of(node[0])).value
 
 
 @translates("Log")

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tensmith.dtypes import FLOAT64
 from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in, axis_in
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import norms, reductions
 from tensmith.graph.decompose.arithmetic import widen
 from tensmith.graph.decompose.padding import pad_axis
-from tensmith.graph.decompose.terms import Term, size_term
+from tensmith.graph.decompose.terms import Term, as_real, size_term
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.math.functions import LOG
@@ -27,15 +26,11 @@ def _plain(reducer: Reducer) -> _Rule:
     return lambda b, x, axes: reductions.reduce(b, reducer, widen(b, x), axes)
 
 
-def _real(b: GraphBuilder, x: Value) -> Value:
-    return widen(b, x) if dtype_of(x).is_float else b.cast(x, FLOAT64)
-
-
 _RULES: dict[str, _Rule] = {
     "ReduceL1": lambda b, x, axes: _plain(SUM)(b, b.apply(ABS, x), axes),
-    "ReduceL2": lambda b, x, axes: norms.vector_norm(b, _real(b, x), axes, 2),
-    "ReduceLogSum": lambda b, x, axes: b.apply(LOG, _plain(SUM)(b, _real(b, x), axes)),
-    "ReduceLogSumExp": lambda b, x, axes: norms.log_sum_exp(b, _real(b, x), axes),
+    "ReduceL2": lambda b, x, axes: norms.vector_norm(b, as_real(b, x).value, axes, 2),
+    "ReduceLogSum": lambda b, x, axes: b.apply(LOG, _plain(SUM)(b, as_real(b, x).value, axes)),
+    "ReduceLogSumExp": lambda b, x, axes: norms.log_sum_exp(b, as_real(b, x).value, axes),
     "ReduceMax": _plain(MAX),
     "ReduceMean": reductions.mean,
     "ReduceMin": _plain(MIN),

@@ -9,8 +9,7 @@ from tensmith.frontends.onnx.windows import declared_window, kernel_sizes, with_
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import regions, sampling, selection
 from tensmith.graph.decompose.interpolation import LINEAR, Filter
-from tensmith.graph.decompose.sampling import as_real
-from tensmith.graph.decompose.terms import Term, counting, number, size_term
+from tensmith.graph.decompose.terms import Term, as_real, counting, number, size_term
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ZERO

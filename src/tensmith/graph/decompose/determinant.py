@@ -6,8 +6,7 @@ from tensmith.dtypes import BOOL, FLOAT64, INT32
 from tensmith.graph import control, ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.indexing import take_along
-from tensmith.graph.decompose.sampling import as_real
-from tensmith.graph.decompose.terms import Term, counting, number
+from tensmith.graph.decompose.terms import Term, as_real, counting, number
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.polynomial import product

@@ -11,8 +11,7 @@ import math
 from tensmith.dtypes import FLOAT64, DType
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.padding import pad_axis
-from tensmith.graph.decompose.sampling import as_real
-from tensmith.graph.decompose.terms import Term, counting, size_term, stack
+from tensmith.graph.decompose.terms import Term, as_real, counting, size_term, stack
 from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
 from tensmith.loops.build import less

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tensmith.dtypes import FLOAT32, FLOAT64
+from tensmith.dtypes import FLOAT64
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.interpolation import Filter, clamped, neighbours
-from tensmith.graph.decompose.terms import Term, size_term
+from tensmith.graph.decompose.terms import Term, as_real, size_term
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.bounds import estimate
@@ -40,9 +40,7 @@ def interpolate(
     b: GraphBuilder, x: Value, sources: Mapping[int, Source], kind: Filter, *, inside_only: bool
 ) -> Value:
     """What the filter reaches outside the image is its edge; or, if `inside_only`, is left out."""
-    dtype = dtype_of(x)
-    is_wide = dtype is FLOAT64 or (dtype.is_integer and dtype.bits > 16)
-    image = Term(b, x).astype(FLOAT64 if is_wide else FLOAT32)
+    dtype, image = dtype_of(x), as_real(b, x)
     for axis in _cheapest_order(x, {axis: s.positions.shape[0] for axis, s in sources.items()}):
         size = size_term(b, image.shape[axis], FLOAT64)
         indices, weights = _taps(sources[axis], size, kind, inside_only)

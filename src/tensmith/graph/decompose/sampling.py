@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from tensmith.dtypes import FLOAT32, FLOAT64, INT32
+from tensmith.dtypes import INT32
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.interpolation import LINEAR, Filter, neighbours
-from tensmith.graph.decompose.terms import Term, counting, number, size_term
+from tensmith.graph.decompose.terms import Term, as_real, counting, number, size_term
 from tensmith.graph.decompose.windows import Window, in_groups, positions
 from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
@@ -64,10 +64,6 @@ def _bordered(image: Term) -> Value:
     zeros = number(b, 0, image.dtype).broadcast(batch, *(add(size, 1) for size in sizes), channels)
     moved = b.move_axis(image.value, 1, rank - 1)
     return b.insert_slice(zeros.value, moved, [ZERO] * rank, [1] * rank)
-
-
-def as_real(b: GraphBuilder, x: Value) -> Term:
-    return Term(b, x).astype(FLOAT64 if dtype_of(x) is FLOAT64 else FLOAT32)
 
 
 def grid_sample(

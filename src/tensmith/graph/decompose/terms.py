@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensmith.dtypes import INT64, DType
+from tensmith.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensmith.graph.builder import GraphBuilder, Operand
 from tensmith.graph.decompose import reductions
 from tensmith.graph.types import Shape, SizeLike, as_size_expr, dtype_of, shape_of
@@ -128,6 +128,13 @@ def number(b: GraphBuilder, value: Scalar, dtype: DType) -> Term:
 
 def size_term(b: GraphBuilder, size: SizeLike, dtype: DType = INT64) -> Term:
     return Term(b, b.sizes([as_size_expr(size)])).reshape().astype(dtype)
+
+
+def as_real(b: GraphBuilder, x: Value) -> Term:
+    """As float32, or as float64 if its values need that."""
+    dtype = dtype_of(x)
+    is_wide = dtype is FLOAT64 or (dtype.is_integer and dtype.bits > 16)
+    return Term(b, x).astype(FLOAT64 if is_wide else FLOAT32)
 
 
 def counting(b: GraphBuilder, length: SizeLike, dtype: DType = INT64) -> Term:
