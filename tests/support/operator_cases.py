@@ -262,6 +262,7 @@ SIGNALS = [
     case("DFT", "n 9 2", 15, inverse=1, onesided=1, **BY_EVALUATOR),
     *(case("DFT", f"n {length} 2", **BY_EVALUATOR) for length in [1, 67, 134, 4096]),
     case("STFT", "n w 1", 2, "4", **FILLED),
+    case("STFT", "n w", 2, "4", **FILLED),
     case("STFT", "n w 2", fed(3), None, fed(5), onesided=0, **FILLED, **BY_EVALUATOR),
     case("MelWeightMatrix", fed(20), 400, 16_000, f32(20), f32(7600), **ONCE, **BY_EVALUATOR),
     case("HannWindow", fed(10), **ONCE),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensmith.dtypes import FLOAT32, FLOAT64
 from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.node import Node, axis_in, of_rank, translates
@@ -39,7 +41,9 @@ def _fourier_transform(b: GraphBuilder, node: Node) -> Value:
 
 @translates("STFT")
 def _short_time_transform(b: GraphBuilder, node: Node) -> Value:
-    of_rank(node[0], 3)
+    if len(shape := shape_of(of_rank(node[0], 2, 3))) == 2:
+        # Exporters leave out a real signal's last axis, and ONNX Runtime lets them.
+        node = replace(node, inputs=[b.reshape(node[0], [*shape, 1]), *node.inputs[1:]])
     x, window = _signal(b, node), node.optional(2)
     length = shape_of(of_rank(window, 1))[0] if window else x.shape[1]
     if node.optional(3):
