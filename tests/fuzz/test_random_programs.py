@@ -63,28 +63,37 @@ def is_affordable(function):
     return most <= MOST_WORK and most_copies(function.body) <= MOST_COPIES
 
 
+def can_run(schedule, arguments):
+    try:
+        function = ts.lower(schedule, arguments)
+        # A test of a size that no input has is refused here.
+        signature_of(function)
+    except (ts.ScheduleError, ts.ArgumentError):
+        return False
+    return is_affordable(function)
+
+
 def random_schedule(random, outputs, arguments, used):
-    schedule = ts.auto_schedule(outputs) if random.random() < 0.15 else ts.Schedule(outputs)
-    if not is_affordable(ts.lower(schedule, arguments)):
+    schedule = ts.auto_schedule(outputs) if random.random() < 0.15 else None
+    if not (schedule and is_affordable(ts.lower(schedule, arguments))):
         schedule = ts.Schedule(outputs)
-    for _ in range(random.integers(4, 30)):
-        trial = schedule.copy()
-        actions, before = random_actions(random, trial), state_of(trial)
-        name = random.choice([*actions, *FAVOURED])
-        try:
-            actions[name]()
-        except ts.ScheduleError:
-            assert name in RECIPES or state_of(trial) == before, f"a refused {name} left a mark"
-            continue
-        try:
-            function = ts.lower(trial, arguments)
-            # A test of a size that no input has is refused here.
-            signature_of(function)
-        except (ts.ScheduleError, ts.ArgumentError):
-            continue
-        if is_affordable(function):
-            schedule = trial
-            used[str(name)] += 1
+    # Lowering is slow, so it checks a few primitives at a time, and drops the last until they pass.
+    for _ in range(random.integers(1, 5)):
+        trials = [(schedule, None)]
+        for _ in range(7):
+            trial = trials[-1][0].copy()
+            actions, before = random_actions(random, trial), state_of(trial)
+            name = str(random.choice([*actions, *FAVOURED]))
+            try:
+                actions[name]()
+            except ts.ScheduleError:
+                assert name in RECIPES or state_of(trial) == before, f"a refused {name} left a mark"
+            else:
+                trials.append((trial, name))
+        while trials[1:] and not can_run(trials[-1][0], arguments):
+            trials.pop()
+        schedule = trials[-1][0]
+        used.update(name for _, name in trials[1:])
     return schedule
 
 

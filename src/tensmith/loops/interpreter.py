@@ -5,14 +5,15 @@ an access out of bounds is an AssertionError, and unspecified values are NaN or 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.abi import bad_index_message
-from tensmith.dtypes import DType
+from tensmith.dtypes import INDEX, DType
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import (
@@ -51,6 +52,9 @@ from tensmith.loops.stmt import (
 )
 from tensmith.loops.walk import post_order
 
+# An expression's constants; then for each other node, its meaning and its operands' numbers.
+_Plan = tuple[list[Scalar], list[tuple[Callable[..., Any], list[int]]]]
+
 
 def interpret(function: Function, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
     """Runs `function` on one array for each parameter, and replaces those that it provides."""
@@ -59,6 +63,7 @@ def interpret(function: Function, arrays: list[NDArray[Any]], sizes: Mapping[str
     arrays[:] = [machine.arrays[param] for param in function.params]
 
 
+@cache
 def _unspecified(dtype: DType) -> Scalar:
     return math.nan if dtype.is_float else ops.convert(0x5A5A5A5A, dtype)
 
@@ -67,7 +72,7 @@ class _Machine:
     def __init__(self, symbols: dict[Symbol, int]) -> None:
         self.symbols = symbols
         self.arrays: dict[Buffer, NDArray[Any]] = {}
-        self.orders: dict[Expr, list[Expr]] = {}
+        self.plans: dict[Expr, _Plan] = {}
 
     def call(self, function: Function, arrays: Sequence[NDArray[Any]]) -> None:
         for requirement in function.requirements:
@@ -134,50 +139,76 @@ class _Machine:
                 self.call(callee, [self.arrays[argument] for argument in arguments])
 
     def position(self, buffer: Buffer, indices: Sequence[Any]) -> tuple[int, ...]:
-        pairs = zip(indices, self.arrays[buffer].shape, strict=True)
-        assert all(0 <= index < size for index, size in pairs), f"{indices} is outside {buffer}"
+        for index, size in zip(indices, self.arrays[buffer].shape, strict=True):
+            assert 0 <= index < size, f"{indices} is outside {buffer}"
         return tuple(indices)
 
     def value(self, root: Expr) -> Scalar:
-        if root not in self.orders:
-            self.orders[root] = list(post_order(root))
-        values: dict[Expr, Any] = {}
-        for node in self.orders[root]:
-            values[node] = self.evaluate(node, [values[arg] for arg in node.args], values)
-        result: Scalar = values[root]
-        return result
+        if root not in self.plans:
+            self.plans[root] = self.plan(root)
+        known, steps = self.plans[root]
+        values = known.copy()
+        for meaning, operands in steps:
+            values.append(meaning(*[values[number] for number in operands]))
+        return values[-1]
 
-    def evaluate(self, node: Expr, args: list[Any], values: dict[Expr, Any]) -> Any:
+    def plan(self, root: Expr) -> _Plan:
+        nodes = sorted(post_order(root), key=lambda node: not isinstance(node, Const))
+        numbers = {node: number for number, node in enumerate(nodes)}
+        known = [node.value for node in nodes if isinstance(node, Const)]
+        steps = [(self.meaning(x), [numbers[arg] for arg in x.args]) for x in nodes[len(known) :]]
+        return known, steps
+
+    def meaning(self, node: Expr) -> Callable[..., Any]:
+        """The node's value, as a function of its operands'."""
         match node:
-            case Const(value):
-                return value
             case Symbol():
-                return self.symbols[node]
+                return partial(self.symbols.__getitem__, node)
             case Poly():
-                total = sum(c * math.prod(values[a] for a in atoms) for atoms, c in node.terms)
-                # Sizes from data can overflow in a check that comes before the one on their size.
-                return total if abs(total) < 1 << 63 else ops.convert(total, node.dtype)
+                terms = [(c, list(map(node.args.index, atoms))) for atoms, c in node.terms]
+                return partial(_polynomial, terms)
             case Apply(op):
-                return op.evaluate(node.args[0].dtype, *args)
-            case Load(buffer) if args[-1]:
-                return self.arrays[buffer][self.position(buffer, args[:-1])].item()
-            case Load():
-                return _unspecified(node.dtype)
+                return partial(op.evaluate, node.args[0].dtype)
+            case Load(buffer):
+                return partial(self.load, buffer)
             case Select():
-                return args[1] if args[0] else args[2]
+                return lambda condition, chosen, otherwise: chosen if condition else otherwise
             case Cast():
-                return ops.convert(args[0], node.dtype)
+                return partial(ops.convert, dtype=node.dtype)
             case Bitcast():
-                return ops.reinterpret(args[0], node.args[0].dtype, node.dtype)
+                return partial(ops.reinterpret, source=node.args[0].dtype, dtype=node.dtype)
             case Word():
-                parts = zip(args, node.args, strict=True)
-                raw = b"".join(np.array(x, part.dtype.numpy).tobytes() for x, part in parts)
-                return int.from_bytes(raw, "little", signed=True)
+                return partial(_word, node)
             case ExternalCall():
-                return node.function.pointer(*args[:-1]) if args[-1] else _unspecified(node.dtype)
+                call, skipped = node.function.pointer, _unspecified(node.dtype)
+                return lambda *args: call(*args[:-1]) if args[-1] else skipped
             case CheckedIndex():
-                index, extent, active = args
-                if active and not (-extent if node.wraps else 0) <= index < extent:
-                    raise BoundsError(bad_index_message(node.subject, index, extent))
-                return index % extent if active else 0
+                return partial(_checked, node)
         raise TypeError(f"cannot interpret {node}")
+
+    def load(self, buffer: Buffer, *args: Any) -> Any:
+        if not args[-1]:
+            return _unspecified(buffer.dtype)
+        return self.arrays[buffer][self.position(buffer, args[:-1])].item()
+
+
+def _polynomial(terms: list[tuple[int, list[int]]], *atoms: int) -> Scalar:
+    total = 0
+    for term, factors in terms:
+        for number in factors:
+            term *= atoms[number]
+        total += term
+    # Sizes from data can overflow in a check that comes before the one on their size.
+    return total if abs(total) < 1 << 63 else ops.convert(total, INDEX)
+
+
+def _word(node: Word, *values: Scalar) -> int:
+    parts = zip(values, node.args, strict=True)
+    raw = b"".join(np.array(x, part.dtype.numpy).tobytes() for x, part in parts)
+    return int.from_bytes(raw, "little", signed=True)
+
+
+def _checked(node: CheckedIndex, index: int, extent: int, active: bool) -> int:
+    if active and not (-extent if node.wraps else 0) <= index < extent:
+        raise BoundsError(bad_index_message(node.subject, index, extent))
+    return index % extent if active else 0
