@@ -47,5 +47,5 @@ def test_an_installed_package_runs_a_model_with_no_compiler(tmp_path, source):
 
 
 def test_importing_loads_no_front_end():
-    program = "import sys, tensmith; assert not {'onnx', 'torch'} & sys.modules.keys()"
+    program = "import sys, tensmith; assert not {'onnx', 'torch', 'ml_dtypes'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

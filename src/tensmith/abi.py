@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.dtypes import STORABLE, DType
+from tensmith.dtypes import STORABLE, DType, as_dtype
 from tensmith.target import Machine
 
 TAG_INTEGER = 1
@@ -145,7 +145,7 @@ class ExternalFunction:
 
 
 def dtype_code(dtype: np.dtype[Any]) -> int:
-    return [storable.numpy for storable in STORABLE].index(dtype)
+    return STORABLE.index(as_dtype(dtype))
 
 
 @dataclass(frozen=True)

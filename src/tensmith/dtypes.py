@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from tensmith.errors import UnsupportedError
@@ -17,11 +17,15 @@ class DType:
 
     name: str
     kind: Literal["bool", "int", "uint", "float", "index"]
-    numpy: np.dtype[Any]
+    bytes: int
 
-    @property
-    def bytes(self) -> int:
-        return self.numpy.itemsize
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # noqa: PLC0415 (it takes longer to import than all the rest)
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype("int64" if self.kind == "index" else self.name)
 
     @property
     def bits(self) -> int:
@@ -44,22 +48,22 @@ class DType:
         return self.name
 
 
-BOOL = DType("bool", "bool", np.dtype("bool"))
-INT8 = DType("int8", "int", np.dtype("int8"))
-INT16 = DType("int16", "int", np.dtype("int16"))
-INT32 = DType("int32", "int", np.dtype("int32"))
-INT64 = DType("int64", "int", np.dtype("int64"))
-UINT8 = DType("uint8", "uint", np.dtype("uint8"))
-UINT16 = DType("uint16", "uint", np.dtype("uint16"))
-UINT32 = DType("uint32", "uint", np.dtype("uint32"))
-UINT64 = DType("uint64", "uint", np.dtype("uint64"))
-FLOAT16 = DType("float16", "float", np.dtype("float16"))
-BFLOAT16 = DType("bfloat16", "float", np.dtype(ml_dtypes.bfloat16))
-FLOAT32 = DType("float32", "float", np.dtype("float32"))
-FLOAT64 = DType("float64", "float", np.dtype("float64"))
+BOOL = DType("bool", "bool", 1)
+INT8 = DType("int8", "int", 1)
+INT16 = DType("int16", "int", 2)
+INT32 = DType("int32", "int", 4)
+INT64 = DType("int64", "int", 8)
+UINT8 = DType("uint8", "uint", 1)
+UINT16 = DType("uint16", "uint", 2)
+UINT32 = DType("uint32", "uint", 4)
+UINT64 = DType("uint64", "uint", 8)
+FLOAT16 = DType("float16", "float", 2)
+BFLOAT16 = DType("bfloat16", "float", 2)
+FLOAT32 = DType("float32", "float", 4)
+FLOAT64 = DType("float64", "float", 8)
 
 # Sizes and positions. Unlike int64 it never wraps, so the rules of algebra apply to it.
-INDEX = DType("index", "index", np.dtype("int64"))
+INDEX = DType("index", "index", 8)
 
 # The types that a tensor can hold.
 STORABLE = (
@@ -76,7 +80,7 @@ def as_dtype(spec: DTypeLike) -> DType:
     if isinstance(spec, DType):
         return spec
     try:
-        return _BY_NAME[np.dtype(spec).name]
+        return _BY_NAME[spec if isinstance(spec, str) and spec in _BY_NAME else np.dtype(spec).name]
     except (KeyError, TypeError):
         supported = ", ".join(_BY_NAME)
         raise UnsupportedError(f"type {spec} is not supported; use one of {supported}") from None

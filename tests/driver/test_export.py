@@ -9,7 +9,7 @@ import pytest
 import tensmith as ts
 from support import assert_close, normal
 from support.compilers import FILES, STRICT, call_from_c, need, run
-from support.graphs import assert_equal
+from support.graphs import assert_equal, build_graph
 from support.kernels import matmul
 from support.shipping import SECOND, classifier, classify, pick, picking
 from tensmith import abi
@@ -193,6 +193,9 @@ def test_what_cannot_be_exported_is_refused_before_any_file_is_written(
     callback = ts.external(ctypes.CFUNCTYPE(ctypes.c_float)(lambda: 1.0), "float32", [])
     with pytest.raises(ts.UnsupportedError, match="C function"):
         ts.compile([ts.compute((1,), lambda i: callback())]).export(tmp_path / "m.c")
+    counter = build_graph(lambda b, x: [x, b.apply("add", x, 1)], x=([2], "int32"))
+    with pytest.raises(ts.UnsupportedError, match="with state"):
+        ts.compile(counter, state={"x": "y1"}).export(tmp_path / "m.c")
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
     with pytest.raises(ts.UnsupportedError, match=r"linking a \.so .* needs a C compiler"):

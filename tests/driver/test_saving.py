@@ -206,13 +206,25 @@ def test_a_pickle_keeps_a_chosen_thread_count_and_leaves_the_default_open(module
     assert_close(chosen(IDS), classify(IDS))
 
 
-def test_a_model_maps_over_batches_on_a_dask_cluster(module):
+def test_a_model_and_a_jitted_function_map_over_batches_on_a_dask_cluster(module):
     from distributed import Client, LocalCluster
 
     batches = [np.arange(start, start + 3 + start % 4) for start in range(0, 40, 5)]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         assert os.getpid() not in client.run(os.getpid).values()
-        results = client.gather(client.map(module, batches))
-    for batch, result in zip(batches, results, strict=True):
-        assert_close(result, classify(batch))
+        scores = client.map(module, batches)
+        surprises = client.map(ts.jit(lambda x: -np.log(x.max(axis=1))), scores)
+        results = zip(batches, client.gather(scores), client.gather(surprises), strict=True)
+    for batch, score, surprise in results:
+        assert_close(score, classify(batch))
+        np.testing.assert_allclose(surprise, -np.log(score.max(axis=1)), atol=1e-6)
+
+
+def test_a_new_process_can_load_a_module_that_gives_bfloat16(tmp_path):
+    X = ts.placeholder((2,))
+    ts.compile([X, ts.compute((2,), lambda i: X[i].astype("bfloat16"))]).save(tmp_path / "half.tsm")
+    program = (
+        "import sys, numpy, tensmith; print(tensmith.load(sys.argv[1])(numpy.ones(2, 'f')).dtype)"
+    )
+    assert python(program, tmp_path / "half.tsm") == "bfloat16\n"

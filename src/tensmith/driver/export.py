@@ -32,6 +32,11 @@ def export(
         raise ArgumentError(f"export writes {', '.join(_SUFFIXES)}; got {path.name!r}")
     if executable.code is None:
         raise UnsupportedError("a module for the interpreter cannot be exported")
+    if executable.states:
+        raise UnsupportedError(
+            "a module with state cannot be exported: compile it without state=, and let the C "
+            "program feed the outputs back"
+        )
     target = executable.machine.target("llvm")
     if path.suffix == ".so" and target.system != "linux":
         raise UnsupportedError(f"a .so is for Linux; for {target.system}, export a .o or a .c")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.metadata
 import time
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import llvmlite
-import ml_dtypes
 import numpy as np
 
 from tensmith.driver import records
@@ -65,7 +65,7 @@ def _compiler() -> str | None:
     files = sorted(_PACKAGE.rglob("*.py"))
     if not files or any(_IMPORTED_AT < file.stat().st_mtime <= time.time() for file in files):
         return None
-    versions = [library.__version__ for library in (llvmlite, ml_dtypes, np)]
+    versions = [llvmlite.__version__, np.__version__, importlib.metadata.version("ml_dtypes")]
     sources = [(file.relative_to(_PACKAGE).as_posix(), file.read_bytes()) for file in files]
     parts = [repr((versions, [(name, len(text)) for name, text in sources])).encode()]
     return archive.digest(map(archive.as_bytes, [*parts, *(text for _, text in sources)])).hex()

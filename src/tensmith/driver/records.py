@@ -19,7 +19,7 @@ import numpy as np
 
 from tensmith import abi, dtypes, errors, ir, target
 from tensmith.abi import ExternalFunction
-from tensmith.dtypes import DType, as_dtype
+from tensmith.dtypes import BFLOAT16, DType, as_dtype
 from tensmith.errors import UnsupportedError
 from tensmith.graph import Graph, TensorDialect
 from tensmith.loops import expr, instructions, operators, stmt
@@ -56,7 +56,7 @@ _READERS: Mapping[str, Callable[..., Any]] = {
     "set": lambda *items: frozenset(items),
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "float": lambda bits: struct.unpack(">d", bytes.fromhex(bits))[0],
-    "numpy": np.dtype,
+    "numpy": lambda name: BFLOAT16.numpy if name == BFLOAT16.name else np.dtype(name),
     "bytes": lambda section: section.tobytes(),
     "array": lambda section, dtype, *shape: section.view(dtype).reshape(shape),
     "external": lambda name, result, parameters: _find_external(name, result, parameters),
