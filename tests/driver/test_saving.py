@@ -228,3 +228,14 @@ def test_a_new_process_can_load_a_module_that_gives_bfloat16(tmp_path):
         "import sys, numpy, tensmith; print(tensmith.load(sys.argv[1])(numpy.ones(2, 'f')).dtype)"
     )
     assert python(program, tmp_path / "half.tsm") == "bfloat16\n"
+
+
+def test_a_jitted_function_from_a_notebook_reaches_a_process_that_lacks_it(tmp_path):
+    notebook = """
+import pickle, sys, cloudpickle, numpy as np, tensmith as ts
+@ts.jit
+def shifted(x, *, by=2): return np.abs(x) + by
+assert pickle.loads(pickle.dumps(shifted))(np.ones(1)) == 3
+open(sys.argv[1], "wb").write(cloudpickle.dumps(shifted))"""
+    python(notebook, tmp_path / "function")
+    assert pickle.loads((tmp_path / "function").read_bytes())(np.int32([-5])).tolist() == [7]

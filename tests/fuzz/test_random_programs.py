@@ -31,6 +31,8 @@ CHUNK = 240
 START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", f"0:{CHUNK}").split(":"))
 # A C compiler takes far longer than all the rest.
 C_EVERY = int(os.environ.get("FUZZ_C_EVERY", "13"))
+# Under the sanitiser, a few long programs would take minutes each.
+LONGEST_C = 50_000
 # The second has neither half-precision instructions nor masked loads.
 TARGETS = [ts.Target(), ts.Target(features="-avx"), ts.Target(features="-avx512f")]
 # Recomputing and unrolling multiply, and a few programs would take all the time.
@@ -129,7 +131,8 @@ def run_program(number, used):
     compiler = list(CHECKING.values())[number // C_EVERY // len(TARGETS) % len(CHECKING)]
     if number % C_EVERY == 0 and is_installed(compiler):
         target = replace(TARGETS[number % len(TARGETS)], backend="c")
-        modules[compiler] = built_with(compiler, ts.build(function, target=target))
+        if len((module := ts.build(function, target=target)).source()) <= LONGEST_C:
+            modules[compiler] = built_with(compiler, module)
     for where, module in modules.items():
         results = call_guarded(module, given, expected, random.integers(2))
         for got, want in zip(results, expected, strict=True):

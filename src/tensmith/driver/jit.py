@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import sys
 import threading
@@ -141,7 +142,20 @@ class Jitted:
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
+        if found is self and self.__module__ == "__main__" and inspect.isfunction(self.function):
+            return Jitted, (self.traveller, self._options)
         return name if found is self else (Jitted, (self.function, self._options))
+
+    @functools.cached_property
+    def traveller(self) -> Callable[..., Any]:
+        """A copy of the function under a name that leads to it.
+
+        A worker has no notebook to look a name up in, and cloudpickle sends only functions whole.
+        """
+        f: Any = self.function
+        copy = types.FunctionType(f.__code__, f.__globals__, None, f.__defaults__, f.__closure__)
+        copy.__kwdefaults__, copy.__qualname__ = f.__kwdefaults__, f"{f.__qualname__}.traveller"
+        return copy
 
     def __repr__(self) -> str:
         return f"<ts.jit of {getattr(self, '__qualname__', self.function)}>"
