@@ -24,7 +24,8 @@ class DType:
         if self.name == "bfloat16":
             import ml_dtypes  # noqa: PLC0415 (it takes longer to import than all the rest)
 
-            return np.dtype(ml_dtypes.bfloat16)
+            half: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return half
         return np.dtype("int64" if self.kind == "index" else self.name)
 
     @property

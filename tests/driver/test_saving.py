@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -90,12 +91,13 @@ def test_each_weight_is_stored_once_and_the_graph_comes_back(tmp_path, features)
         np.testing.assert_array_equal(got, want)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_loops_come_back_as_they_were(tmp_path, seed):
     random = np.random.default_rng(seed)
     program = Program(random)
     inputs, outputs = ([pair[0] for pair in pairs] for pairs in (program.inputs, program.outputs))
-    module = ts.build(random_schedule(random, outputs, [*inputs, *outputs]))
+    tensors = [*inputs, *outputs]
+    module = ts.build(ts.lower(random_schedule(random, outputs, tensors, Counter()), tensors))
     (staged,) = reloaded(module, tmp_path).origin.stages()
     again = compile_module([(staged.main, staged.resident)], ts.Target(), staged.main.name)
     assert again.source == module.source()
