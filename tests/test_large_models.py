@@ -8,10 +8,11 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import tensmith as ts
-from support import normal
+from support import assert_close, normal
 from support.models import check_model
 
 pytestmark = pytest.mark.large
@@ -80,7 +81,14 @@ def speech_feeds():
 
 
 def test_a_voice_whose_sizes_depend_on_data():
-    check_once(exported("piper"), speech_feeds())
+    """The model magnifies rounding about a hundredfold, so there is little margin here.
+
+    The reference is ONNX Runtime as it comes; with its optimiser off, it moves by up to 6e-5.
+    """
+    module, session = ts.compile(exported("piper")), onnxruntime.InferenceSession(exported("piper"))
+    for feed in speech_feeds():
+        assert_close(module(**feed), session.run(None, feed)[0], 1e-4)
+    assert not module._variants
 
 
 @pytest.mark.parametrize("name", ["bert", "distilgpt2"])
