@@ -2,7 +2,7 @@
 
 import random
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -35,6 +35,8 @@ LACKING = {
     "index_put": "index.Tensor where a size depends on data|index_put with a mask",
     "nn.functional.embedding": "embedding_renorm",
 }
+# In eager mode these round to a half at each step, so their reference is run in float32.
+COARSE = {"grid_sampler_2d"}
 
 
 @cache
@@ -98,10 +100,14 @@ def check(name, variant, sample):
         warnings.simplefilter("error", FallbackWarning)
         if name in LACKING:
             warnings.filterwarnings("ignore", f".*aten::({LACKING[name]})", FallbackWarning)
-        want = run(call)
+        want = run(partial(_in_float32, call) if name in COARSE and dtype.itemsize == 2 else call)
         torch.compiler.reset()
         options = {"backend": backend, "fullgraph": True, "dynamic": is_dynamic}
         assert_matches(run(torch.compile(lambda *tensors: call(*tensors), **options)), want)
+
+
+def _in_float32(function, *halves):
+    return [result.to(halves[0].dtype) for result in function(*(x.float() for x in halves))]
 
 
 def _copy(tensor):
