@@ -37,6 +37,11 @@ LACKING = {
 }
 # In eager mode these round to a half at each step, so their reference is run in float32.
 COARSE = {"grid_sampler_2d"}
+# Before any back end sees them, PyTorch rewrites these to a form that rounds bytes differently.
+UNCLAIMED = {
+    (f"nn.functional.{name}", "uint8")
+    for name in ("interpolate.bicubic", "interpolate.bilinear", "upsample_bilinear")
+}
 
 
 @cache
@@ -51,6 +56,8 @@ def operators():
 def samples(name, variant):
     info, (dtype, _, has_gradients) = operators()[name], VARIANTS[variant]
     if dtype not in info.supported_dtypes("cpu") or has_gradients > info.supports_autograd:
+        return []
+    if (name, variant) in UNCLAIMED:
         return []
     torch.manual_seed(0)
     random.seed(0)
