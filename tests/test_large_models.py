@@ -83,7 +83,7 @@ def speech_feeds():
 def test_a_voice_whose_sizes_depend_on_data():
     """The model magnifies rounding about a hundredfold, so there is little margin here.
 
-    The reference is ONNX Runtime as it comes; with its optimiser off, it moves by up to 6e-5.
+    The reference is ONNX Runtime as it comes; with its optimiser off, it moves by up to 7e-5.
     """
     module, session = ts.compile(exported("piper")), onnxruntime.InferenceSession(exported("piper"))
     for feed in speech_feeds():
