@@ -123,6 +123,12 @@ def test_the_same_model_gives_the_same_file_in_another_process(saved, tmp_path):
     assert (tmp_path / "other.tsm").read_bytes() == saved.read_bytes()
 
 
+def test_nothing_from_the_heap_gets_into_a_file(monkeypatch):
+    monkeypatch.setattr(np, "empty", lambda shape, dtype=float: np.full(shape, 0x5A, dtype))
+    W = ts.constant(np.float32([1, 2, 3]))
+    assert b"ZZZZ" not in pickle.dumps(ts.compile([ts.compute((3,), lambda i: W[i] + i)]))
+
+
 def test_any_cut_or_change_is_a_format_error(saved):
     data = saved.read_bytes()
     places = [*range(130), *range(130, len(data), len(data) // 97), len(data) - 1]
