@@ -94,3 +94,14 @@ def test_a_product_of_bytes_is_exact(target, depth, columns):
         b = random.integers(-128, 128, (depth, columns), "i1")
         want = a.astype("i4") @ b
         np.testing.assert_array_equal(call_guarded(module, [a, b], [want])[0], want)
+
+
+def test_stages_of_fixed_size_after_a_product_follow_the_schedule_for_one_row():
+    A, B, C = matmul(n := ts.dim("n"), 64, 64)
+    row = ts.reduce_axis(n)
+    highest = ts.compute((64,), lambda j: ts.max(C[row, j], row))
+    module = ts.compile([A, B, ts.compute((64,), lambda j: highest[j] + highest[63 - j])])
+    for rows in (3, 1):
+        a, b = normal(rows, 64) * rows, normal(64, 64)
+        want = (a @ b).max(0)
+        assert_close(module(a, b), want + want[::-1])

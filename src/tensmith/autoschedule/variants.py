@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensmith.autoschedule import choose_primitives
@@ -15,6 +15,8 @@ from tensmith.loops.stmt import (
     Stmt,
     Store,
     block,
+    buffers_written,
+    free_buffers,
     free_symbols,
     map_children,
     map_expressions,
@@ -26,7 +28,7 @@ from tensmith.loops.walk import load_rewriter
 from tensmith.schedule import Schedule
 from tensmith.schedule.lower import lower_with_layouts
 from tensmith.target import Target
-from tensmith.te.tensor import Computed, Tensor
+from tensmith.te.tensor import Computed, Tensor, Weight
 from tensmith.te.value import Value
 
 
@@ -50,19 +52,23 @@ def lower_automatically(
     body = _renamed(single.body, dict(zip(single.params, general.params, strict=True)))
     is_one = equal(size, ONE)
     parts = [
-        *_only_when(is_one, body, {size: ONE}),
-        *_only_when(apply(ops.NOT, is_one), general.body, {}),
+        *_only_when(is_one, replace(single, body=body), {size: ONE}),
+        *_only_when(apply(ops.NOT, is_one), general, {}),
     ]
     temporaries = (*general.temporaries, *single.temporaries)
     return replace(general, body=block(parts), temporaries=temporaries), schedule
 
 
-def _only_when(condition: Expr, body: Stmt, known: Mapping[Expr, Expr]) -> list[Stmt]:
+def _only_when(condition: Expr, variant: Function, sizes: Mapping[Expr, Expr]) -> Iterator[Stmt]:
     """Work on constants stays outside the choice, where it can be done just once."""
-    return [
-        when(condition, substitute_in(part, known)) if free_symbols(part) else part
-        for part in parts_of(body)
-    ]
+    known: set[Buffer] = {x for x in variant.params if isinstance(x, Weight)}
+    known.update(variant.constants, variant.temporaries)
+    for part in parts_of(variant.body):
+        if known.issuperset(free_buffers(part)) and not free_symbols(part):
+            yield part
+        else:
+            known -= buffers_written(part)
+            yield when(condition, substitute_in(part, sizes))
 
 
 def _renamed(body: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
