@@ -46,6 +46,7 @@ test-wheel: $(VENV)/has-test
 fuzz: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_programs.py
+	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/program/test_random_control.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -172,3 +172,39 @@ def test_nested_loops_with_weights_and_temporaries(target):
     last, stacked = compile_graph(build, target, x=(["n", 9], "float32"))(x)
     assert_close(last, h)
     assert_close(stacked, np.stack(stack))
+
+
+def test_constant_work_that_would_fail_waits_for_its_branch(target):
+    def build(b, flag):
+        table, beyond = b.constant(np.arange(50)), b.constant(np.arange(1, 51))
+        return control.branch(b, flag, lambda: [b.gather(table, [beyond], 0, "t")], lambda: [table])
+
+    module = compile_graph(build, target, flag=([], "bool"))
+    assert_equal(module(False), np.arange(50))
+    with pytest.raises(ts.BoundsError):
+        module(True)
+
+
+def test_a_branch_that_is_not_taken_needs_no_memory(target):
+    def build(b, x, is_small):
+        def through_a_table():
+            (n,) = shape_of(x)
+            table = reductions.cumulative(b, SUM, b.broadcast(x, [n, n, n, n]), 0)
+            return [reductions.reduce(b, SUM, table, [0, 1, 2, 3])]
+
+        return control.branch(b, is_small, through_a_table, lambda: [b.constant(ints([[[-1]]]))])
+
+    module = compile_graph(build, target, x=VECTOR, is_small=([], "bool"))
+    assert module(ints(1, 2), True).item() == 3 * 4 * (1 + 2)
+    assert module(np.arange(10_000), False).item() == -1
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_stack_whose_size_would_overflow_is_refused(target, is_fixed):
+    def build(b, x, n):
+        limit = 2**60 if is_fixed else b.read_size(n)
+        (rows,) = control.loop(b, limit, None, [], lambda step: (None, [], [x]))
+        return b.gather(rows, [n], 0, "rows")
+
+    with pytest.raises(MemoryError):
+        compile_graph(build, target, x=([2], "int64"), steps=NUMBER)(ints(1, 2), 2**62)

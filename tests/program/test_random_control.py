@@ -1,7 +1,8 @@
 """Branches, loops, scatters and sizes from data, on graphs that nobody designed.
 
 One seed drives the same choices twice: to build a graph, and to compute with NumPy. Every value is
-an int64 vector, and every step suits any length. FUZZ_PROGRAMS="start:stop" picks the seeds.
+an int64 vector, and every step suits any length. FUZZ_PROGRAMS="start:stop" picks the seeds,
+and FUZZ_TARGET the target.
 """
 
 import os
@@ -20,7 +21,7 @@ from tensmith.loops.index import maximum, minimum
 from tensmith.loops.polynomial import product, sub
 from tensmith.te.reduction import SUM
 
-START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", "0:16").split(":"))
+START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", "0:24").split(":"))
 TARGET = os.environ.get("FUZZ_TARGET", "cpu")
 LONGEST = 45
 

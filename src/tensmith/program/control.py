@@ -72,7 +72,7 @@ def _branch(host: Host, branch: ops.Branch) -> None:
     boxes = [_Mailbox(host, type_of(result), branch.defines) for result in branch.results]
     condition = load(host.buffers[branch.operands[0]], ())
     for test, side in zip((condition, apply(operators.NOT, condition)), branch.blocks, strict=True):
-        body = host.nested(partial(host.run, side, [box.sink for box in boxes]))
+        body = host.nested(partial(host.run, side, [box.sink for box in boxes]), is_branch=True)
         host.statements.append(when(test, body))
     for box, result in zip(boxes, branch.results, strict=True):
         box.deliver(result)
@@ -158,6 +158,8 @@ class _Stack:
 
     def __init__(self, host: Host, loop: ops.Loop, result: ir.Value, step: Var) -> None:
         self.host, self.step, self.location = host, step, loop.location
+        if set(loop.defines).isdisjoint(shape_of(result)):
+            host.require_storable(type_of(result), loop.location)
         self.box = _Mailbox(host, type_of(result), loop.defines)
         self.box.post([ZERO] * len(shape_of(result)))
 

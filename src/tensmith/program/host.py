@@ -91,6 +91,7 @@ class Host:
         # The sizes that come from data, and the conditions that are known to hold by now.
         self._late: set[Dim] = set()
         self._checked: ChainMap[Expr, None] = ChainMap({TRUE: None})
+        self._open_branches = 0
 
     def run(self, body: ir.Block, sinks: Sequence[Sink]) -> list[Buffer]:
         """Adds a block's work, and writes each value that it ends with to its sink."""
@@ -109,10 +110,12 @@ class Host:
             for (value, sink), is_there in zip(ends, direct, strict=True)
         ]
 
-    def nested(self, build: Callable[[], object]) -> Stmt:
+    def nested(self, build: Callable[[], object], *, is_branch: bool = False) -> Stmt:
         """The statements that `build` adds, which may not run."""
         outer, self.statements, self._checked = self.statements, [], self._checked.new_child()
+        self._open_branches += is_branch
         build()
+        self._open_branches -= is_branch
         inner, self.statements, self._checked = self.statements, outer, self._checked.parents
         return block(inner)
 
@@ -139,13 +142,20 @@ class Host:
                 else:
                     self.statements.append(Check(each))
 
+    def require_storable(self, type: TensorType, location: ir.Location) -> None:
+        """Its size in bytes must not wrap round to a small one."""
+        problem = f"{location}: a size from the data is too large for any memory"
+        self.require([Requirement(fits_in_memory(type.shape), MemoryError, problem)])
+
     def output(self, buffer: Buffer, _: TensorType) -> Buffer:
         if self._is_late(buffer.dims):
             self.statements.append(Provide(buffer))
         return buffer
 
     def temporary(self, type: TensorType) -> Buffer:
-        if self._is_late(type.shape):
+        # A branch may be there to keep large inputs from a method that needs too much memory.
+        may_be_large = self._open_branches and any(size.variables for size in type.shape)
+        if may_be_large or self._is_late(type.shape):
             return self.view(Growable("late", type.dtype), ZERO, type)
         self.temporaries.append(Buffer(f"t{len(self.temporaries)}", type.shape, type.dtype))
         return self.temporaries[-1]
@@ -180,8 +190,7 @@ class Host:
 
     def _lower(self, operation: ir.Operation) -> None:
         if isinstance(operation, TensorOp) and self._is_late(operation.type.shape):
-            problem = f"{operation.location}: a size from the data is too large for any memory"
-            self.require([Requirement(fits_in_memory(operation.type.shape), MemoryError, problem)])
+            self.require_storable(operation.type, operation.location)
         match operation:
             case TensorOp() if operation in self._groups:
                 self._compute(self._groups[operation])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from tensmith.loops.expr import Buffer, ExternalCall
+from tensmith.loops.expr import Buffer, CheckedIndex, ExternalCall
 from tensmith.loops.stmt import (
     Bind,
     Call,
@@ -44,7 +44,7 @@ def hoist_constant_work(function: Function) -> Staged:
     writers = _writers(function.body)
     early = []
 
-    def take_constant_work(body: Stmt) -> Stmt:
+    def take_constant_work(body: Stmt, surely_runs: bool = False) -> Stmt:
         kept = []
         for statement in _producers(body):
             written = _writers(statement)
@@ -53,7 +53,8 @@ def hoist_constant_work(function: Function) -> Staged:
                 and known.issuperset(set(free_buffers(statement)) - set(written))
                 and not any(isinstance(part, Bind | Check | View) for part in walk(statement))
                 and not free_symbols(statement)
-                and not _calls_outside(statement)
+                and not _has(statement, ExternalCall)
+                and (surely_runs or not _has(statement, CheckedIndex))
             ):
                 early.append(statement)
                 known.update(written)
@@ -64,7 +65,7 @@ def hoist_constant_work(function: Function) -> Staged:
                 ]
         return block(kept)
 
-    late = take_constant_work(function.body)
+    late = take_constant_work(function.body, surely_runs=True)
     used = dict.fromkeys(buffer for part in parts_of(late) for buffer in free_buffers(part))
     resident = tuple(buffer for buffer in used if buffer in known)
     touched = free_buffers(block(early))
@@ -85,11 +86,11 @@ def hoist_constant_work(function: Function) -> Staged:
     return Staged(main, setup, resident)
 
 
-def _calls_outside(statement: Stmt) -> bool:
-    """A C function may answer differently each time."""
+def _has(statement: Stmt, kind: type[ExternalCall | CheckedIndex]) -> bool:
+    """A C function may answer differently each time, and a check must not fail unless reached."""
     callees = (part.callee.body for part in walk(statement) if isinstance(part, Call))
     exprs = (expr for expr in expressions_in(statement) if expr.can_fail)
-    return any(find(expr, ExternalCall) for expr in exprs) or any(map(_calls_outside, callees))
+    return any(find(expr, kind) for expr in exprs) or any(_has(body, kind) for body in callees)
 
 
 def _is_control(statement: Stmt) -> bool:
