@@ -1,5 +1,7 @@
 """Adds an operator to Tensmith from outside, and compiles an ONNX model that uses it."""
 
+import shutil
+
 import numpy as np
 import onnx.parser
 
@@ -51,7 +53,7 @@ if __name__ == "__main__":
     random = np.random.default_rng(0)
     x, w = (random.standard_normal(shape, np.float32) for shape in [(8, 64), (64, 32)])
     want = np.tanh(x @ w / (1 + np.exp(-1.5 * (x @ w))) / 2)
-    for target in ("cpu", "interpreter"):
+    for target in ["cpu", *["c"] * bool(shutil.which("cc")), "interpreter"]:
         module = ts.compile(MODEL, target=target, **EXTENSION)
         np.testing.assert_allclose(module(x, w), want, atol=1e-5)
         print(f"{target}: matches NumPy")

@@ -58,3 +58,10 @@ def test_dropout_scales_what_it_keeps(training, share):
     result, kept = drawn("Dropout", ones, ratio, fed(training, "bool"), outputs=2, seed=1)
     np.testing.assert_allclose(result, kept / share, 1e-6)
     assert kept.mean() == pytest.approx(share, abs=0.01)
+
+
+def test_each_call_of_a_module_inside_a_function_draws_anew():
+    m = Model()
+    noisy = ts.compile(m.finish(m.Add(m.input("x", [1]), m.RandomUniform(shape=[1], dtype=1))))
+    difference = ts.jit(lambda x: noisy(x) - noisy(x))
+    assert any(difference(np.zeros(1, np.float32)) for _ in range(3))

@@ -7,6 +7,8 @@ import pytest
 
 import tensmith as ts
 from support import assert_close, normal
+from support.compilers import C
+from support.graphs import build_graph
 from support.models import Model
 from tensmith import ir
 from tensmith.frontends.onnx import import_model
@@ -15,20 +17,31 @@ from tensmith.graph import (
     GraphBuilder,
     TensorDialect,
     TensorOp,
+    control,
     ops,
     simplification,
     tensor_type,
 )
+from tensmith.graph.decompose import reductions
 from tensmith.graph.fusion import fuse
+from tensmith.loops.expr import ONE
+from tensmith.te.reduction import SUM
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TARGETS = ["cpu", "interpreter"]
+TARGETS = ["cpu", "interpreter", C]
 
 
 @pytest.mark.parametrize("name", ["custom_op", "build_graph"])
 def test_the_example_runs(name, capsys):
     runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")
     assert "NumPy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_examples_operator_runs_on_every_target(target):
+    example, x, w = runpy.run_path(EXAMPLES / "custom_op.py"), normal(5, 64), normal(64, 32) / 8
+    module = ts.compile(example["MODEL"], target=target, **example["EXTENSION"])
+    assert_close(module(x, w), np.tanh(x @ w / (1 + np.exp(-1.5 * (x @ w))) / 2))
 
 
 def test_the_examples_operator_is_rewritten_printed_and_fused():
@@ -259,3 +272,50 @@ def test_a_negative_read_of_a_constant_is_not_folded_away():
     graph = b.finish("f", {"y": b.emit(Differences, b.constant(normal(3, 2)), step=-1)})
     with pytest.raises(ts.BoundsError, match="test_extending"):
         ts.compile(graph)
+
+
+def test_sizes_that_a_rewrite_reads_are_its_own():
+    def total(op, b):
+        return reductions.reduce(b, SUM, b.iota(b.read_size(op.operands[0])), [0])
+
+    b = GraphBuilder({name: tensor_type([1], "int64") for name in "nm"})
+    n, m = b.inputs.values()
+    positions = b.iota(b.read_size(n))
+    # The first rewrite happens where the second cannot see what it read.
+    sides = [lambda: [b.create(Opaque, m).result], lambda: [n]]
+    (first,) = control.branch(b, b.apply("lt", n, m), *sides)
+    y = b.apply("add", b.apply("add", positions, first), b.create(Opaque, m).result)
+    module = ts.compile(b.finish("f", {"y": y}), patterns=[ir.Pattern(Opaque, total)])
+    np.testing.assert_array_equal(module(np.array([3]), np.array([5])), [20, 21, 22])
+
+
+def test_a_size_has_one_definition_and_stays_in_its_block():
+    def escaping(b, flag, n):
+        sizes = []
+        control.branch(b, flag, lambda: sizes.append(b.read_size(n)) or [], list)
+        return b.sizes(sizes)
+
+    def repeated(b, flag, n):
+        b.create(ops.NameSize, defines=(b.as_size(b.read_size(n)),), value=ONE)
+        return n
+
+    for build, problem in [(escaping, "is not known here"), (repeated, "is defined twice")]:
+        with pytest.raises(ts.VerifyError, match=f"test_extending.py.*{problem}"):
+            build_graph(build, flag=([], "bool"), n=([], "int64"))
+
+
+class Normalize(TensorOp):
+    name = "user.normalize"
+
+    def infer(self, x, norm):
+        return x
+
+    def compute(self, index, x, norm):
+        return x[index] / norm[index[0]]
+
+
+def test_a_users_division_is_not_done_with_a_reciprocal():
+    x = np.full((2, 64), 41, np.float32)
+    b = GraphBuilder({"x": tensor_type(x.shape), "squares": tensor_type([2])})
+    y = b.emit(Normalize, b.inputs["x"], b.apply("sqrt", b.inputs["squares"]))
+    np.testing.assert_array_equal(ts.compile(b.finish("f", {"y": y}))(x, x[:, 0] ** 2), 1)

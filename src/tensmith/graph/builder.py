@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,7 @@ from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, Require, Return, TensorOp
 from tensmith.graph.folding import as_size, every_index
 from tensmith.graph.ops import sources
+from tensmith.graph.scoping import sizes_in
 from tensmith.graph.syntax import operator_named
 from tensmith.graph.tracing import Source, trace
 from tensmith.graph.types import (
@@ -30,7 +31,7 @@ from tensmith.graph.types import (
 )
 from tensmith.ir import Value
 from tensmith.loops.build import cast, const, equal, less
-from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr
+from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
 from tensmith.loops.operators import Operator, Scalar
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 from tensmith.loops.stmt import Requirement
@@ -40,14 +41,15 @@ Operand = Value | Scalar
 
 
 class GraphBuilder(ir.Builder):
-    def __init__(self, inputs: Mapping[str, TensorType]) -> None:
+    def __init__(self, inputs: Mapping[str, TensorType], taken: Iterable[Symbol] = ()) -> None:
+        """`taken` are sizes that the graph has already, if it is there to be changed."""
         for name, type in inputs.items():
             if not isinstance(type, TensorType):
                 raise ArgumentError(f"input {name!r} needs a tensor_type(...), got {type!r}")
         super().__init__(ir.Block(list(inputs.values())))
         self.inputs = dict(zip(inputs, self.block.arguments, strict=True))
-        taken = {str(x) for type in inputs.values() for size in type.shape for x in size.variables}
-        self._names = (name for n in itertools.count() if (name := f"?{n}") not in taken)
+        self._taken = {*taken, *sizes_in(self.block.arguments)}
+        self._fresh = (x for n in itertools.count() if (x := Dim(f"?{n}")) not in self._taken)
         # The sizes read or named in the open blocks, and the negative part of each that was read.
         self._late: ChainMap[Hashable, Expr] = ChainMap()
         self._below: dict[Expr, Expr] = {}
@@ -61,10 +63,16 @@ class GraphBuilder(ir.Builder):
         finally:
             self._late = outer
 
+    def move_before(self, operation: ir.Operation) -> None:
+        """The sizes that were read elsewhere may not be known there."""
+        super().move_before(operation)
+        self._late = ChainMap()
+
     def add_input(self, name: str, type: TensorType) -> Value:
         """One more input, after the others."""
         self.inputs[name] = Value(type, self.block)
         self.block.arguments += (self.inputs[name],)
+        self._taken.update(sizes_in(type))
         return self.inputs[name]
 
     def finish(
@@ -106,7 +114,7 @@ class GraphBuilder(ir.Builder):
 
     def new_size(self) -> Dim:
         """A name for an operation to define."""
-        return Dim(next(self._names))
+        return next(self._fresh)
 
     def read_size(self, value: Value) -> Expr:
         (size,) = self.read_sizes(self.reshape(value, ()))

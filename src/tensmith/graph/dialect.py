@@ -10,6 +10,7 @@ from tensmith import ir
 from tensmith.dtypes import BOOL, INDEX
 from tensmith.graph import folding
 from tensmith.graph.interfaces import Constrains
+from tensmith.graph.scoping import verify_sizes
 from tensmith.graph.types import TensorType, dtype_of, shape_of
 from tensmith.loops.expr import Buffer, Expr
 from tensmith.loops.stmt import Requirement, Stmt
@@ -60,6 +61,11 @@ class TensorOp(ir.Operation, ir.Pure, ir.Foldable):
     def has_elements(self) -> bool:
         """Whether each element can be worked out by itself."""
         return self.fusion is not Fusion.OPAQUE and type(self).define is TensorOp.define
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether it is a user's arithmetic, in which no reciprocal may stand for a division."""
+        return type(self).compute is not TensorOp.compute
 
     @property
     def type(self) -> TensorType:
@@ -142,6 +148,7 @@ class Graph(ir.Operation, ir.Isolated):
         self.expect(0 < len(outputs) == len(self.output_names), "it needs outputs, each named")
         are_tensors = all(isinstance(value.type, TensorType) for value in (*inputs, *outputs))
         self.expect(are_tensors, "the inputs and outputs must be tensors")
+        verify_sizes(self.body)
 
     @property
     def body(self) -> ir.Block:

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 
 from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp
-from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups, Varies
-from tensmith.graph.ops.control import Loop
+from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups, Repeats
 from tensmith.graph.types import shape_of
 from tensmith.loops.bounds import estimate
 from tensmith.loops.polynomial import product
@@ -43,8 +42,9 @@ def constant_values(graph: Graph) -> set[ir.Value]:
     """The values that depend on no input and no symbolic size."""
     known: set[ir.Value] = set()
     for operation in graph.walk():
-        is_fixed = isinstance(operation, InMemory | TensorOp) and not isinstance(operation, Varies)
-        if is_fixed and known.issuperset(operation.operands):
+        if isinstance(operation, ir.Varies):
+            continue
+        if isinstance(operation, InMemory | TensorOp) and known.issuperset(operation.operands):
             (result,) = operation.results
             if not any(size.variables for size in shape_of(result)):
                 known.add(result)
@@ -71,6 +71,8 @@ def fuse(graph: Graph) -> list[Group]:
             alone = _reorders_its_producer(operation)
         else:
             alone = len(homes) != 1 or result in reused or not _can_join(operation, homes[0])
+        # What varies is stored, so that it is worked out once and never taken for its like.
+        alone = alone or isinstance(operation, ir.Varies)
         if alone or _is_needed_whole(result) or _is_small_update(result):
             homes = [Group()]
             groups += homes
@@ -110,7 +112,7 @@ def _is_needed_whole(value: ir.Value) -> bool:
 def _is_small_update(value: ir.Value) -> bool:
     """In a loop it is stored first, so that the table, which it may read, can be overwritten."""
     for user, number in value.uses:
-        if number and isinstance(user, InPlace) and isinstance(user.parent_operation, Loop):
+        if number and isinstance(user, InPlace) and isinstance(user.parent_operation, Repeats):
             own, table = (estimate(product(shape_of(x))) for x in (value, user.operands[0]))
             if 2 * own <= table:
                 return True

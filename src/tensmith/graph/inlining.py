@@ -9,7 +9,7 @@ from typing import Any
 from tensmith import ir
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Fusion, Graph, Require, TensorOp
-from tensmith.graph.ops.control import Control
+from tensmith.graph.scoping import defined_sizes
 from tensmith.graph.stages import ContractingStage, ReducingStage, Stage
 from tensmith.graph.types import TensorType
 from tensmith.loops import stmt
@@ -26,8 +26,7 @@ def inline(
 ) -> list[ir.Value]:
     """`sizes` gives the graph's own, and with them the operands have its inputs' types."""
     values = dict(zip(graph.body.arguments, operands, strict=True))
-    defined = [size for op in graph.walk() if isinstance(op, Control) for size in op.defines]
-    renamed = {**sizes, **{size: b.new_size() for size in defined}}
+    renamed = {**sizes, **{size: b.new_size() for size in defined_sizes(graph)}}
 
     def moved(attribute: Any) -> Any:
         match attribute:

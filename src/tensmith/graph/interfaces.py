@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensmith import ir
+from tensmith.loops.expr import Dim
 from tensmith.loops.stmt import Requirement
 
 
@@ -18,8 +19,8 @@ class InPlace(ir.Trait):
     """Its result's memory starts out holding its first operand, which it changes only in part."""
 
 
-class Varies(ir.Trait):
-    """Its result may differ from one call to the next, though its operands do not."""
+class Repeats(ir.Trait):
+    """It may run its regions many times."""
 
 
 class Regroups(ir.Interface):
@@ -37,6 +38,12 @@ class InMemory(ir.Interface):
     @property
     def array(self) -> NDArray[Any]:
         raise NotImplementedError
+
+
+class Defines(ir.Interface):
+    """It gives values to symbolic sizes, for the rest of its block and its regions' arguments."""
+
+    defines: tuple[Dim, ...]
 
 
 class Constrains(ir.Interface):

@@ -10,6 +10,7 @@ from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Graph, Require, Return
 from tensmith.graph.patterns import PATTERNS
+from tensmith.graph.scoping import defined_sizes, sizes_in
 from tensmith.graph.syntax import ATTRIBUTES
 from tensmith.graph.tying import tie_weights
 from tensmith.graph.types import TensorType
@@ -33,7 +34,9 @@ def simplification(
     """`patterns` are tried before those of the context's dialects. Each gets a GraphBuilder."""
 
     def canonicalize(root: ir.Operation) -> None:
-        ir.canonicalize(root, [*patterns, *context.patterns], GraphBuilder({}))
+        given = sizes_in([block.arguments for block in root.blocks])
+        builder = GraphBuilder({}, [*given, *defined_sizes(root)])
+        ir.canonicalize(root, [*patterns, *context.patterns], builder)
 
     manager = ir.PassManager(context, verify=verify, print_to=print_to)
     manager.add(ir.remove_dead_code)

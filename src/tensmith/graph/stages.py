@@ -19,6 +19,7 @@ class Stage(TensorOp):
     """The operands are for the tensors that `tensor` reads."""
 
     name = "kernel.stage"
+    is_as_written = True
     tensor = ir.Attribute[Computed]()
     sizes = ir.Attribute[tuple[tuple[Dim, Expr], ...]]()
 

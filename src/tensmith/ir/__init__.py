@@ -12,7 +12,7 @@ from tensmith.ir.parser import parse
 from tensmith.ir.passes import PassManager
 from tensmith.ir.printer import to_text
 from tensmith.ir.rewriting import Pattern, apply_patterns, pattern
-from tensmith.ir.traits import Commutative, Interface, Isolated, Pure, Terminator, Trait
+from tensmith.ir.traits import Commutative, Interface, Isolated, Pure, Terminator, Trait, Varies
 from tensmith.ir.uniquing import Data, ScalarType, Type, Uniqued, identity_of
 from tensmith.ir.verifier import verify
 
@@ -20,7 +20,7 @@ __all__ = [
     "Attribute", "Block", "Builder", "Commutative", "Constant", "Context", "Data", "Dialect",
     "Foldable", "Interface", "Isolated", "Location", "Module", "Operation", "OperationInfo",
     "PassManager", "Pattern", "Pure", "Region", "ScalarType", "Syntax", "Terminator", "Trait",
-    "Type", "Uniqued", "Value", "apply_patterns", "canonicalize", "clone", "constant_of", "fold",
-    "fold_constants", "identity_of", "located", "merge_common_subexpressions", "parse", "pattern",
-    "remove_dead_code", "to_text", "verify",
+    "Type", "Uniqued", "Value", "Varies", "apply_patterns", "canonicalize", "clone", "constant_of",
+    "fold", "fold_constants", "identity_of", "located", "merge_common_subexpressions", "parse",
+    "pattern", "remove_dead_code", "to_text", "verify",
 ]  # fmt: skip

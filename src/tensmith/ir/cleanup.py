@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from tensmith.ir.core import Block, Operation
-from tensmith.ir.traits import Commutative, Isolated, Pure, Terminator
+from tensmith.ir.traits import Commutative, Isolated, Pure, Terminator, Varies
 
 
 def is_dead(operation: Operation) -> bool:
@@ -26,7 +26,8 @@ def merge_common_subexpressions(root: Operation) -> None:
     """Replaces a pure operation with an equal one before it, in its block or one round it."""
     seen: dict[tuple[Block | None, Hashable], Operation] = {}
     for operation in root.walk():
-        if isinstance(operation, Pure) and operation.results and not operation.regions:
+        is_repeatable = isinstance(operation, Pure) and not isinstance(operation, Varies)
+        if is_repeatable and operation.results and not operation.regions:
             key = _structure(operation)
             original = seen.get((operation.parent, key))
             outer = operation.parent_operation

@@ -8,7 +8,7 @@ from typing import Any
 from tensmith.ir.builder import Builder
 from tensmith.ir.core import Operation, Value
 from tensmith.ir.rewriting import Pattern, apply_patterns
-from tensmith.ir.traits import Interface
+from tensmith.ir.traits import Interface, Varies
 from tensmith.ir.uniquing import Type
 
 
@@ -38,7 +38,7 @@ def constant_of(value: Value) -> Any:
 
 def fold(operation: Operation, builder: Builder) -> list[Value] | None:
     """Values that can replace the operation's results, if it folds. It is left where it is."""
-    if not isinstance(operation, Foldable) or isinstance(operation, Constant):
+    if not isinstance(operation, Foldable) or isinstance(operation, Constant | Varies):
         return None
     folded = operation.fold([constant_of(operand) for operand in operation.operands])
     if folded is None:

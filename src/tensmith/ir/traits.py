@@ -24,6 +24,10 @@ class Pure(Trait):
     """Its results depend only on its operands and attributes, and it has no other effect."""
 
 
+class Varies(Trait):
+    """Though pure in all else, it may give other results each time, so no two are one."""
+
+
 class Commutative(Trait):
     """The order of its operands does not matter."""
 

@@ -11,8 +11,6 @@ from tensmith.autoschedule.variants import lower_automatically
 from tensmith.errors import Error
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.fusion import Group
-from tensmith.graph.ops import Quotient
-from tensmith.graph.stages import Stage
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.loops.build import checked_index, load
 from tensmith.loops.expr import Buffer, CheckedIndex, Expr
@@ -83,7 +81,7 @@ def compile_group(
         place = operation.location
         requirements += [replace(x, message=f"{place}: {x.message}") for x in tensor.requirements]
     result = tensors[group.result]
-    if not any(isinstance(operation, Quotient | Stage) for operation in group.operations):
+    if not any(operation.is_as_written for operation in group.operations):
         (result,) = multiply_by_reciprocals([result])
 
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations

@@ -20,7 +20,7 @@ def key_from(b: GraphBuilder, seed: int | None) -> Term:
     """With a seed, the same in every call. With none, another in each call and for each use."""
     if seed is not None:
         return _mixed(number(b, seed % 2**64, UINT64))
-    return _mixed(Term(b, b.emit(ops.Entropy, use=b.new_size().name)))
+    return _mixed(Term(b, b.emit(ops.Entropy)))
 
 
 def _mixed(bits: Term) -> Term:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from tensmith import ir
 from tensmith.dtypes import BOOL, INDEX, INT64
 from tensmith.graph.dialect import Return
+from tensmith.graph.interfaces import Defines, Repeats
 from tensmith.graph.types import TensorType, type_of
 from tensmith.loops.expr import Dim, Expr
 
@@ -18,7 +19,7 @@ LARGEST_SIZE = 1 << 60
 CONDITION = TensorType((), BOOL)
 
 
-class Control(ir.Operation):
+class Control(ir.Operation, Defines):
     defines = ir.Attribute[tuple[Dim, ...]]()
 
     def infer_types(self) -> Sequence[ir.Type] | None:
@@ -78,7 +79,7 @@ class Branch(Control):
             self.expect(not self.blocks[number].arguments, "its regions take no arguments")
 
 
-class Loop(Control):
+class Loop(Control, Repeats):
     """Runs its region at most `limit` times; if `conditional`, while its first carried value holds.
 
     The region takes the step's number and the carried values, and ends with the next ones and

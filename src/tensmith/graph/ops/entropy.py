@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from tensmith import ir
 from tensmith.dtypes import UINT64
 from tensmith.graph.dialect import TensorOp
-from tensmith.graph.interfaces import Varies
 from tensmith.graph.types import TensorType
 from tensmith.te.external import external
 from tensmith.te.value import Value, ValueLike
 
 
-class Entropy(TensorOp, Varies):
+class Entropy(TensorOp, ir.Varies):
     """Bits that differ each time it runs. They are good for noise, and not for secrets."""
 
     name = "tensor.entropy"
     operand_count = 0
-    # A name of its own, so that no two are taken for one.
-    use = ir.Attribute[str]()
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType((), UINT64)
-
-    def fold(self, constants: Sequence[Any]) -> None:
-        return None
 
     def compute(self, index: tuple[Value, ...], *operands: Any) -> ValueLike:
         # `rand` differs from one call to the next, and `clock` from one process to the next.

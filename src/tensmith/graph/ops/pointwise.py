@@ -40,6 +40,7 @@ class Quotient(Elementwise):
     """A division that a user wrote, which unlike a model's is never done with a reciprocal."""
 
     name = "tensor.quotient"
+    is_as_written = True
 
 
 class Cast(TensorOp):
