@@ -174,6 +174,11 @@ def counts_in_python(x):
     return ts.fori_loop(0, 3, body, x) + total
 
 
+def advances(x):
+    steps = iter([1, 2, 3])
+    return ts.fori_loop(0, 3, lambda i, s: s + next(steps), x)
+
+
 def asks_many(x):
     return ts.while_loop(lambda s: s > 0, lambda s: s - 1, x)
 
@@ -185,6 +190,7 @@ def asks_many(x):
         (changes_structure, r"different structures, \(_, _\) and _"),
         (appends, "changes a variable or a list outside itself"),
         (counts_in_python, "return the value as part of the state"),
+        (advances, "can reach an iterator"),
         (asks_many, r"use \.any\(\) or \.all\(\)"),
     ],
 )

@@ -37,6 +37,11 @@ STATEMENTS = """
 {a} {update}= {b}; {a} {update}= {number}; {a}[{a} > {number}] = {n}; {a}[{b} > 0] {update}= 2
 np.add.at({a}, {positions}, True); np.maximum.at({a}, ({positions}, {positions}), {a}.max() > 0)
 """
+# These round, so they come last and nothing reads them.
+ENDINGS = """
+{a}.mean({axis}); np.var({a}, {axis}); {a}.std({axis}, keepdims=True); np.linalg.norm({a}, axis={n})
+{a} / {b}; {a} / {number}; np.tanh({a}); np.sqrt({a}); np.arctan2({a}, {b} + 9); abs({a}) ** 1.5
+"""
 
 
 def templates(text):
@@ -82,8 +87,8 @@ def define(lines, names):
     return scope["program"]
 
 
-def is_exact(function, args):
-    """Whether NumPy runs it, with no value that is too large or that depends on the machine."""
+def is_sound(function, args, exact):
+    """Whether NumPy runs it with no warning; if `exact`, to values that no rounding has touched."""
     with warnings.catch_warnings(), np.errstate(all="raise"):
         warnings.simplefilter("error")
         try:
@@ -91,8 +96,8 @@ def is_exact(function, args):
         except Exception:
             return False
     values = [np.asarray(x, float) for x in results]
-    return all(
-        x.size < 400 and x.ndim < 6 and (abs(x) <= 256).all() and not (x * 8 % 1).any()
+    return not exact or all(
+        x.size <= 512 and x.ndim < 6 and (abs(x) <= 256).all() and not (x * 8 % 1).any()
         for x in values
     )
 
@@ -119,12 +124,13 @@ def test_random_program(seed):
         for more in (range(4) if seed % 3 == 0 else [0])
     ]
     lines, names = [], ["x", "y", "z"]
-    while len(lines) < 8:
-        writes = rng.random() < 0.3
-        text = rng.choice(templates(STATEMENTS if writes else EXPRESSIONS))
+    while len(lines) < 9:
+        exact = len(lines) < 8
+        writes = exact and rng.random() < 0.3
+        text = rng.choice(templates(STATEMENTS if writes else EXPRESSIONS if exact else ENDINGS))
         made = [] if writes else [f"v{len(lines)}"]
         line = " = ".join([*made, text.format_map(Choices(rng, names))])
-        if all(is_exact(define([*lines, line], names + made), args) for args in calls):
+        if all(is_sound(define([*lines, line], names + made), args, exact) for args in calls):
             lines, names = [*lines, line], names + made
     print(kinds, sizes, *lines, sep="\n")
     compiled = ts.jit(define(lines, names))

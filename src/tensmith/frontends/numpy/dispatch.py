@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -98,7 +99,9 @@ def name_of(function: Any) -> str:
 def _rule_for(function: Any) -> tuple[Rule | None, tuple[np.ufunc, ...]]:
     """A ufunc's rule takes the ufunc first."""
     if isinstance(function, np.ufunc):
-        return RULES.get(function.__name__), (function,)
+        name, homes = function.__name__, (np, sys.modules.get("scipy.special"))
+        is_standard = any(getattr(home, name, None) is function for home in homes)
+        return RULES.get(name) if is_standard else None, (function,)
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return RULES.get(f"ufunc.{function.__name__}"), (owner,)
     if isinstance(function, type) and issubclass(function, np.generic):

@@ -31,11 +31,14 @@ _PURE = frozenset({
     "warnings",
 })  # fmt: skip
 _IMPURE = frozenset({
-    "builtins.eval", "builtins.exec", "builtins.globals",
-    "builtins.input", "builtins.breakpoint", "numpy.load", "numpy.loadtxt", "numpy.genfromtxt",
-    "numpy.fromfile", "numpy.memmap", "numpy.save", "numpy.savez", "numpy.savez_compressed",
-    "numpy.savetxt",
+    "builtins.breakpoint", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.input",
+    "numpy.fromfile", "numpy.genfromtxt", "numpy.load", "numpy.loadtxt", "numpy.memmap",
+    "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed",
 })  # fmt: skip
+_BUILT_IN = (
+    types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType,
+    types.WrapperDescriptorType, types.GenericAlias, types.UnionType,
+)  # fmt: skip
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
 _UFUNC_NAMES = {
     "pow": "power", "atan2": "arctan2",
@@ -44,20 +47,16 @@ _UFUNC_NAMES = {
 
 
 def _module_of(value: object) -> str:
-    name = (
-        value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
-    )
-    return name.lstrip("_") if isinstance(name, str) else ""
+    name = getattr(value, "__name__" if isinstance(value, types.ModuleType) else "__module__", "")
+    return name if isinstance(name, str) else ""
 
 
 def is_library(value: object) -> bool:
-    """A module of the user's own may have the name of one in the standard library."""
-    module = (
-        value.__name__
-        if isinstance(value, types.ModuleType)
-        else getattr(value, "__module__", None)
-    )
-    root = module.partition(".")[0] if isinstance(module, str) else ""
+    """The user's module may have a standard one's name, and the user's wrapper a library's."""
+    home = _module_of(value)
+    if isinstance(value, types.FunctionType):
+        home = value.__globals__.get("__name__", "")
+    root = home.partition(".")[0]
     if root not in sys.stdlib_module_names:
         return root in _LIBRARIES
     file = getattr(sys.modules.get(root), "__file__", None)
@@ -73,21 +72,11 @@ def owns(value: object) -> bool:
         return is_library(value) and not is_decorated
     if isinstance(value, types.ModuleType | type):
         return is_library(value)
-    return isinstance(value, _BUILT_IN) or (callable(value) and _is_compiled(value))
-
-
-_BUILT_IN = (
-    types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType,
-    types.WrapperDescriptorType, types.GenericAlias, types.UnionType,
-)  # fmt: skip
-
-
-def _is_compiled(function: object) -> bool:
-    return type(function).__name__ == "cython_function_or_method"
+    return isinstance(value, _BUILT_IN) or type(value).__name__ == "cython_function_or_method"
 
 
 def _is_pure(value: Any) -> bool:
-    module, owner = _module_of(value), getattr(value, "__self__", None)
+    module, owner = _module_of(value).lstrip("_"), getattr(value, "__self__", None)
     if isinstance(value, np.ufunc | types.GenericAlias | types.UnionType):
         return True
     if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
@@ -159,7 +148,7 @@ class _Library:
         value = getattr(module, name)
         if owns(value):
             return as_loaded(t, stand_in(t, value), sys._getframe(1))
-        if _module_of(module).partition(".")[0] not in _PURE or (
+        if module.__name__.partition(".")[0] not in _PURE or (
             callable(value) and _module_of(value).startswith("numpy.random")
         ):
             return partial(_refuse, t, value) if callable(value) else _refuse(t, module)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,6 +131,11 @@ class _Flow:
     def call(self, function: Any, *args: Any) -> Any:
         """The body runs once however often the loop does, so it must leave Python's state alone."""
         before = _captured(function)
+        if any(isinstance(x, Iterator) for x in before):
+            raise self.t.unsupported(
+                f"a function given to {self.name} can reach an iterator, which it would advance "
+                "only once; index an array in its place"
+            )
         result = function(*args)
         after = _captured(function)
         if len(before) != len(after) or any(a is not b for a, b in zip(before, after, strict=True)):
@@ -139,13 +146,17 @@ class _Flow:
         return result
 
 
-def _captured(function: Any, depth: int = 3) -> list[Any]:
+def _captured(function: Any, depth: int = 4) -> list[Any]:
     """The objects that a closure can reach in a few steps."""
     inside: list[Any] = []
     for cell in getattr(function, "__closure__", None) or () if callable(function) else ():
         with contextlib.suppress(ValueError):
             inside.append(cell.cell_contents)
-    if is_nest(function):
+    if isinstance(function, partial):
+        inside = [function.func, *function.args, *function.keywords.values()]
+    elif isinstance(function, types.MethodType):
+        inside = [function.__func__, function.__self__]
+    elif is_nest(function):
         inside = items_of(function)
     elif getattr(type(function), "is_made_while_tracing", False):
         inside = list(vars(function).values())
