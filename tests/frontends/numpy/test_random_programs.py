@@ -95,9 +95,10 @@ def is_sound(function, args, exact):
             results = function(*(x.copy() for x in args[:3]), args[3])
         except Exception:
             return False
+    # The limit also leaves out negative floats cast to unsigned, which NumPy does not define.
     values = [np.asarray(x, float) for x in results]
     return not exact or all(
-        x.size <= 512 and x.ndim < 6 and (abs(x) <= 256).all() and not (x * 8 % 1).any()
+        x.size <= 512 and x.ndim < 6 and (abs(x) < 128).all() and not (x * 8 % 1).any()
         for x in values
     )
 

@@ -163,6 +163,9 @@ def _picker(t: Trace, part: Any, sizes: Shape) -> Array:
     array = as_array(t, part)
     if array.dtype.kind != "b":
         return array
+    if array.dims == (ZERO,):
+        # NumPy lets an empty mask pick nothing from an axis of any size.
+        return as_array(t, np.zeros(0, int))
     for own, size in zip(array.dims, sizes, strict=True):
         t.b.require(equal(own, size), f"a mask of size {own} does not match an axis of size {size}")
     return reshaped(array, (product(sizes),))

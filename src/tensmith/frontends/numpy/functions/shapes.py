@@ -172,7 +172,7 @@ def _squeeze(t: Trace, a: Any, axis: Any = None) -> Array:
         for size in array.dims:
             t.is_hosted(size) or t.fixed(size, "squeeze with no axis")
         axis = [n for n, size in enumerate(array.dims) if size is ONE]
-    axes = as_axes(t, axis, array.ndim)
+    axes = [] if not array.dims and axis in (0, -1) else as_axes(t, axis, array.ndim)
     for n in axes:
         t.b.require(equal(array.dims[n], 1), f"axis {n} cannot be squeezed: its size is not 1")
     kept = tuple(size for n, size in enumerate(array.dims) if n not in axes)
