@@ -59,3 +59,12 @@ def test_a_stencil_with_a_guarded_border_and_a_transposed_input():
         for at_end in (True, False):
             got = call_guarded(module, [x, t], [x], at_end)
             assert_close(*got, p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] + t.T)
+
+
+def test_a_row_of_one_element_is_normalised():
+    n, k, one = ts.dim("n"), ts.reduce_axis(5), ts.reduce_axis(1)
+    X = ts.placeholder((n, 5))
+    column = ts.compute((n, 1), lambda i, j: ts.sum(X[i, k], k))
+    Y = ts.compute((n, 1), lambda i, j: 3 * column[i, j] - ts.max(column[i, one], one))
+    x = normal(70, 5)
+    assert_close(ts.compile([X, Y])(x), 2 * x.sum(1, keepdims=True))

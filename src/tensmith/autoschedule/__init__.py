@@ -14,7 +14,7 @@ from tensmith.autoschedule.contraction import plan_contraction
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
 from tensmith.autoschedule.nesting import nest_stages
-from tensmith.autoschedule.plan import Plan
+from tensmith.autoschedule.plan import Plan, keep_terms_inside
 from tensmith.autoschedule.scatter import Scatter
 from tensmith.autoschedule.streaming import plan_streaming
 from tensmith.loops.expr import Expr
@@ -72,6 +72,7 @@ def choose_primitives(
         if role.host:
             row_loop = row_loops[role.host]
             assert row_loop is not None
+            keep_terms_inside(schedule[role.host], row_loop)
             schedule[tensor].compute_at(role.host, row_loop)
     return {size for plan in plans.values() for size in plan.needs_many}
 

@@ -82,6 +82,12 @@ def arrange(stage: Stage, loops: Sequence[Axis]) -> None:
     stage.reorder(*(axis for axis in stage.loops if axis not in inner), *dict.fromkeys(inner))
 
 
+def keep_terms_inside(stage: Stage, row_loop: Axis) -> None:
+    """A reduction loop of one step, left outside, would part the rest from the stage's guests."""
+    outside = stage.loops[: stage.loops.index(row_loop) + 1]
+    stage.reorder(*sorted(outside, key=lambda axis: axis.reduces))
+
+
 def fuse_all(stage: Stage, axes: Sequence[Axis]) -> Axis:
     arrange(stage, axes)
     return reduce(stage.fuse, axes)
