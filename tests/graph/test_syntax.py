@@ -10,10 +10,17 @@ from xdsl.parser import Parser
 
 import tensmith as ts
 from support import assert_close, normal
+from support.graphs import build_graph
 from support.models import Model, reference_session
 from tensmith import ir
 from tensmith.frontends.onnx import import_model
-from tensmith.graph import GraphBuilder, TensorDialect, ops, tensor_type
+from tensmith.graph import GraphBuilder, TensorDialect, control, ops, tensor_type
+from tensmith.graph.decompose import reductions, sorting
+from tensmith.graph.types import dtype_of, shape_of
+from tensmith.loops import operators
+from tensmith.loops.expr import ONE
+from tensmith.loops.polynomial import add
+from tensmith.te import reduction
 
 CONTEXT = ir.Context(TensorDialect)
 
@@ -94,3 +101,39 @@ def test_damaged_text_is_read_or_refused_but_never_crashes():
             messages.append(str(error))
     assert len(messages) > 200
     assert all(re.match(r"line \d+, column \d+: ", message) for message in messages)
+
+
+def every_operator(b, x, n):
+    count = b.as_size(add(b.read_size(n), 1))
+    rows, whole = b.iota(count), b.cast(x, "int32")
+    square = b.contract(x, [0, 1], x, [2, 1], [0, 2])
+    unset = b.create(ops.Existing, subject="s", shape=shape_of(x), dtype=dtype_of(x)).result
+
+    def body(step, y):
+        (y,) = control.branch(b, b.apply("lt", step, n), lambda: [y], lambda: [b.concat([y, y], 0)])
+        return b.apply("lt", step, 3), [y], [step]
+
+    return [
+        *control.loop(b, count, None, [x], body),
+        b.scatter(unset, [rows], b.gather(x, [rows], 0, "x"), 0, None, "s"),
+        b.select(b.apply("lt", x, 0), x, b.constant(normal(3))),
+        b.emit(ops.Quotient, x, x, operator=operators.DIV),
+        b.emit(ops.IntegerPower, whole, b.emit(ops.Bitcast, x, dtype=dtype_of(whole))),
+        b.emit(ops.Diagonal, square, kept=0, dropped=1),
+        b.emit(ops.Extend, x, before=(ONE, ONE), after=(ONE, count), mode="edge"),
+        b.emit(ops.Windows, x, counts=(ONE,), sizes=(2,), strides=(1,), dilations=(2,)),
+        b.insert_slice(b.pad(x, (ONE, ONE), (ONE, ONE), np.nan), x, shape_of(x), [-1, -1]),
+        b.reshape(b.emit(ops.Entropy), [1]),
+        *sorting.sort(b, x, 0, descending=True, count=count),
+        reductions.search(b, reduction.ARGMIN, x, 1),
+        reductions.reduce(b, reduction.PROD, reductions.cumulative(b, reduction.MAX, x, 1), [0]),
+    ]
+
+
+def test_every_operator_has_a_text_form():
+    graph = build_graph(every_operator, x=(["rows", 3], "float32"), n=([], "int64"))
+    parsed = round_trip(graph)
+    assert {type(x) for x in parsed.walk()} == set(TensorDialect.operations)
+    for ours, read in zip(graph.walk(), parsed.walk(), strict=True):
+        assert [x.type for x in ours.results] == [x.type for x in read.results]
+        assert isinstance(ours, ops.Stored) or ours.attribute_key == read.attribute_key
