@@ -12,6 +12,7 @@ from tensmith.graph import control
 from tensmith.graph.decompose import indexing, norms, products, reductions
 from tensmith.graph.types import shape_of
 from tensmith.loops.expr import ZERO
+from tensmith.loops.polynomial import product, sub
 from tensmith.te.reduction import SUM
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "interpreter", C])
@@ -208,3 +209,14 @@ def test_a_stack_whose_size_would_overflow_is_refused(target, is_fixed):
 
     with pytest.raises(MemoryError):
         compile_graph(build, target, x=([2], "int64"), steps=NUMBER)(ints(1, 2), 2**62)
+
+
+def test_two_negative_sizes_do_not_flatten_to_a_positive_one(target):
+    def build(b, x):
+        inner = tuple(sub(size, 4) for size in shape_of(x))
+        return b.reshape(b.slice(x, [ZERO] * 2, [1, 1], inner), [product(inner)])
+
+    module = compile_graph(build, target, x=(["h", "w"], "int64"))
+    assert_equal(module(np.arange(30).reshape(5, 6)), ints(0, 1))
+    with pytest.raises(ts.ArgumentError, match="cannot reshape"):
+        module(np.ones((2, 2), np.int64))

@@ -30,8 +30,9 @@ from tensmith.graph.types import (
     shape_of,
 )
 from tensmith.ir import Value
-from tensmith.loops.build import cast, const, equal, less
+from tensmith.loops.build import all_of, cast, const, equal, less
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
+from tensmith.loops.index import maximum
 from tensmith.loops.operators import Operator, Scalar
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 from tensmith.loops.stmt import Requirement
@@ -225,6 +226,10 @@ class GraphBuilder(ir.Builder):
         if old == shape:
             return x
         fits = equal(product(old), product(shape))
+        if len(doubtful := [size for size in old if size.low < 0]) > 1:
+            # Two negative sizes hold nothing, though their product is positive.
+            is_real = less(product(doubtful), add(product(maximum(x, 0) for x in doubtful), 1))
+            fits = all_of((fits, is_real))
         self.require(fits, f"cannot reshape {list(old)} to {list(shape)}")
         return self.emit(ops.Reshape, x, shape=shape)
 
