@@ -78,3 +78,14 @@ def test_a_product_of_transposed_operands(target, turned, depth, columns):
         a, b = normal(rows, depth), normal(depth, columns)
         given = [np.ascontiguousarray(x.T) if t else x for x, t in zip((a, b), turned, strict=True)]
         check(module, given, a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [1, 5, 15])
+def test_a_strided_read_in_a_partial_vector_stays_inside_its_array(target, rows):
+    X = ts.placeholder((rows, 4))
+    Y = ts.compute((rows,), lambda i: X[i, 0] + X[i, 1] + X[i, 2])
+    schedule = ts.Schedule([Y])
+    schedule[Y].vectorize(*schedule[Y].axes, 16)
+    x = normal(rows, 4)
+    check(ts.compile([X, Y], schedule=schedule, target=target), [x], x[:, :3].sum(1))

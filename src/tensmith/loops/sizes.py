@@ -15,7 +15,8 @@ from tensmith.loops.index import maximum
 from tensmith.loops.polynomial import Index, as_index, constant_of, factor_out
 from tensmith.loops.stmt import Function, free_symbols
 
-MOST_ELEMENTS = 2.0**48
+# Even at eight bytes each, a few such arrays together stay within 64 bits.
+MOST_ELEMENTS = 2.0**57
 
 
 def signature_of(function: Function) -> Signature:

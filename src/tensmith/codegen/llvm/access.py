@@ -13,6 +13,7 @@ from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Mono
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import add, from_terms, mul, terms_of
 from tensmith.loops.stmt import Store
+from tensmith.target import Target
 
 # A load that is switched off reads these zeros instead, which needs no branch and no mask.
 BLANK = "@tensmith_blank"
@@ -24,7 +25,8 @@ class Operand(Protocol):
 
 
 class Access:
-    def __init__(self, scopes: Scopes, operand: Operand) -> None:
+    def __init__(self, scopes: Scopes, operand: Operand, target: Target) -> None:
+        self.target = target
         self.scopes = scopes
         self.operand = operand
         # Each buffer's start, and the scope from which that is known.
@@ -82,7 +84,7 @@ class Access:
                     f"select i1 {self.operand(predicate)}, ptr {pointer}, ptr {BLANK}"
                 )
             value = scope.let(f"load {kind}, ptr {pointer}, {align}")
-        elif isinstance(stride, Const) and stride is not ONE and 2 * abs(stride.low) <= lanes:
+        elif isinstance(stride, Const) and self._can_pick(stride.low, node):
             value = self._load_every(stride.low, node, start, scope)
         elif stride and predicate is TRUE:
             # Separate loads beat a gather instruction on most processors.
@@ -100,6 +102,11 @@ class Access:
         return (
             scope.let(f"icmp ne {kind} {value}, zeroinitializer") if node.dtype is BOOL else value
         )
+
+    def _can_pick(self, stride: int, node: Load) -> bool:
+        # Without mask registers, LLVM 22 can turn a load under a shuffled mask into a whole one.
+        is_safe = node.predicate is TRUE or self.target.has("avx512f")
+        return is_safe and stride != 1 and 2 * abs(stride) <= node.lanes
 
     def _load_every(self, stride: int, node: Load, start: Expr, scope: Scope) -> str:
         """Loads whole vectors that span no more than the lanes do, and picks the lanes out."""

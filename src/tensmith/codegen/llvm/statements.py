@@ -62,6 +62,7 @@ class Module(Protocol):
 class FunctionEmitter:
     def __init__(self, module: Module, name: str) -> None:
         self.module = module
+        self.target = module.target
         self.name = name
         self.symbol = module.new_symbol(name)
         self.scopes = Scopes()

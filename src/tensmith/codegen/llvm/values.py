@@ -36,10 +36,13 @@ from tensmith.loops.expr import (
 from tensmith.loops.instructions import joined_by_shifts
 from tensmith.loops.polynomial import as_index, from_terms
 from tensmith.ordering import post_order
+from tensmith.target import Target
 
 
 class Surroundings(Protocol):
     """What an expression needs of the function that it is in."""
+
+    target: Target
 
     def fail_if(
         self, scope: Scope, condition: str, failure: Failure, value: str, limit: str
@@ -51,7 +54,7 @@ class Values:
     def __init__(self, scopes: Scopes, surroundings: Surroundings) -> None:
         self.scopes = scopes
         self.surroundings = surroundings
-        self.access = Access(scopes, self.of)
+        self.access = Access(scopes, self.of, surroundings.target)
 
     def of(self, node: Expr, lanes: int = 1) -> str:
         """The operand for `node`, broadcast to `lanes` if it is a scalar."""
