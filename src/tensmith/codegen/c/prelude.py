@@ -33,6 +33,8 @@ PRELUDE = f"""#include <math.h>
 /* A multiply is fused with an add only where the code asks for it. */
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC optimize("fp-contract=off")
+/* It cannot see that a mask keeps a load from the elements that were never set. */
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #elif defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
 /* A kernel is free to test what always holds. */
