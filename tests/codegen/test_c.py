@@ -81,6 +81,17 @@ def test_math_functions_and_instructions_give_the_same_bits(lanes):
     assert_same_as_llvm(CHECKING["gcc"], cases)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_constants_keep_every_bit_whatever_numpys_print_options(dtype):
+    need("cc")
+    limits, X = np.finfo(dtype), ts.placeholder((1,), dtype)
+    values = [1 + limits.eps, -limits.max, limits.smallest_subnormal, limits.dtype.type(2**24 - 1)]
+    products = ts.compute((1,), lambda i: tuple(X[i] * value for value in values))
+    with np.printoptions(legacy="1.13"):
+        module = ts.compile([X, *products], target="c")
+    assert [x[0] for x in module(np.ones(1, dtype))] == values
+
+
 def test_a_product_is_not_fused_even_where_the_compiler_would_like_to():
     need("gcc")
     X = ts.placeholder((64,))

@@ -36,7 +36,9 @@ def constant(value: Scalar, dtype: DType) -> str:
     if dtype.is_half:
         return f"{reinterpret(value, dtype, UINT16):#06x}"
     if dtype.is_float:
-        size = str(np.abs(dtype.numpy.type(value))) + "f" * (dtype is FLOAT32)
+        # The fewest digits that give it back. NumPy's own `str` follows the user's print options.
+        digits = np.format_float_scientific(np.abs(dtype.numpy.type(value)))
+        size = repr(float(digits)) + "f" * (dtype is FLOAT32)
         if not math.isfinite(value):
             size = f"({memory_type(dtype)}){'NAN' if math.isnan(value) else 'INFINITY'}"
         return f"(-{size})" if math.copysign(1, value) < 0 else size
