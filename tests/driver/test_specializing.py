@@ -159,6 +159,26 @@ def test_later_changes_to_the_model_do_not_reach_the_module(tmp_path):
         assert_close(module(x, np.array([1])), x.sum(-1), 1e-6)
 
 
+def test_later_changes_to_the_options_do_not_reach_the_module():
+    x = normal(2, 3, 4)
+    given, sizes = x.copy(), [2, 3, 4]
+    modules = [
+        (ts.compile(summing(), constants={"x": given}), ()),
+        (ts.compile(summing(), shapes={"x": sizes}), (x,)),
+    ]
+    given *= 100
+    sizes[0] = 7
+    for module, inputs in modules:
+        assert_close(module(*inputs, np.array([1])), x.sum(-1), 1e-6)
+
+
+def test_a_module_with_no_general_code_can_be_inspected():
+    module = ts.compile(summing())
+    assert not hasattr(module, "func")
+    with pytest.raises(ts.ArgumentError, match="constants="):
+        module.source()
+
+
 def test_weights_that_have_changed_on_disk_are_not_mixed_in(tmp_path):
     m = Model()
     model = m.finish(m.Mul(m.input("x", ["n"]), normal(400)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -72,7 +73,15 @@ def compile_model(
     if only_general:
         raise ArgumentError(f"state= needs one graph for every call, but {general}")
     origin.detach()
+    reopen = partial(_open, origin, {name: _detached(x) for name, x in options.items()})
     return Specializing(interface, reopen, build, general, assumed, threads)
+
+
+def _detached(option: Any) -> Any:
+    """A copy for variants to read, by when the caller may have changed its own."""
+    if isinstance(option, Mapping):
+        return {name: x if callable(x) else copy.deepcopy(x) for name, x in option.items()}
+    return None if option is None else list(option)
 
 
 def _open(source: Source, options: Mapping[str, Any]) -> Importer:
@@ -173,7 +182,7 @@ class Specializing(Module):
 
     def __getattr__(self, name: str) -> Any:
         """What the methods of Module find in `self`, they find in the general module."""
-        if name.startswith("__") or name == "_general":
+        if name not in ("origin", "_functions"):
             raise AttributeError(name)
         if isinstance(self._general, str):
             raise ArgumentError(self._general)
