@@ -12,6 +12,7 @@ import pytest
 
 import tensmith as ts
 from support import assert_close, normal
+from support.compilers import need
 from support.kernels import matmul
 from support.models import Model
 from support.shipping import SECOND, classifier, classify, python
@@ -287,3 +288,34 @@ def test_it_is_in_the_users_cache_folder_and_can_be_switched_off(path, tmp_path,
     monkeypatch.delenv("TENSMITH_CACHE_MB")
     ts.compile(path)
     assert list((tmp_path / "home" / "tensmith" / "modules").iterdir())
+
+
+def test_it_removes_no_file_that_it_did_not_write(path, folder, monkeypatch):
+    folder.mkdir(0o700, parents=True)
+    (folder / "package").mkdir()
+    (folder / "notes.txt").write_text("mine")
+    monkeypatch.setenv("TENSMITH_CACHE_MB", "1")
+    assert [is_hit(ts.compile(path)) for _ in range(2)] == [False, True]
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_small_hits_hold_no_files_open(path):
+    ts.compile(path)
+    before = len(os.listdir("/proc/self/fd"))
+    hits = [ts.compile(path) for _ in range(5)]
+    assert len(os.listdir("/proc/self/fd")) <= before
+    assert all(map(is_hit, hits))
+    assert_close(hits[0](IDS), classify(IDS))
+
+
+def test_a_user_with_no_home_does_without(path, monkeypatch):
+    monkeypatch.setenv("TENSMITH_CACHE_DIR", "~nobody-of-this-name/cache")
+    assert_close(ts.compile(path)(IDS), classify(IDS))
+
+
+def test_a_hit_in_c_saves_the_same_file_as_a_miss(path, tmp_path):
+    need("cc")
+    for name in ("miss", "hit"):
+        ts.compile(path, target="c").save(tmp_path / name)
+    assert (tmp_path / "hit").read_bytes() == (tmp_path / "miss").read_bytes()
+    assert_close(ts.compile(ts.load(tmp_path / "hit").graph())(IDS), classify(IDS))

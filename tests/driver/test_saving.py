@@ -191,6 +191,12 @@ module.save(sys.argv[1])"""
         module.save(saved.parent / "absent" / "model.tsm")
 
 
+def test_saving_over_a_private_file_keeps_it_private(saved, module):
+    saved.chmod(0o600)
+    module.save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_c_function_is_saved_by_name_or_refused(tmp_path):
     def calling(function):
         X, external = ts.placeholder((2,), "int32"), ts.external(function, "int32", ["int32"])

@@ -22,7 +22,7 @@ from tensmith.loops.passes.constants import Staged
 from tensmith.runtime import archive
 from tensmith.runtime.archive import Bytes
 from tensmith.runtime.function import Function, Kernel
-from tensmith.runtime.memory import constant_pool
+from tensmith.runtime.memory import aligned_copy
 from tensmith.runtime.module import FilePath, Module, as_path
 from tensmith.runtime.state import Stateful
 from tensmith.runtime.toolchain import has_compiler
@@ -45,9 +45,7 @@ def load(path: FilePath, *, threads: int | None = None) -> Module:
 
 
 def unpickle(data: bytes, threads: int | None) -> Module:
-    aligned = constant_pool(len(data))
-    aligned[...] = archive.as_bytes(data)
-    return Stored(aligned, "the pickled module").module(threads)
+    return Stored(aligned_copy(archive.as_bytes(data)), "the pickled module").module(threads)
 
 
 class Artifact:
@@ -116,7 +114,7 @@ class Artifact:
         if not source or source.library or self.executable.machine.obstacle() or not has_compiler():
             return self
         built = replace(self.executable, c_source=replace(source, library=shared_library(source)))
-        return Artifact(built, self.stages(), self.graph())
+        return Lean(built, self._recipe())
 
     def _recipe(self) -> tuple[object, ...]:
         """The stages, the graph's text, and for each of its arrays, itself or the buffer for it."""

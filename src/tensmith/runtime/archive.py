@@ -108,8 +108,8 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 
 def write(path: Path, pieces: Iterable[Bytes]) -> None:
-    """After a crash or a power cut, `path` holds the old file or the new one."""
-    with replacing(path) as file:
+    """After a crash or a power cut, `path` holds the old file or the new one, no less private."""
+    with replacing(path, path.stat().st_mode & 0o777 if path.is_file() else 0o666) as file:
         file.writelines(piece.data for piece in pieces)
         file.flush()
         os.fsync(file.fileno())

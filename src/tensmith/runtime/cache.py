@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 import warnings
 from collections.abc import Sequence
@@ -17,12 +18,17 @@ import platformdirs
 from tensmith.errors import ArgumentError
 from tensmith.runtime import archive
 from tensmith.runtime.archive import Bytes
+from tensmith.runtime.memory import aligned_copy
 
 _FOLDER = "TENSMITH_CACHE_DIR"
 _LIMIT = "TENSMITH_CACHE_MB"
 _DEFAULT_MEGABYTES = 4096
 # Counting each file as at least this large bounds their number, and so the time to list them.
 _LEAST_CHARGE = 512 << 10
+# A mapping holds a file open for as long as its module lives, and there may be thousands of those.
+_LEAST_MAPPED = 4 << 20
+# The folder may have been in use before it became the cache's.
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}|\.[0-9a-f]{{16}}{re.escape(archive.PARTIAL_SUFFIX)}")
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -41,7 +47,7 @@ def fetch(key: str) -> Bytes | None:
         if folder := _private_folder():
             data = archive.mapped(folder / key)
             os.utime(folder / key)
-    return data
+    return data if data is None or data.size >= _LEAST_MAPPED else aligned_copy(data)
 
 
 def store(key: str, pieces: Sequence[Bytes]) -> None:
@@ -60,7 +66,7 @@ def store(key: str, pieces: Sequence[Bytes]) -> None:
 def _shrink(folder: Path, room: int) -> None:
     """Removes the least recently used files. What a killed writer left goes the same way."""
     files = []
-    for path in folder.iterdir():
+    for path in (x for x in folder.iterdir() if _OWN_NAME.fullmatch(x.name)):
         with contextlib.suppress(FileNotFoundError):
             files.append((path.lstat(), path))
     for status, path in sorted(files, key=lambda file: file[0].st_mtime_ns, reverse=True):
@@ -71,7 +77,11 @@ def _shrink(folder: Path, room: int) -> None:
 
 def _private_folder() -> Path | None:
     """Entries are native code, so nobody else may be able to put one there, or swap the folder."""
-    root = Path(os.environ.get(_FOLDER) or platformdirs.user_cache_dir("tensmith")).expanduser()
+    try:
+        root = Path(os.environ.get(_FOLDER) or platformdirs.user_cache_dir("tensmith")).expanduser()
+    except RuntimeError:
+        # The user has no home, as in some containers.
+        return None
     folder = root / "modules"
     root.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):

@@ -34,6 +34,12 @@ def adopt(
     return np.ndarray(shape, dtype, memoryview(block))
 
 
+def aligned_copy(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    pool = constant_pool(data.size)
+    pool[...] = data
+    return pool
+
+
 def constant_pool(size: int) -> NDArray[np.uint8]:
     """Bytes for a function's constants. Each call streams through them, so they get huge pages."""
     if size < _HUGE_PAGE:
