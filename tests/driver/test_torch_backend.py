@@ -272,6 +272,18 @@ def test_changes_to_parameters_are_seen(freeze, modules):
             assert len(modules) == 1
 
 
+def test_freezing_sees_training_that_pytorch_does_not_count():
+    net, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval(), torch.randn(8, 4)
+    fast = torch.no_grad(compiled(net, options={"freeze": True}))
+    net(x).sum().backward()
+    fast(x)
+    for change in (torch.optim.AdamW(net.parameters(), 0.1, fused=True).step, lambda: net(x + 3)):
+        net.train()
+        change()
+        net.eval()
+        assert_same(fast(x), net(x).detach())
+
+
 def test_freezing_leaves_alone_what_trains_or_is_written(modules):
     ours = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     theirs, fast = copy.deepcopy(ours), compiled(ours, options={"freeze": True})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import threading
 import weakref
@@ -101,13 +102,18 @@ class _Version:
     """`watches` drop it when one of its weights is freed, before another can get the same id."""
 
     function: TensorFunction
-    stamps: list[tuple[int, int]]
+    stamps: list[tuple[int, int, bytes]]
     watches: list[weakref.ref[torch.Tensor]]
 
 
-def _stamp(weight: torch.Tensor) -> tuple[int, int]:
-    """It changes with each write that PyTorch counts. In inference mode it counts none."""
-    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
+def _stamp(weight: torch.Tensor) -> tuple[int, int, bytes]:
+    """It changes with each write that PyTorch counts, and with the first element.
+
+    PyTorch does not count a fused optimiser's step, nor batch norm's update of its statistics.
+    """
+    address = weight.data_ptr()
+    first = ctypes.string_at(address, weight.itemsize) if address else b""
+    return address, 0 if weight.is_inference() else weight._version, first
 
 
 def _as_array(node: Node, tensor: torch.Tensor) -> NDArray[Any]:
