@@ -175,3 +175,7 @@ def as_scalar(array: NDArray[Any]) -> Any:
 
 def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
     target[...] = source
+
+
+def are_distinct(*objects: object) -> bool:
+    return len({*map(id, objects)}) == len(objects)

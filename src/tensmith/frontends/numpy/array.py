@@ -48,7 +48,6 @@ class Array(Traced):
     """
 
     __slots__ = ("is_scalar", "on_host", "storage", "views", "weak")
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, storage: Storage, views: tuple[View, ...] = ()) -> None:
         self.owner = storage.trace
@@ -205,7 +204,16 @@ class Array(Traced):
     __deepcopy__ = __copy__
 
     def __format__(self, spec: str) -> str:
-        return format(self.concrete(_NUMBER, lambda x: x[()]), spec) if spec else repr(self)
+        return format(self.concrete(_NUMBER, lambda x: x[()]), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        is_known = self.on_host or self.known() is not None
+        return str(self.concrete(_NUMBER, str)) if is_known else repr(self)
+
+    def __hash__(self) -> int:
+        if not self.is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return int(self.concrete(_NUMBER, hash))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.dims)}>"

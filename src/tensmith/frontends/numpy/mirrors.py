@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import enum
 import inspect
 import operator
@@ -43,9 +44,12 @@ class Mirror:
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        kind = self._original.kind
-        is_called = libraries.is_callee(sys._getframe(1))
-        return _lift_constant(self._original, kind) if is_called else kind
+        """The user's code gets the class's stand-in. `isinstance` needs the real one."""
+        kind, frame = self._original.kind, sys._getframe(1)
+        is_read = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("LOAD_")
+        is_users = type(frame.f_globals) is not dict
+        is_lifted = (is_read and is_users) or libraries.is_callee(frame)
+        return _lift_constant(self._original, kind) if is_lifted else kind
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise self._original.outside.trace.unsupported(
@@ -147,6 +151,7 @@ def _attribute(self: Mirror, name: str) -> Any:
     outside, host, place = original.outside, original.outside.host, original.place
     found = inspect.getattr_static(original.kind, name, _MISSING)
     if isinstance(found, property) and isinstance(found.fget, types.FunctionType):
+        host.check(operator.is_, host.attribute(host.constant(original.kind), name), found)
         return _lift_constant(original, found.fget)(self)
     if place is None:
         if isinstance(found, types.MemberDescriptorType) or found is _MISSING:

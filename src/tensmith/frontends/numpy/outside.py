@@ -25,7 +25,7 @@ from tensmith.frontends.numpy.history import History
 from tensmith.frontends.numpy.number import Number, Traced
 from tensmith.frontends.numpy.storage import Source, Storage
 from tensmith.frontends.numpy.trace import Trace
-from tensmith.frontends.numpy.trees import items_of, with_items
+from tensmith.frontends.numpy.trees import items_of, leaves, with_items
 from tensmith.loops.expr import Expr
 from tensmith.loops.polynomial import as_index
 
@@ -50,6 +50,7 @@ class Outside:
         # Each gives the name of what the user's code has changed outside itself, or None.
         self.watchers: list[Callable[[], str | None]] = []
         self.cells: dict[int, types.CellType] = {}
+        self.compares_identities = False
         self._history, self._lifters = history, lifters
         self._known: dict[int, tuple[int, Any]] = {}
 
@@ -68,7 +69,7 @@ class Outside:
             return value
         if type(value) in (int, float) or isinstance(value, np.number | np.bool_):
             return self._number(place, name)
-        if isinstance(value, _VALUES):
+        if isinstance(value, _VALUES) and not _holds_objects(value):
             return self.host.pin(place)
         if id(value) in self._known:
             first, stand_in = self._known[id(value)]
@@ -83,6 +84,18 @@ class Outside:
         if not isinstance(value, tuple | slice):
             self._known[id(value)] = (place, stand_in)
         return stand_in
+
+    def keep_distinct(self) -> None:
+        """Two stand-ins are neither identical nor, by default, equal, so their objects stay two."""
+        by_type: dict[type, list[int]] = {}
+        for place, stand_in in self._known.values():
+            value = self.host.values[place]
+            is_compared = self.compares_identities or isinstance(stand_in, mirrors.Mirror)
+            if is_compared and not isinstance(value, type | types.ModuleType):
+                by_type.setdefault(type(value), []).append(place)
+        for places in by_type.values():
+            if len(places) > 1:
+                self.host.relate(recipe.are_distinct, *places)
 
     def attribute(self, place: int, attribute: str, name: str, *, is_argument: bool) -> Any:
         return self.lift(self.host.attribute(place, attribute), name, is_argument=is_argument)
@@ -103,12 +116,13 @@ class Outside:
         host.check(recipe.has_type, place, type(value))
         part = functools.partial(self.attribute, place, name=name, is_argument=is_argument)
         match value:
-            case tuple() | list() | dict() if not mirrors.own_methods(type(value)):
+            case tuple() | list() | dict() if _is_plain_nest(value):
                 return self.nest(place, name, is_argument)
-            case set():
+            case set() | frozenset():
                 host.check(operator.eq, place, frozenset(value))
-                copy = set(value)
-                self.watchers.append(lambda: name if copy != value else None)
+                members = self._keys(place, name, is_argument)
+                copy = set(members) if isinstance(value, set) else frozenset(members)
+                self.watchers.append(lambda: name if copy != set(members) else None)
                 return copy
             case slice():
                 return slice(part("start"), part("stop"), part("step"))
@@ -190,12 +204,40 @@ class Outside:
                 for key in keys
             ]
         copy = with_items(value, items)
+        own_keys = self._keys(place, name, is_argument) if isinstance(value, dict) else []
+        for real, own in zip(value, own_keys, strict=False):
+            copy[own] = copy.pop(real)
 
         def changed() -> str | None:
             now = items_of(copy)
-            same_keys = list(copy) == list(value) if isinstance(value, dict) else True
+            same_keys = list(copy) == own_keys if isinstance(value, dict) else True
             is_same = len(now) == len(items) and all(map(operator.is_, now, items))
             return None if is_same and same_keys else name
 
         self.watchers.append(changed)
         return copy
+
+    def _keys(self, place: int, name: str, is_argument: bool) -> list[Any]:
+        """Those of a dict or a set. The user's code looks an object up by its stand-in."""
+        keys = list(self.host.values[place])
+        for number, key in enumerate(keys):
+            if any(map(_is_object, leaves(key))):
+                at = self.host.item(self.host.read(tuple, place), number)
+                keys[number] = self.lift(at, f"key {number} of {name}", is_argument=is_argument)
+        return keys
+
+
+def _is_object(key: object) -> bool:
+    """Unlike a string or a date, it is told apart by identity or has something of the user's."""
+    if isinstance(key, _VALUES + _SINGLETONS):
+        return False
+    has_methods = bool(mirrors.own_methods(type(key)))
+    return callable(key) or type(key).__hash__ is object.__hash__ or has_methods
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, frozenset) and any(map(_is_object, leaves(tuple(value))))
+
+
+def _is_plain_nest(nest: object) -> bool:
+    return not (mirrors.own_methods(type(nest)) or getattr(nest, "__dict__", None))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import types
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -132,8 +133,14 @@ class Results:
 
     def _nest(self, nest: Any, parts: list[_Part]) -> _Part:
         if type(nest) is dict:
-            pairs = zip(map(self.t.host.constant, nest), parts, strict=True)
+            keys = [self._part(x) if _has_stand_in(x) else self.t.host.constant(x) for x in nest]
+            pairs = zip(keys, parts, strict=True)
             return _Later(recipe.make_dict, [part for pair in pairs for part in pair])
+        if isinstance(nest, dict) and any(map(_has_stand_in, nest)):
+            raise self.t.unsupported(
+                f"a compiled function cannot return a {type(nest).__name__} with these keys; "
+                "return a plain dict"
+            )
         items = _Later(recipe.make_tuple, parts)
         if type(nest) in (tuple, list):
             return items if type(nest) is tuple else _Later(list, [items])
@@ -155,6 +162,10 @@ class Results:
             whole = storage.source.place if storage.source else self._output(storage.read())
             self._parts[id(storage)] = whole
         return reduce(self._view, views, self._parts[id(storage)])
+
+
+def _has_stand_in(key: Any) -> bool:
+    return any(isinstance(x, Array | Number | Mirror | types.FunctionType) for x in leaves(key))
 
 
 def _count(shape: Shape) -> int:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import dis
+import itertools
 import operator
 import sys
 import types
@@ -89,7 +91,22 @@ def rebound(outside: Outside, place: int, name: str, is_argument: bool) -> types
         copy.__kwdefaults__ = outside.attribute(
             place, "__kwdefaults__", f"the defaults of {name}", is_argument=is_argument
         )
+    if any(not key.startswith("__") for key in vars(real)):
+        copy.__dict__ = outside.attribute(
+            place, "__dict__", f"the attributes of {name}", is_argument=is_argument
+        )
+    else:
+        outside.watchers.append(lambda: f"the attributes of {name}" if vars(copy) else None)
+    outside.compares_identities |= _compares_identities(real.__code__)
     return copy
+
+
+def _compares_identities(code: types.CodeType) -> bool:
+    """Whether it has an `is` whose right side is not a constant such as None."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
+    is_found = any(b.opname == "IS_OP" and a.opname != "LOAD_CONST" for a, b in pairs)
+    return is_found or any(map(_compares_identities, inner))
 
 
 def _fill(outside: Outside, cell: types.CellType, place: int, name: str, is_argument: bool) -> None:

@@ -67,6 +67,7 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
     if changed := next(filter(None, map(operator.call, outside.watchers)), None):
         place = Location(code.co_filename, code.co_firstlineno) if code else calling_line()
         raise UnsupportedError(f"{place}: {changed_message(changed)}")
+    outside.keep_distinct()
     results = Results(t, result, outside.arrays)
     if t.has_written and t.has_asked_layout:
         # What a write reaches depends on whether a reshape was a view.

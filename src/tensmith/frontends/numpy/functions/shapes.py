@@ -261,12 +261,12 @@ def _diagonal(t: Trace, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1)
 
 @implements(np.shape, aliases=True)
 def _shape(t: Trace, a: Any) -> tuple[Any, ...]:
-    return as_array(t, a).shape if isinstance(a, Array | list | tuple) else ()
+    return as_array(t, a).shape if isinstance(a, Array | list | tuple | range) else ()
 
 
 @implements(np.ndim, aliases=True)
 def _ndim(t: Trace, a: Any) -> int:
-    return len(as_array(t, a).dims) if isinstance(a, Array | list | tuple) else 0
+    return len(as_array(t, a).dims) if isinstance(a, Array | list | tuple | range) else 0
 
 
 @implements(np.size, aliases=True)
