@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from types import FrameType
 from typing import NamedTuple, TypeVar
 
 from tensmith.errors import Error
@@ -21,11 +22,16 @@ class Location(NamedTuple):
         return f"{self.name}:{self.line}" if self.line else self.name
 
 
-def calling_line() -> Location:
-    """The innermost line that is running outside Tensmith."""
+def calling_frame() -> FrameType:
+    """The innermost frame that is running outside Tensmith."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensmith."):
         frame = frame.f_back
+    return frame
+
+
+def calling_line() -> Location:
+    frame = calling_frame()
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 

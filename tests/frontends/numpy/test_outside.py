@@ -149,6 +149,39 @@ def test_enums():
         ts.jit(lambda x: x * Tied.ONE.count())(normal(3))
 
 
+def test_an_enum_that_cannot_be_checked_or_is_changed():
+    kinds = enum.Enum("Kinds", {"RANDOM": np.random.default_rng(0)})
+    with pytest.raises(ts.UnsupportedError, match=r"outside.py:\d+: a change inside Kinds.RANDOM"):
+        ts.jit(lambda x: x * kinds.RANDOM.value.random())(normal(3))
+    logs = enum.Enum("Logs", {"CALLS": []})
+    with pytest.raises(ts.UnsupportedError, match=r"outside.py:\d+: .* resize Logs.CALLS"):
+        ts.jit(lambda x: logs.CALLS.value.append(1) or x)(normal(3))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "lambda i, s, L=[]: L.append(1) or s * len(L)",
+        "lambda i, s, *, L=[]: L.append(1) or s * len(L)",
+        "lambda i, s, L=set(): L.add(len(L)) or s * len(L)",
+        "lambda i, s, n=types.SimpleNamespace(k=1): setattr(n, 'k', n.k + 1) or s * n.k",
+    ],
+)
+def test_a_loop_body_cannot_change_its_defaults(body):
+    function = eval(f"lambda x: ts.fori_loop(0, 3, {body}, x)", {"ts": ts, "types": types})
+    with pytest.raises(ts.UnsupportedError, match=r"<string>:1: .* a list outside itself"):
+        ts.jit(function)(normal(3))
+
+
+def test_a_bool_from_data_is_not_tested_by_identity():
+    with pytest.raises(ts.UnsupportedError, match=r"outside.py:\d+: .* `is True`"):
+        ts.jit(lambda x: x + ((float(x[0]) > 1) is True))(normal(3))
+
+
+def test_a_loop_body_may_read_its_defaults():
+    check(lambda x: ts.fori_loop(0, 3, lambda i, s, k=[2.0]: s * k[0] + (i > 1), x), normal(3))
+
+
 def test_a_dlpack_argument():
     class Foreign:
         def __init__(self, array):

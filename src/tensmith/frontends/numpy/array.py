@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import itertools
 import operator
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +21,7 @@ from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.views import PlainView, ReadOnly, Strides, View, dense_strides
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
+from tensmith.ir.location import calling_frame
 from tensmith.loops.expr import Const, Expr
 from tensmith.loops.polynomial import product
 
@@ -226,8 +230,24 @@ def fresh(trace: Trace, value: Value, *, is_dense: bool = True) -> Array:
 
 def scalar(trace: Trace, value: Value, *, weak: bool = False) -> Array:
     result = fresh(trace, value)
-    result.is_scalar, result.weak = True, weak
+    result.is_scalar = True
+    if weak:
+        _make_weak(result)
     return result
+
+
+def _make_weak(array: Array) -> None:
+    if array.dtype == bool and _tests_bools(calling_frame().f_code):
+        raise array.owner.unsupported(
+            "this bool is not known until the compiled code runs, so the `is True` or `is False` "
+            "in this function could not test it; write == there"
+        )
+    array.weak = True
+
+
+def _tests_bools(code: types.CodeType) -> bool:
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    return any(b.opname == "IS_OP" and isinstance(a.argval, bool) for a, b in pairs)
 
 
 def size_for_user(trace: Trace, size: Expr) -> Any:
@@ -265,7 +285,7 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[..., Any]:
             # Python does arithmetic on its bools as on ints.
             operands = [self.owner.call(int, x) if isinstance(x, bool) else x for x in operands]
         result = self.owner.call(_UFUNCS[name], *operands)
-        result.weak = True
+        _make_weak(result)
         return result
 
     return method

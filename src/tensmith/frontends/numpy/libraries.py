@@ -40,6 +40,7 @@ _BUILT_IN = (
     types.WrapperDescriptorType, types.GenericAlias, types.UnionType,
 )  # fmt: skip
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
+_SYS_CONSTANTS = ("byteorder", "float_info", "maxsize")
 _UFUNC_NAMES = {
     "pow": "power", "atan2": "arctan2",
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -75,39 +76,50 @@ def owns(value: object) -> bool:
     return isinstance(value, _BUILT_IN) or type(value).__name__ == "cython_function_or_method"
 
 
-def _is_pure(value: Any) -> bool:
+def is_pure(value: Any) -> bool:
     module, owner = _module_of(value).lstrip("_"), getattr(value, "__self__", None)
     if isinstance(value, np.ufunc | types.GenericAlias | types.UnionType):
         return True
     if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
-        return _is_pure(value.__objclass__)
+        return is_pure(value.__objclass__)
     if not (isinstance(owner, types.NoneType | types.ModuleType) or isinstance(value, type)):
         return isinstance(owner, np.ufunc | str)
     is_listed = module.startswith("numpy.random") or f"{module}.{value.__name__}" in _IMPURE
     return module.partition(".")[0] in _PURE and not is_listed
 
 
+def errstate_of(value: Any) -> Any:
+    """The `np.errstate` that made it out of one of the user's functions, if one did."""
+    is_wrapper = isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__")
+    if not is_wrapper or not is_library(value) or owns(value):
+        return None
+    cells = (cell.cell_contents for cell in value.__closure__ or ())
+    return next((x for x in cells if isinstance(x, np.errstate)), None)
+
+
 def stand_in(t: Trace, value: Any) -> Any:
+    """The same one each time, so that `is` gives the answer that it does outside."""
+    made = _new_stand_in(t, value)
+    return value if made is value else t.stand_ins.setdefault(value, made)
+
+
+def _new_stand_in(t: Trace, value: Any) -> Any:
     if isinstance(value, types.ModuleType):
         return _Library(t, value)
     if isinstance(value, _INDEXED):
         return _Indexed(partial(t.call, type(value).__getitem__, value))
     if not callable(value):
         return value
-    if not _is_pure(value) and not (isinstance(value, type) and issubclass(value, Exception)):
-        return partial(_refuse, t, value)
+    if value is len or value is print:
+        return Function(value, partial(_length if value is len else _print, t))
+    if not is_pure(value) and not (isinstance(value, type) and issubclass(value, Exception)):
+        return Function(value, partial(_refuse, t, value))
     module = _module_of(value)
     if isinstance(value, type | np.ufunc):
         return value
     if module.startswith("numpy") or value in RULES:
-        return t.taken_over(value)
-    return partial(_math, t, value) if module == "math" else value
-
-
-def builtin(t: Trace, value: Any) -> Any:
-    if value is len or value is print:
-        return partial(_length if value is len else _print, t)
-    return stand_in(t, value) if owns(value) else value
+        return Function(value, partial(t.call, value))
+    return Function(value, partial(_math, t, value)) if module == "math" else value
 
 
 def as_loaded(t: Trace, value: Any, frame: types.FrameType) -> Any:
@@ -139,6 +151,26 @@ def _callee_offsets(code: types.CodeType) -> frozenset[int]:
     )
 
 
+class Function:
+    """It has the names and the class of `real`, but a call goes to `run`."""
+
+    def __init__(self, real: Any, run: Callable[..., Any]) -> None:
+        self._real, self._run = real, run
+        for name in ("__doc__", "__module__", "__name__", "__qualname__"):
+            if hasattr(real, name):
+                setattr(self, name, getattr(real, name))
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._run(*args, **keywords)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._real)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+
 class _Library:
     def __init__(self, trace: Trace, module: types.ModuleType) -> None:
         self.__dict__["_parts"] = trace, module
@@ -146,6 +178,8 @@ class _Library:
     def __getattr__(self, name: str) -> Any:
         t, module = self._parts
         value = getattr(module, name)
+        if module is sys and name in _SYS_CONSTANTS:
+            return value
         if owns(value):
             return as_loaded(t, stand_in(t, value), sys._getframe(1))
         if module.__name__.partition(".")[0] not in _PURE or (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import dis
-import enum
 import inspect
 import operator
 import sys
@@ -94,12 +93,20 @@ def own_methods(kind: type) -> list[types.FunctionType]:
 def check_methods(outside: Outside, kind: type) -> None:
     """An enum's members must stay themselves, so their methods run with their real globals."""
     for method in own_methods(kind):
-        for name in [x for x in method.__code__.co_names if x in method.__globals__]:
-            if (value := method.__globals__[name]) is not kind and not libraries.owns(value):
-                raise outside.trace.unsupported(
-                    f"a change to {name} would go unseen, since {method.__qualname__} reads it; "
-                    "make that method a function outside the enum"
-                )
+        check_reads(outside, method, kind)
+
+
+def check_reads(outside: Outside, function: types.FunctionType, kind: type | None) -> None:
+    """The only globals that it may read are libraries and `kind`."""
+    for name in [x for x in function.__code__.co_names if x in function.__globals__]:
+        if not (
+            (kind and function.__globals__[name] is kind)
+            or libraries.owns(function.__globals__[name])
+        ):
+            raise outside.trace.unsupported(
+                f"a change to {name} would go unseen, since {function.__qualname__} reads it; "
+                "make that a function outside the enum or class"
+            )
 
 
 def _function_in(member: Any) -> Any:
@@ -110,12 +117,6 @@ def mirror(outside: Outside, place: int, name: str, is_argument: bool) -> Any:
     value = outside.host.values[place]
     if isinstance(value, type | types.ModuleType):
         outside.host.check(operator.is_, place, value)
-    if isinstance(value, type):
-        is_nest = issubclass(value, tuple | list | dict) and not own_methods(value)
-        if issubclass(value, enum.Enum):
-            check_methods(outside, value)
-        if is_nest or issubclass(value, BaseException | enum.Enum):
-            return value
     return _make(Original(outside, type(value), place, name, is_argument))
 
 
@@ -202,8 +203,17 @@ def _instantiate(self: Mirror, /, *args: Any, **keywords: Any) -> Mirror:
     return instance
 
 
-def type_of(outside: Outside, value: Any, /) -> Any:
-    """`type(value)`."""
+class Type(libraries.Function):
+    """`type`, which tells what a stand-in stands for, whoever calls it."""
+
+    def __init__(self, outside: Outside) -> None:
+        super().__init__(type, partial(_type_of, outside))
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, type)
+
+
+def _type_of(outside: Outside, value: Any, /) -> Any:
     kind = value.__class__
     return outside.lift(outside.host.constant(kind), kind.__name__)
 

@@ -111,8 +111,9 @@ def on_host(trace: Trace, function: Callable[..., Any], *operands: Any) -> Any:
     places = [x.place if isinstance(x, Number) else trace.host.constant(x) for x in operands]
     place = trace.host.compute(function, *places)
     kind = type(trace.host.values[place])
-    if kind not in PYTHON_NUMBERS:
+    if kind not in PYTHON_NUMBERS or (kind is bool and trace.compares_identities):
         return trace.host.pin(place)
+    trace.has_open_bool |= kind is bool
     if function is operator.pow:
         # A negative exponent makes a float of an int, and a negative base can make a complex.
         trace.host.check(recipe.has_type, place, kind)

@@ -10,6 +10,7 @@ import enum
 import functools
 import operator
 import re
+import sys
 import types
 from collections.abc import Callable, Mapping
 from fractions import Fraction
@@ -19,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith import recipe
-from tensmith.frontends.numpy import libraries, mirrors, scopes
+from tensmith.frontends.numpy import held, libraries, mirrors, scopes
 from tensmith.frontends.numpy.array import Array, scalar
 from tensmith.frontends.numpy.history import History
 from tensmith.frontends.numpy.number import Number, Traced
@@ -31,7 +32,10 @@ from tensmith.loops.polynomial import as_index
 
 # Equal ones of one class cannot be told apart, and none can change.
 _VALUES = (bool, int, str, bytes, complex, range, frozenset, Fraction, np.dtype, np.str_)
-_SINGLETONS = (types.NoneType, types.EllipsisType, enum.Enum, re.Pattern, np.finfo, np.iinfo)
+_SINGLETONS = (
+    types.NoneType, types.EllipsisType, enum.Enum, re.Pattern, np.finfo, np.iinfo,
+    type(sys.float_info),
+)  # fmt: skip
 # A longer sequence of plain numbers is a table to compile in, not so many inputs.
 _MOST_SEPARATE_NUMBERS = 64
 # A global array of at most so many integers, such as a stencil's offsets, starts as a constant.
@@ -50,7 +54,9 @@ class Outside:
         # Each gives the name of what the user's code has changed outside itself, or None.
         self.watchers: list[Callable[[], str | None]] = []
         self.cells: dict[int, types.CellType] = {}
-        self.compares_identities = False
+        # What the user's code gets as it is, and the places of `__dict__`s that must not grow.
+        self.held: dict[int, object] = {}
+        self.namespaces: list[int] = []
         self._history, self._lifters = history, lifters
         self._known: dict[int, tuple[int, Any]] = {}
 
@@ -64,6 +70,7 @@ class Outside:
             )
         if isinstance(value, enum.Enum):
             mirrors.check_methods(self, type(value))
+            held.hold_class(self, type(value))
         if isinstance(value, _SINGLETONS):
             self.host.check(operator.is_, place, value)
             return value
@@ -90,7 +97,7 @@ class Outside:
         by_type: dict[type, list[int]] = {}
         for place, stand_in in self._known.values():
             value = self.host.values[place]
-            is_compared = self.compares_identities or isinstance(stand_in, mirrors.Mirror)
+            is_compared = self.trace.compares_identities or isinstance(stand_in, mirrors.Mirror)
             if is_compared and not isinstance(value, type | types.ModuleType):
                 by_type.setdefault(type(value), []).append(place)
         for places in by_type.values():
@@ -108,15 +115,21 @@ class Outside:
             (x for kind, x in self._lifters.items() if isinstance(value, kind)), None
         ):
             return lifter(self, place, name)
+        if errstate := libraries.errstate_of(value):
+            host.check(operator.is_, place, value)
+            return errstate(self.attribute(place, "__wrapped__", name, is_argument=is_argument))
         if libraries.owns(value):
             host.check(operator.is_, place, value)
-            return libraries.stand_in(self.trace, value)
+            return mirrors.Type(self) if value is type else libraries.stand_in(self.trace, value)
         if isinstance(value, types.FunctionType):
             return scopes.rebound(self, place, name, is_argument)
         host.check(recipe.has_type, place, type(value))
         part = functools.partial(self.attribute, place, name=name, is_argument=is_argument)
         match value:
             case tuple() | list() | dict() if _is_plain_nest(value):
+                held.hold_class(self, type(value))
+                if hasattr(value, "__dict__"):
+                    self.namespaces.append(host.attribute(place, "__dict__"))
                 return self.nest(place, name, is_argument)
             case set() | frozenset():
                 host.check(operator.eq, place, frozenset(value))
@@ -133,6 +146,12 @@ class Outside:
                 return functools.partial(part("func"), *part("args"), **keywords)
             case functools._lru_cache_wrapper():
                 return part("__wrapped__")
+            case type() if _stays_itself(value):
+                host.check(operator.is_, place, value)
+                if issubclass(value, enum.Enum):
+                    mirrors.check_methods(self, value)
+                held.hold_class(self, value)
+                return value
             case type() | types.ModuleType():
                 pass
             case np.memmap():
@@ -237,6 +256,11 @@ def _is_object(key: object) -> bool:
 
 def _holds_objects(value: object) -> bool:
     return isinstance(value, frozenset) and any(map(_is_object, leaves(tuple(value))))
+
+
+def _stays_itself(kind: type) -> bool:
+    is_nest = issubclass(kind, tuple | list | dict) and not mirrors.own_methods(kind)
+    return is_nest or issubclass(kind, BaseException | enum.Enum)
 
 
 def _is_plain_nest(nest: object) -> bool:

@@ -39,12 +39,10 @@ class _Scope(dict[str, Any]):
                 self._given[name] = outside.lift(host.item(place, name), name)
             else:
                 host.pin(host.read(operator.contains, place, host.constant(name)))
-                self._given[name] = libraries.builtin(outside.trace, vars(builtins)[name])
+                self._given[name] = _builtin(outside, name)
         frame, value = sys._getframe(1), self._given[name]
         if value is super:
             return partial(mirrors.super_of, outside)
-        if value is type and libraries.is_callee(frame):
-            return partial(mirrors.type_of, outside)
         return libraries.as_loaded(outside.trace, value, frame)
 
     def _changed(self) -> str | None:
@@ -54,6 +52,13 @@ class _Scope(dict[str, Any]):
     def _import(self, name: str, scope: Any, *args: Any) -> Any:
         module = builtins.__import__(name, self._real, *args)
         return self._outside.lift(self._outside.host.constant(module), name)
+
+
+def _builtin(outside: Outside, name: str) -> Any:
+    value = vars(builtins)[name]
+    if value is type:
+        return outside.lift(outside.host.constant(type), name)
+    return libraries.stand_in(outside.trace, value) if libraries.owns(value) else value
 
 
 def rebound(outside: Outside, place: int, name: str, is_argument: bool) -> types.FunctionType:
@@ -97,15 +102,17 @@ def rebound(outside: Outside, place: int, name: str, is_argument: bool) -> types
         )
     else:
         outside.watchers.append(lambda: f"the attributes of {name}" if vars(copy) else None)
-    outside.compares_identities |= _compares_identities(real.__code__)
+        outside.namespaces.append(host.attribute(place, "__dict__"))
+    outside.trace.compares_identities |= _compares_identities(real.__code__)
     return copy
 
 
 def _compares_identities(code: types.CodeType) -> bool:
-    """Whether it has an `is` whose right side is not a constant such as None."""
+    """Whether it has an `is` whose right side is a bool or is not a constant."""
     pairs = itertools.pairwise(dis.get_instructions(code))
     inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
-    is_found = any(b.opname == "IS_OP" and a.opname != "LOAD_CONST" for a, b in pairs)
+    sides = (a for a, b in pairs if b.opname == "IS_OP")
+    is_found = any(x.opname != "LOAD_CONST" or isinstance(x.argval, bool) for x in sides)
     return is_found or any(map(_compares_identities, inner))
 
 

@@ -46,8 +46,11 @@ class Trace:
         self.masks: dict[ir.Value, ir.Value] = {}
         # Kept so that an `except` in the user's code cannot turn it into a different result.
         self.refusal: Error | None = None
+        # Those of libraries' modules and functions.
+        self.stand_ins: dict[object, Any] = {}
+        # Code that uses `is` needs real bools, not Numbers.
+        self.compares_identities = self.has_open_bool = False
         self._dispatch = dispatch
-        self._taken_over: dict[object, Callable[..., Any]] = {}
         self._dim_places: dict[Expr, int] = {}
         self._axis_dims: set[Expr] = set()
         self._needed_dims: dict[Expr, None] = {}
@@ -57,10 +60,6 @@ class Trace:
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """Does what a NumPy function does, on traced values."""
         return self._dispatch(self, function, args, keywords)
-
-    def taken_over(self, function: Any) -> Callable[..., Any]:
-        """The same stand-in each time, so that `is` still tells functions apart."""
-        return self._taken_over.setdefault(function, partial(self.call, function))
 
     def unsupported(self, problem: str) -> UnsupportedError:
         error = UnsupportedError(f"{calling_line()}: {problem}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from tensmith import recipe
 from tensmith.errors import ArgumentError, UnsupportedError, VerifyError
-from tensmith.frontends.numpy import functions
+from tensmith.frontends.numpy import functions, held
 from tensmith.frontends.numpy.dispatch import dispatch
 from tensmith.frontends.numpy.history import History
 from tensmith.frontends.numpy.mirrors import changed_message
@@ -29,9 +29,12 @@ def trace_call(
     keywords: dict[str, Any],
     history: History,
     lifters: Mapping[type, Lifter],
+    *,
+    compares_identities: bool = False,
 ) -> tuple[Graph | None, recipe.Recipe]:
     """There is no graph if nothing is left to compute. The call's own values are not changed."""
     t = Trace(recipe.Recorder(args, keywords), dispatch)
+    t.compares_identities = compares_identities
     try:
         results = _run(t, Outside(t, history, lifters), function)
     except VerifyError as error:
@@ -39,6 +42,9 @@ def trace_call(
         raise ArgumentError(str(error)).with_traceback(error.__traceback__) from None
     finally:
         t.has_ended = True
+    if t.compares_identities and t.has_open_bool:
+        # The `is` was in a helper that was reached only after a comparison had been made.
+        return trace_call(function, args, keywords, history, lifters, compares_identities=True)
     t.pass_remaining_sizes()
     name = re.sub(r"\W", "", getattr(function, "__name__", "")) or "function"
     outputs = {f"result{number}": value for number, value in enumerate(results.outputs)}
@@ -69,6 +75,7 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
         raise UnsupportedError(f"{place}: {changed_message(changed)}")
     outside.keep_distinct()
     results = Results(t, result, outside.arrays)
+    held.keep_namespaces(outside)
     if t.has_written and t.has_asked_layout:
         # What a write reaches depends on whether a reshape was a view.
         for source in [x.source for x in outside.arrays if x.source]:

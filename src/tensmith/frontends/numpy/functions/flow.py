@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import types
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.frontends.numpy import control
+from tensmith.frontends.numpy import control, libraries
 from tensmith.frontends.numpy.array import fresh, is_python_number, scalar
 from tensmith.frontends.numpy.dispatch import implements
 from tensmith.frontends.numpy.number import Traced
@@ -149,17 +150,25 @@ class _Flow:
 def _captured(function: Any, depth: int = 4) -> list[Any]:
     """The objects that a closure can reach in a few steps."""
     inside: list[Any] = []
-    for cell in getattr(function, "__closure__", None) or () if callable(function) else ():
-        with contextlib.suppress(ValueError):
-            inside.append(cell.cell_contents)
-    if isinstance(function, partial):
+    kind = type(function)
+    if kind is types.FunctionType:
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):
+                inside.append(cell.cell_contents)
+        inside += function.__defaults__ or ()
+        inside += [*(function.__kwdefaults__ or {}).values(), *vars(function).values()]
+    elif issubclass(kind, partial):
         inside = [function.func, *function.args, *function.keywords.values()]
-    elif isinstance(function, types.MethodType):
+    elif kind is types.MethodType:
         inside = [function.__func__, function.__self__]
-    elif is_nest(function):
+    elif is_nest(function) or issubclass(kind, set | deque | bytearray):
         inside = items_of(function)
-    elif getattr(type(function), "is_made_while_tracing", False):
-        inside = list(vars(function).values())
+    elif getattr(
+        kind,
+        "is_made_while_tracing",
+        kind is types.SimpleNamespace or not libraries.is_library(kind),
+    ):
+        inside = list(getattr(function, "__dict__", {}).values())
     return [*inside, *(x for item in inside for x in _captured(item, depth - 1))] if depth else []
 
 
