@@ -2,6 +2,7 @@
 
 import ctypes
 import operator
+from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import ml_dtypes
@@ -32,7 +33,10 @@ LLVM_TYPES = {
 def assert_emitted_as_constant(value, want):
     """No instruction comes out, and LLVM reads the operand as exactly `want`."""
     scopes = Scopes()
-    operand, kind = Values(scopes, None).of(value.expr), register_type(value.dtype)
+    operand, kind = (
+        Values(scopes, SimpleNamespace(target=ts.Target())).of(value.expr),
+        register_type(value.dtype),
+    )
     assert scopes.top.lines == []
     assert value.dtype.numpy == want.dtype
     assert kind == LLVM_TYPES[want.dtype.name]
