@@ -144,6 +144,11 @@ def run_program(number, used):
                 pytest.fail(f"{where} gives\n{got}\nand NumPy\n{want}\nfor\n{function}")
 
 
+@pytest.mark.parametrize("number", [2162, 8099])
+def test_programs_whose_masked_loads_llvm_would_widen(number):
+    run_program(number, Counter())
+
+
 @pytest.mark.parametrize("start", range(START, STOP, CHUNK))
 def test_random_programs_under_random_schedules(start):
     used = Counter()

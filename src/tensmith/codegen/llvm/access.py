@@ -158,6 +158,14 @@ class Access:
             scope.do(f"call void @llvm.masked.{intrinsic}({kind} {value}, {where})")
         scope.forget((buffer,))
 
+    def _opaque(self, mask: str, lanes: int, scope: Scope) -> str:
+        """LLVM 22 can load a whole AVX register whose part of a mask it finds to be all false."""
+        top = self.scopes.top
+        if (BLANK, lanes) not in top.known:
+            never = top.let(f"trunc i8 {top.let(f'load volatile i8, ptr {BLANK}')} to i1")
+            top.remember((BLANK, lanes), broadcast(top, never, "i1", lanes))
+        return f"{register_type(BOOL, lanes)} {scope.let(f'or {mask}, {top.known[BLANK, lanes]}')}"
+
     def _masked(
         self, buffer: Buffer, position: Expr, predicate: Expr, lanes: int, scope: Scope
     ) -> tuple[bool, str]:
@@ -166,6 +174,8 @@ class Access:
         align = f"align {buffer.dtype.bytes}"
         stride, start = as_ramp(position, lanes)
         if stride is ONE:
+            if self.target.has("avx") and not self.target.has("avx512f"):
+                mask = self._opaque(mask, lanes, scope)
             return True, f"ptr {align} {self.address(buffer, start)}, {mask}"
         offsets = f"{vector_of('i64', lanes)} {self.operand(position, lanes)}"
         base = self.address(buffer, ZERO)
