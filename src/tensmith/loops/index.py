@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import ONE, ZERO, Apply, Expr
-from tensmith.loops.memo import remembered
 from tensmith.loops.polynomial import (
     Index,
     add,
@@ -42,14 +41,10 @@ def round_up(a: Index, multiple: int) -> Expr:
 
 def divide(a: Index, divisor: Index) -> tuple[Expr, Expr]:
     """Python's `divmod`. The divisor must be positive wherever the result is used."""
-    return _divide(as_index(a), as_index(divisor))
-
-
-@remembered
-def _divide(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    divisor = as_index(divisor)
     if divisor is ZERO:
         return ZERO, ZERO
-    whole, rest = _take_multiples(_recombine(a), divisor)
+    whole, rest = _take_multiples(_recombine(as_index(a)), divisor)
     quotient, remainder = _divide_rest(rest, divisor)
     return add(whole, quotient), remainder
 
@@ -98,7 +93,6 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     return Apply(ops.FLOORDIV, (a, divisor)), Apply(ops.MOD, (a, divisor))
 
 
-@remembered
 def _recombine(index: Expr) -> Expr:
     """Turns `(x // d) * d + x % d` back into `x`."""
     count = _divisions(index)

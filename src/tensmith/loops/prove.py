@@ -7,7 +7,6 @@ from typing import Any
 
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import ZERO, Apply, CheckedIndex, Const, Dim, Expr, Select, Var
-from tensmith.loops.memo import remembered
 from tensmith.loops.polynomial import (
     Index,
     add,
@@ -43,11 +42,6 @@ def is_within(index: Expr, extent: Expr, given: Sequence[Expr] = ()) -> bool:
 def is_nonnegative(index: Expr) -> bool:
     if index.low >= 0 or index.high < 0:
         return index.low >= 0
-    return _is_provable(index)
-
-
-@remembered
-def _is_provable(index: Expr) -> bool:
     return not can_be_negative(index) and _Proof(index).holds(index)
 
 
