@@ -33,6 +33,8 @@ PRELUDE = f"""#include <math.h>
 /* A multiply is fused with an add only where the code asks for it. */
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC optimize("fp-contract=off")
+/* Scheduling before registers are allotted makes it spill a tile's sums. */
+#pragma GCC optimize("no-schedule-insns")
 /* It cannot see that a mask keeps a load from the elements that were never set. */
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #elif defined(__clang__)
