@@ -52,8 +52,11 @@ def test_aarch64_runs_with_its_tiles_in_neon_registers(network, tmp_path, suffix
     text = listing(
         "aarch64-linux-gnu-objdump -d", tmp_path / ("m.so" if suffix == ".so" else "main")
     )
-    blocks = re.split(r"\t(?:b|b\.\w+|bl|cbn?z|ret)\b", text)
-    loops = [block for block in blocks if not re.search(r"\tst[rp1]", block)]
+    bodies = []
+    for branch in re.finditer(r"\tb\.\w+\t(\w+) ", text):
+        if (start := text.rfind(f" {branch[1]}:\t", 0, branch.start())) >= 0:
+            bodies.append(text[start : branch.start()])
+    loops = [body for body in bodies if not re.search(r"\tst[rp1]", body)]
     accumulators = (set(re.findall(r"fmla\s+(v\d+)\.4s", block)) for block in loops)
     assert max(map(len, accumulators)) >= 16
 
