@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from tensmith import ir
 from tensmith.abi import State
+from tensmith.algorithms.precision import Precision, as_precision, at_precision
 from tensmith.autoschedule.variants import lower_automatically
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.build import make_artifact
 from tensmith.driver.caching import cached
 from tensmith.driver.specializing import compile_model
-from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.errors import ArgumentError
 from tensmith.graph import Graph, TensorDialect, simplification
 from tensmith.graph.state import keep_state
 from tensmith.loops.stmt import Function
@@ -50,13 +51,13 @@ def compile(
     what to compute, and `translators` maps "domain.Type" to a function that builds such a node. A
     model or a Graph is rewritten by `patterns` and by those of `dialects`; the caller's Graph is
     left as it was. `state` maps inputs to the outputs that feed them at the next call, and the
-    module keeps those itself. For tensors, `schedule` replaces the automatic one.
+    module keeps those itself. For tensors, `schedule` replaces the automatic one. `precision` is
+    "float32", or "fast", "bfloat16" or "int8" to let contractions trade accuracy for speed.
     """
     target = as_target(target)
     # A bad count is refused now, not after all the work.
     thread_count(threads)
-    if precision != "float32":
-        raise UnsupportedError(f"precision {precision!r} is not supported; use 'float32'")
+    precision = as_precision(precision)
     for_onnx = {
         "shapes": shapes, "constants": constants, "outputs": outputs, "translators": translators,
     }  # fmt: skip
@@ -66,7 +67,7 @@ def compile(
     if isinstance(source, list | tuple):
         if dialects or patterns or state:
             raise ArgumentError("dialects=, patterns= and state= are for models, not for tensors")
-        function = _lower_kernel(source, schedule, target)
+        function = _lower_kernel(source, schedule, target, precision)
         module = cached(partial(make_artifact, threads=threads), [function], target).module(threads)
         module.tensors = tuple(source) if schedule is None else ()
         return module
@@ -79,7 +80,7 @@ def compile(
     if not isinstance(state, Mapping | None):
         raise ArgumentError(f"state= maps inputs to the outputs that feed them, got {state!r}")
     rewrites = (tuple(dialects), tuple(patterns), verify, dict(state or {}))
-    finish = partial(_compile_graph, target, threads, *rewrites)
+    finish = partial(_compile_graph, target, precision, threads, *rewrites)
     if isinstance(source, Graph):
         # Copying a graph that uses another's values would add to that one's use lists.
         ir.verify(source)
@@ -92,6 +93,7 @@ def compile(
 
 def _compile_graph(
     target: Target,
+    precision: Precision,
     threads: int | None,
     dialects: Sequence[type[ir.Dialect]],
     patterns: Sequence[ir.Pattern],
@@ -103,21 +105,35 @@ def _compile_graph(
     simplification(ir.Context(TensorDialect, *dialects), patterns, verify=verify).run(graph)
     graph, states = keep_state(graph, state) if state else (graph, ())
     # By now, all that a user's patterns and translators did is in the graph, and so in the key.
-    return cached(partial(_build_graph, threads), graph, target, states).module(threads)
+    return cached(partial(_build_graph, threads), graph, target, precision, states).module(threads)
 
 
 def _build_graph(
-    threads: int | None, graph: Graph, target: Target, states: tuple[State, ...]
+    threads: int | None,
+    graph: Graph,
+    target: Target,
+    precision: Precision,
+    states: tuple[State, ...],
 ) -> Artifact:
-    function = lower_graph(graph, target)
+    function = lower_graph(graph, target, precision)
     return make_artifact([function], target, threads, graph=graph, states=states).lean()
 
 
 def _lower_kernel(
-    tensors: Sequence[Tensor | Value], schedule: Schedule | None, target: Target
+    tensors: Sequence[Tensor | Value],
+    schedule: Schedule | None,
+    target: Target,
+    precision: Precision,
 ) -> Function:
     if not any(isinstance(tensor, Computed) for tensor in tensors):
         raise ArgumentError("ts.compile needs at least one tensor from ts.compute in its list")
-    return (
-        lower(schedule, tensors) if schedule else lower_automatically(tensors, target, "kernel")[0]
-    )
+    if schedule and precision != "float32":
+        raise ArgumentError(
+            f"precision={precision!r} rewrites the stages, so it takes no schedule="
+        )
+    if schedule:
+        return lower(schedule, tensors)
+    outputs: list[Tensor] = [tensor for tensor in tensors if isinstance(tensor, Computed)]
+    changed = dict(zip(outputs, at_precision(outputs, precision, target), strict=True))
+    arguments = [changed[x] if isinstance(x, Computed) else x for x in tensors]
+    return lower_automatically(arguments, target, "kernel")[0]

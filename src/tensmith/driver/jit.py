@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tensmith import recipe
 from tensmith.abi import ENTRY
+from tensmith.algorithms.precision import as_precision
 from tensmith.driver.compile import compile
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.history import History
@@ -191,6 +192,7 @@ def jit(
 ) -> Any:
     """Compiles a function of NumPy code, when it is called. The options are `ts.compile`'s."""
     as_target(target), thread_count(threads)
+    as_precision(precision)
     if function is None:
         return functools.partial(jit, target=target, precision=precision, threads=threads)
     if not callable(function):

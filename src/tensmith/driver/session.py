@@ -45,7 +45,7 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """Takes a path, bytes or a ModelProto. `module` is what `ts.compile` made of it."""
+    """Takes a path, bytes or a ModelProto. `module` is what `ts.compile` made at `precision`."""
 
     _pinned: dict[str, list[int | None]]
     _outputs: list[NodeArg]
@@ -56,6 +56,8 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        precision: str = "float32",
         **kwargs: Any,
     ) -> None:
         self._options = options = sess_options or SessionOptions()
@@ -66,7 +68,9 @@ class InferenceSession:
         # ONNX Runtime's own SessionOptions will do, but does not tell which sizes it pins.
         self._describe(Source(path_or_bytes).read(), getattr(options, "pinned_sizes", {}))
         threads = options.intra_op_num_threads or None
-        self.module = compile(path_or_bytes, shapes=self._pinned, threads=threads)
+        self.module = compile(
+            path_or_bytes, shapes=self._pinned, precision=precision, threads=threads
+        )
         names: set[object] = {size for each in self._inputs for size in each.shape}
         self._outputs = [
             _completed(*pair, names)

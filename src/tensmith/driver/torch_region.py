@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch.fx import Node
 
+from tensmith.algorithms.precision import as_precision
 from tensmith.driver.compile import compile
 from tensmith.driver.torch_call import TensorFunction
 from tensmith.errors import ArgumentError
@@ -41,6 +42,7 @@ class Options:
                 raise ArgumentError(f"Tensmith has no option {name!r}; it has {list(defaults)}")
             if not isinstance(value, kind := type(defaults[name])):
                 raise ArgumentError(f"the option {name!r} takes a {kind.__name__}, got {value!r}")
+        as_precision(given.get("precision", cls.precision))
         return cls(**given)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensmith import ir
+from tensmith.algorithms.precision import Precision
 from tensmith.errors import UnsupportedError
 from tensmith.graph.dialect import Graph, TensorOp
 from tensmith.graph.fusion import Group, constant_values, fuse, must_be_row_major
@@ -46,9 +47,9 @@ from tensmith.target import Target
 Sink = Callable[[TensorType], Buffer]
 
 
-def lower_graph(graph: Graph, target: Target) -> Function:
+def lower_graph(graph: Graph, target: Target, precision: Precision = "float32") -> Function:
     _refuse_other_operations(graph)
-    host = Host(graph, target)
+    host = Host(graph, target, precision)
     named = zip(graph.output_names, graph.outputs, strict=True)
     outputs = [Buffer(name, shape_of(value), dtype_of(value)) for name, value in named]
     host.run(graph.body, [partial(host.output, buffer) for buffer in outputs])
@@ -75,8 +76,9 @@ def _refuse_other_operations(graph: Graph) -> None:
 
 
 class Host:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, precision: Precision) -> None:
         self.target = target
+        self.precision = precision
         self.statements: list[Stmt] = []
         self.temporaries: list[Buffer] = []
         self.constants: dict[Buffer, NDArray[Any]] = {}
@@ -216,7 +218,9 @@ class Host:
         key = (structure_of(group), operands, free_layout)
         kernel = self._kernels.get(key)
         if kernel is None:
-            kernel = compile_group(group, operands, self.target, free_layout=free_layout)
+            kernel = compile_group(
+                group, operands, self.target, self.precision, free_layout=free_layout
+            )
             if kernel.is_shareable:
                 self._kernels[key] = kernel
         self.require(kernel.requirements)

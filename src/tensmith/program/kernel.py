@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tensmith import ir
+from tensmith.algorithms.precision import Precision, at_precision
 from tensmith.algorithms.reciprocal import multiply_by_reciprocals
 from tensmith.autoschedule.variants import lower_automatically
 from tensmith.errors import Error
@@ -56,7 +57,12 @@ def structure_of(group: Group) -> object:
 
 
 def compile_group(
-    group: Group, operands: Sequence[Operand], target: Target, *, free_layout: bool
+    group: Group,
+    operands: Sequence[Operand],
+    target: Target,
+    precision: Precision,
+    *,
+    free_layout: bool,
 ) -> Kernel:
     root = group.operations[-1]
     if root.fusion is Fusion.OPAQUE:
@@ -83,6 +89,7 @@ def compile_group(
     result = tensors[group.result]
     if not any(operation.is_as_written for operation in group.operations):
         (result,) = multiply_by_reciprocals([result])
+    (result,) = at_precision([result], precision, target)
 
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations
     name = "_".join(dict.fromkeys(op.label for op in working))
