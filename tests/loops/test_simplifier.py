@@ -68,6 +68,11 @@ def check_bounds(expr, *varies):
     theory.prove(z3.And(theory(least) <= theory(expr), theory(expr) <= theory(most)))
 
 
+def is_proved(goal):
+    terms = polynomial.terms_of(goal)
+    return prove._Proof(terms).holds(terms)
+
+
 def check_sign(goal):
     theory, holds = Theory(), prove.is_nonnegative(goal)
     if holds:
@@ -142,7 +147,10 @@ def test_rounding_clamping_and_addresses():
     t.prove(t(index.exact_quotient(mul(add(n, 1), m), m)) * t(m) == (t(n) + 1) * t(m))
     assert index.exact_quotient(n, ZERO) is index.exact_quotient(n, m) is None
     t.prove(t(mul(polynomial.stride_of(position, i), i)) == t(position) - 4 * t(j) - t(x))
-    assert polynomial.stride_of(mul(i, i), i) is None
+    assert polynomial.stride_of(mul(i, i), i) is polynomial.stride_of(div(i, 2), i) is None
+    assert polynomial.stride_of(position, y) is polynomial.factor_out(position, y)[0] is ZERO
+    t.prove(t(mul(add(n, m), sub(n, m))) == t(n) * t(n) - t(m) * t(m))
+    t.prove(t(polynomial.replace_atoms(position, {i: x})) == (t(x) * t(m) + t(j)) * 4 + t(x))
 
 
 PROVABLE = [
@@ -173,10 +181,11 @@ UNPROVABLE = [
 def test_each_rule_of_the_prover():
     assert [goal for goal in PROVABLE if not check_sign(goal)] == []
     assert not any(map(check_sign, UNPROVABLE))
+    assert not any(map(is_proved, UNPROVABLE))
     # Without the search for counterexamples, which would hide a rule that proves too much.
     for goal in PROVABLE:
         for weaker in (sub(goal, step) for step in (1, 2, x, i)):
-            if prove._Proof(weaker).holds(weaker):
+            if is_proved(weaker):
                 theory = Theory()
                 theory.prove(theory(weaker) >= 0)
     t, shifted, facts = Theory(), sub(big, 3), [sub(big, 3), sub(n, big, 2)]
@@ -226,7 +235,7 @@ def test_random_indices():
         expr = random_index(random, 3)
         check_bounds(expr)
         for goal in (expr, sub(bounds.upper_bound(expr), expr), sub(expr, random_index(random, 1))):
-            if prove._Proof(goal).holds(goal):
+            if is_proved(goal):
                 theory = Theory()
                 theory.prove(theory(goal) >= 0)
         theory, value = Theory(), add(mul(x, 8), lane)
@@ -294,7 +303,7 @@ def test_a_wrong_rule_is_caught(monkeypatch):
 
 
 # These hold no rule on integers: they are for floats, for cost estimates, or only make a node.
-NO_INTEGER_RULE = {"estimate", "cast", "bitcast", "load", "rebuild"}
+NO_INTEGER_RULE = {"estimate", "_constant", "cast", "bitcast", "load", "rebuild"}
 
 
 def lines_in(code):
@@ -308,7 +317,7 @@ def test_every_rule_took_part_in_a_proof():
     for module in (bounds, build, index, polynomial, prove):
         members = vars(module).values()
         functions += [f for f in members if getattr(f, "__module__", "") == module.__name__]
-    codes = [f.__code__ for f in functions if inspect.isfunction(f)]
+    codes = [f.__code__ for f in map(inspect.unwrap, functions) if inspect.isfunction(f)]
     unseen = set().union(*(lines_in(code) for code in codes if code.co_name not in NO_INTEGER_RULE))
     files = {file for file, _ in unseen}
 

@@ -11,23 +11,23 @@ from __future__ import annotations
 
 import itertools
 import struct
-import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
+from functools import wraps
 from typing import Any, Literal, Self, TypeVar
-from weakref import WeakValueDictionary
 
 from tensmith.abi import ExternalFunction
 from tensmith.dtypes import BOOL, INDEX, INT32, DType
 from tensmith.loops import operators as ops
+from tensmith.loops.interning import Interned
 from tensmith.loops.operators import Operator, Scalar
 
 # No size reaches this. Intervals treat it as infinity.
 UNBOUNDED = 1 << 62
 
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-_interning = threading.RLock()
 # Only the order of these numbers is used, never their values, so output is the same on every run.
 _serials = itertools.count()
+
+_NONE: frozenset[Any] = frozenset()
 
 T = TypeVar("T")
 Scope = Literal["global", "shared", "local"]
@@ -51,47 +51,37 @@ class Buffer:
         return f"{self.name}: {self.dtype}{list(self.dims)}"
 
 
-class _Interned(type):
-    def __call__(cls, *fields: Any) -> Any:
-        key = cls.identity(*fields)  # type: ignore[attr-defined]
-        if key is None:
-            return cls._make(fields)
-        with _interning:
-            node = _interned.get(key)
-            if node is None:
-                node = _interned[key] = cls._make(fields)
-        return node
-
-    def _make(cls, fields: tuple[Any, ...]) -> Any:
-        node = super().__call__(*fields)
-        node.fields = fields
-        return node
-
-
-class Expr(metaclass=_Interned):
+class Expr(metaclass=Interned):
     """`low` and `high` bound an index inclusively; `order` sorts the atoms of a polynomial."""
 
     __slots__ = (
         "__weakref__", "args", "buffers", "can_fail", "dtype", "fields", "height", "high", "lanes",
-        "low", "order", "variables",
+        "low", "notes", "order", "variables",
     )  # fmt: skip
     # What the constructor was given.
     fields: tuple[Any, ...]
 
     def __init__(self, dtype: DType, args: tuple[Expr, ...] = ()) -> None:
+        lanes, height, can_fail = 1, -1, False
+        variables: frozenset[Symbol] = _NONE
+        buffers: frozenset[Buffer] = _NONE
+        # Compiling makes nodes by the hundred thousand, so this loop calls nothing.
+        for arg in args:
+            height = arg.height if arg.height > height else height
+            lanes = arg.lanes if arg.lanes > lanes else lanes
+            can_fail = can_fail or arg.can_fail
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+            if not arg.buffers <= buffers:
+                buffers = buffers | arg.buffers if buffers else arg.buffers
         self.dtype = dtype
         self.args = args
-        self.lanes: int = 1
-        self.variables: frozenset[Symbol] = frozenset()
-        self.buffers: frozenset[Buffer] = frozenset()
-        self.can_fail: bool = False
-        self.height: int = 0
-        for arg in args:
-            self.height = max(self.height, arg.height + 1)
-            self.can_fail |= arg.can_fail
-            self.lanes = max(self.lanes, arg.lanes)
-            self.variables = _union(self.variables, arg.variables)
-            self.buffers = _union(self.buffers, arg.buffers)
+        self.lanes: int = lanes
+        self.variables: frozenset[Symbol] = variables
+        self.buffers: frozenset[Buffer] = buffers
+        self.can_fail: bool = can_fail
+        self.height: int = height + 1
+        self.notes: dict[object, Any] = {}
         self.low: int = -2 * UNBOUNDED
         self.high: int = 2 * UNBOUNDED
         self.order: tuple[Any, ...] = (6, next(_serials))
@@ -119,8 +109,17 @@ class Expr(metaclass=_Interned):
         return format_expr(self)
 
 
-def _union(a: frozenset[T], b: frozenset[T]) -> frozenset[T]:
-    return a if b <= a else b if a <= b else a | b
+def noted(function: Callable[[Expr], T]) -> Callable[[Expr], T]:
+    """Keeps a fact about a node on the node, so that it is worked out once and dies with it."""
+
+    @wraps(function)
+    def recall(node: Expr) -> T:
+        fact: T | None = node.notes.get(function)
+        if fact is None:
+            fact = node.notes[function] = function(node)
+        return fact
+
+    return recall
 
 
 class Const(Expr):
@@ -197,17 +196,33 @@ class Poly(Expr):
     __slots__ = ("terms",)
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
-        super().__init__(INDEX, tuple(dict.fromkeys(a for atoms, _ in terms for a in atoms)))
+        super().__init__(INDEX, tuple({a: None for atoms, _ in terms for a in atoms}))
         self.terms = terms
-        self.order = (4, tuple((tuple(a.order for a in atoms), c) for atoms, c in terms))
-        self.low = self.high = 0
-        for atoms, coefficient in terms:
-            low = high = coefficient
-            for atom in atoms:
+        self.low, self.high = interval_of(terms)
+
+    @property
+    def order(self) -> tuple[Any, ...]:
+        return (4, tuple([(tuple([a.order for a in atoms]), c) for atoms, c in self.terms]))
+
+    @order.setter
+    def order(self, _: object) -> None:
+        """Few sums are ever sorted, so it is worked out only when it is asked for."""
+
+
+def interval_of(terms: Iterable[tuple[Monomial, int]]) -> tuple[int, int]:
+    least = most = 0
+    for atoms, coefficient in terms:
+        low = high = coefficient
+        for atom in atoms:
+            if atom.low >= 0:
+                low *= atom.low if low >= 0 else atom.high
+                high *= atom.high if high >= 0 else atom.low
+            else:
                 corners = (low * atom.low, low * atom.high, high * atom.low, high * atom.high)
                 low, high = min(corners), max(corners)
-            self.low += low
-            self.high += high
+        least += low
+        most += high
+    return least, most
 
 
 class Apply(Expr):
@@ -285,7 +300,7 @@ class Load(Expr):
         assert len(indices) == len(buffer.dims), f"{buffer} indexed by {indices}"
         super().__init__(buffer.dtype, (*indices, predicate))
         self.buffer = buffer
-        self.buffers = _union(self.buffers, frozenset((buffer,)))
+        self.buffers = self.buffers | {buffer}
 
     @property
     def indices(self) -> tuple[Expr, ...]:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from tensmith.loops import operators as ops
-from tensmith.loops.expr import ONE, ZERO, Apply, Expr
+from tensmith.loops.expr import ONE, ZERO, Apply, Expr, noted
 from tensmith.loops.polynomial import (
     Index,
+    Terms,
     add,
     as_index,
     atoms_of,
@@ -16,9 +17,11 @@ from tensmith.loops.polynomial import (
     divide_terms,
     from_terms,
     mul,
-    replace_atoms,
+    plus,
+    replaced,
     sub,
     terms_of,
+    times,
 )
 from tensmith.loops.prove import at_most, is_within
 
@@ -44,29 +47,28 @@ def divide(a: Index, divisor: Index) -> tuple[Expr, Expr]:
     divisor = as_index(divisor)
     if divisor is ZERO:
         return ZERO, ZERO
-    whole, rest = _take_multiples(_recombine(as_index(a)), divisor)
-    quotient, remainder = _divide_rest(rest, divisor)
-    return add(whole, quotient), remainder
+    whole, rest = _take_multiples(_recombine(terms_of(a)), divisor)
+    quotient, remainder = _divide_rest(from_terms(rest), divisor)
+    return from_terms(plus(whole, terms_of(quotient))), remainder
 
 
 def exact_quotient(a: Expr, divisor: Expr) -> Expr | None:
     """`a / divisor`, if the polynomials divide exactly."""
     if divisor is ZERO:
         return None
-    quotient, rest = _take_multiples(a, divisor)
-    return quotient if rest is ZERO else None
+    quotient, rest = _take_multiples(terms_of(a), divisor)
+    return None if rest else from_terms(quotient)
 
 
-def _take_multiples(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+def _take_multiples(a: Terms, divisor: Expr) -> tuple[Terms, Terms]:
     """`(whole, rest)` with `a == whole * divisor + rest`."""
     terms = terms_of(divisor)
     leading = max(terms, key=len)
-    quotient, _ = divide_terms(a, leading, terms[leading])
-    if (constant := constant_of(divisor)) is not None:
-        quotient[()] = terms_of(a).get((), 0) // constant
-    whole = from_terms(quotient)
-    rest = sub(a, mul(whole, divisor))
-    return (whole, rest) if len(terms_of(rest)) <= len(terms_of(a)) else (ZERO, a)
+    whole, left = divide_terms(a, leading, terms[leading])
+    if not leading:
+        plus(whole, {(): left.get((), 0) // terms[leading]})
+    rest = plus(dict(a), times(whole, terms), -1)
+    return (whole, rest) if len(rest) <= len(a) else ({}, a)
 
 
 def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
@@ -76,7 +78,7 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
         # In (step * high + low) // (step * n), a low part under one step cannot carry.
         steps = {math.gcd(c, constant) for atoms, c in terms_of(a).items() if atoms} - {1}
         for step in sorted(steps, reverse=True):
-            high, low = _take_multiples(a, as_index(step))
+            high, low = map(from_terms, _take_multiples(terms_of(a), as_index(step)))
             if is_within(low, as_index(step)):
                 quotient, remainder = divide(high, constant // step)
                 return quotient, add(mul(remainder, step), low)
@@ -93,25 +95,33 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     return Apply(ops.FLOORDIV, (a, divisor)), Apply(ops.MOD, (a, divisor))
 
 
-def _recombine(index: Expr) -> Expr:
+def _recombine(index: Terms) -> Terms:
     """Turns `(x // d) * d + x % d` back into `x`."""
-    count = _divisions(index)
+    atoms = _applied(index)
+    count = sum(map(_divisions, atoms))
     if count > 1:
-        for atom in atoms_of(index):
-            if isinstance(atom, Apply) and atom.op is ops.MOD:
-                a, divisor = atom.args
-                joined = replace_atoms(index, {atom: sub(a, mul(floordiv(a, divisor), divisor))})
-                if _divisions(joined) < count:
-                    return _recombine(joined)
+        for atom in sorted((x for x in atoms if x.op is ops.MOD), key=lambda x: x.order):
+            joined = replaced(index, {atom: _as_difference(atom)})
+            if sum(map(_divisions, _applied(joined))) < count:
+                return _recombine(joined)
     return index
 
 
-def _divisions(index: Expr) -> int:
-    return sum(
-        (atom.op in (ops.FLOORDIV, ops.MOD)) + sum(map(_divisions, atom.args))
-        for atom in atoms_of(index)
-        if isinstance(atom, Apply)
-    )
+def _applied(index: Terms) -> set[Apply]:
+    return {atom for atoms in index for atom in atoms if type(atom) is Apply}
+
+
+@noted
+def _as_difference(remainder: Expr) -> Expr:
+    a, divisor = remainder.args
+    return sub(a, mul(floordiv(a, divisor), divisor))
+
+
+@noted
+def _divisions(atom: Expr) -> int:
+    inner = (x for arg in atom.args for x in atoms_of(arg) if isinstance(x, Apply))
+    is_division = isinstance(atom, Apply) and atom.op in (ops.FLOORDIV, ops.MOD)
+    return is_division + sum(map(_divisions, inner))
 
 
 def minimum(a: Index, b: Index) -> Expr:
@@ -134,10 +144,10 @@ def _sorted(a: Index, b: Index) -> list[Expr]:
 
 def ravel(indices: Sequence[Expr], dims: Sequence[Expr]) -> Expr:
     """The row-major position of an element."""
-    position: Expr = ZERO
+    position: Terms = {}
     for index, dim in zip(indices, dims, strict=True):
-        position = add(mul(position, dim), index)
-    return _recombine(position)
+        position = plus(times(position, terms_of(dim)), terms_of(index))
+    return from_terms(_recombine(position))
 
 
 def unravel(position: Expr, dims: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from tensmith.dtypes import INDEX
 from tensmith.loops.expr import ONE, ZERO, Const, Expr, Monomial, Poly
 
 Index = Expr | int
+# A polynomial that is being worked on. Making a node costs more than the arithmetic does.
 Terms = dict[Monomial, int]
+
+_order = attrgetter("order")
 
 
 def as_index(value: Index) -> Expr:
-    return value if isinstance(value, Expr) else Const(int(value), INDEX)
+    return value if isinstance(value, Expr) else _constant(int(value))
+
+
+@lru_cache(4096)
+def _constant(value: int) -> Expr:
+    return Const(value, INDEX)
 
 
 def constant_of(index: Expr) -> int | None:
@@ -21,68 +31,84 @@ def constant_of(index: Expr) -> int | None:
 
 
 def terms_of(index: Index) -> Terms:
-    if isinstance(index, Poly):
+    if type(index) is Poly:
         return dict(index.terms)
-    if isinstance(index, Const):
+    if type(index) is Const:
         return {(): int(index.value)} if index.value else {}
-    if isinstance(index, Expr):
+    if type(index) is not int and isinstance(index, Expr):
         assert index.dtype is INDEX, f"{index} is not an index"
         return {(index,): 1}
-    return {(): index} if index else {}
+    return {(): int(index)} if index else {}
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Expr:
-    kept = [term for term in terms.items() if term[1]]
-    if not kept:
-        return ZERO
-    if len(kept) == 1:
-        atoms, coefficient = kept[0]
+    """No coefficient may be 0."""
+    if len(terms) > 1:
+        return Poly(tuple(sorted(terms.items(), key=_term_order)))
+    for atoms, coefficient in terms.items():
         if not atoms:
-            return Const(coefficient, INDEX)
-        if coefficient == 1 and len(atoms) == 1:
-            return atoms[0]
-    return Poly(tuple(sorted(kept, key=_term_order)))
+            return _constant(coefficient)
+        return atoms[0] if coefficient == 1 and len(atoms) == 1 else Poly(((atoms, coefficient),))
+    return ZERO
 
 
 def _term_order(term: tuple[Monomial, int]) -> tuple[Any, ...]:
-    return (not term[0], [atom.order for atom in reversed(term[0])])
+    atoms = term[0]
+    if len(atoms) == 1:
+        return (False, atoms[0].order)
+    return (not atoms, *map(_order, reversed(atoms)))
 
 
 def add(*indices: Index) -> Expr:
     total: Terms = {}
     for index in indices:
-        _accumulate(total, terms_of(index))
+        if index is not ZERO:
+            total = plus(total, terms_of(index)) if total else terms_of(index)
     return from_terms(total)
 
 
-def sub(a: Index, b: Index, plus: int = 0) -> Expr:
-    """`a - b + plus`."""
-    total = terms_of(a)
-    _accumulate(total, terms_of(b), -1)
-    _accumulate(total, {(): plus})
-    return from_terms(total)
+def sub(a: Index, b: Index, offset: int = 0) -> Expr:
+    """`a - b + offset`."""
+    return from_terms(difference(a, b, offset))
+
+
+def difference(a: Index, b: Index, offset: int = 0) -> Terms:
+    total = plus(terms_of(a), terms_of(b), -1)
+    return plus(total, {(): offset}) if offset else total
 
 
 def mul(a: Index, b: Index) -> Expr:
-    return from_terms(_multiply(terms_of(a), terms_of(b)))
+    if a is ONE or b is ONE:
+        return as_index(b if a is ONE else a)
+    return from_terms(times(terms_of(a), terms_of(b)))
 
 
 def product(indices: Iterable[Index]) -> Expr:
-    result: Expr = ONE
+    total: Terms = {(): 1}
     for index in indices:
-        result = mul(result, index)
-    return result
+        total = times(total, terms_of(index))
+    return from_terms(total)
 
 
 def replace_atoms(index: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
-    total: Terms = {}
-    for atoms, coefficient in terms_of(index).items():
-        term: Terms = {tuple(a for a in atoms if a not in replacements): coefficient}
+    return from_terms(replaced(terms_of(index), replacements))
+
+
+def replaced(terms: Terms, replacements: Mapping[Expr, Expr]) -> Terms:
+    is_kept = replacements.keys().isdisjoint
+    total = {atoms: coefficient for atoms, coefficient in terms.items() if is_kept(atoms)}
+    for atoms, coefficient in terms.items():
+        if is_kept(atoms):
+            continue
+        if len(atoms) == 1:
+            plus(total, terms_of(replacements[atoms[0]]), coefficient)
+            continue
+        term = {tuple([a for a in atoms if a not in replacements]): coefficient}
         for atom in atoms:
             if atom in replacements:
-                term = _multiply(term, terms_of(replacements[atom]))
-        _accumulate(total, term)
-    return from_terms(total)
+                term = times(term, terms_of(replacements[atom]))
+        plus(total, term)
+    return total
 
 
 def atoms_of(index: Expr) -> tuple[Expr, ...]:
@@ -91,43 +117,56 @@ def atoms_of(index: Expr) -> tuple[Expr, ...]:
 
 def factor_out(index: Expr, atom: Expr) -> tuple[Expr, Expr]:
     """`(coefficient, rest)` such that `index == coefficient * atom + rest`."""
-    coefficient, rest = divide_terms(index, (atom,), 1)
+    if atom not in atoms_of(index):
+        return ZERO, index
+    coefficient, rest = divide_terms(terms_of(index), (atom,), 1)
     return from_terms(coefficient), from_terms(rest)
 
 
 def stride_of(index: Expr, variable: Expr) -> Expr | None:
     """How much `index` grows with each step of `variable`; None if that varies."""
-    stride, rest = factor_out(index, variable)
-    return None if variable in stride.variables or variable in rest.variables else stride
+    if variable not in index.variables:
+        return ZERO
+    if any(atom is not variable and variable in atom.variables for atom in atoms_of(index)):
+        return None
+    stride = from_terms(divide_terms(terms_of(index), (variable,), 1)[0])
+    return None if variable in stride.variables else stride
 
 
-def divide_terms(index: Expr, atoms: Monomial, coefficient: int) -> tuple[Terms, Terms]:
+def divide_terms(terms: Terms, atoms: Monomial, coefficient: int) -> tuple[Terms, Terms]:
     """The terms that `coefficient * atoms` divides exactly, divided; and the others."""
     quotient: Terms = {}
     rest: Terms = {}
-    for term, factor in terms_of(index).items():
-        left = list(term)
+    for term, factor in terms.items():
+        left = term
         for atom in atoms:
             if atom in left:
-                left.remove(atom)
+                place = left.index(atom)
+                left = left[:place] + left[place + 1 :]
         if factor % coefficient == 0 and len(left) == len(term) - len(atoms):
-            quotient[tuple(left)] = factor // coefficient
+            quotient[left] = factor // coefficient
         else:
             rest[term] = factor
     return quotient, rest
 
 
-def _accumulate(total: Terms, terms: Terms, scale: int = 1) -> None:
+def plus(total: Terms, terms: Terms, scale: int = 1) -> Terms:
+    """Adds `scale * terms` to `total` itself, and returns it."""
     for atoms, coefficient in terms.items():
-        total[atoms] = total.get(atoms, 0) + scale * coefficient
+        if combined := total.get(atoms, 0) + scale * coefficient:
+            total[atoms] = combined
+        else:
+            total.pop(atoms, None)
+    return total
 
 
-def _multiply(a: Terms, b: Terms) -> Terms:
+def times(a: Terms, b: Terms) -> Terms:
     total: Terms = {}
     for left, x in a.items():
         for right, y in b.items():
-            atoms = left + right
-            if left and right:
-                atoms = tuple(sorted(atoms, key=lambda atom: atom.order))
-            total[atoms] = total.get(atoms, 0) + x * y
+            atoms = tuple(sorted(left + right, key=_order)) if left and right else left or right
+            if combined := total.get(atoms, 0) + x * y:
+                total[atoms] = combined
+            else:
+                del total[atoms]
     return total

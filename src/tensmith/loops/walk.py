@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Mapping
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, rebuild, select
 from tensmith.loops.expr import TRUE, Buffer, CheckedIndex, Expr, ExternalCall, Load
 
 Rewriter = Callable[[Expr], Expr]
+Test = Callable[[Expr], bool]
 Node = TypeVar("Node", bound=Expr)
 
 
-def post_order(root: Expr, enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+def post_order(root: Expr, enter: Test | None = None) -> Iterator[Expr]:
     """Operands before their users, leaving out each node that `enter` refuses, and all under it."""
-    seen = set()
-    stack = [(root, False)]
+    if enter and not enter(root):
+        return
+    seen = {root}
+    stack = [(root, iter(root.args))]
     while stack:
-        node, finished = stack.pop()
-        if finished:
-            yield node
-        elif node not in seen and enter(node):
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+        for arg in stack[-1][1]:
+            if arg not in seen and (enter is None or enter(arg)):
+                seen.add(arg)
+                if arg.args:
+                    stack.append((arg, iter(arg.args)))
+                    break
+                yield arg
+        else:
+            yield stack.pop()[0]
 
 
 def find(root: Expr, kind: type[Node]) -> list[Node]:
@@ -36,30 +42,35 @@ def loads_of(root: Expr, buffer: Buffer) -> list[Load]:
     return [node for node in nodes if isinstance(node, Load) and node.buffer is buffer]
 
 
-def rewriter(rule: Rewriter, enter: Callable[[Expr], bool] = lambda _: True) -> Rewriter:
+def rewriter(rule: Rewriter, enter: Test | None = None) -> Rewriter:
     """Applies `rule` from the leaves up. The result remembers its work from call to call."""
-    done: dict[Expr, Expr] = {}
-
-    def rewrite(root: Expr) -> Expr:
-        for node in post_order(root, lambda node: node not in done and enter(node)):
-            done[node] = rule(rebuild(node, tuple([done.get(arg, arg) for arg in node.args])))
-        return done.get(root, root)
-
-    return rewrite
+    return partial(_rewrite, {}, rule, enter)
 
 
-def replacer(
-    replacements: Mapping[Node, Expr], enter: Callable[[Expr], bool] = lambda _: True
-) -> Rewriter:
+def replacer(replacements: Mapping[Node, Expr], enter: Test | None = None) -> Rewriter:
     """Replaces whole nodes, all at once, and does not look inside what it puts in."""
-    done: dict[Expr, Expr] = dict(replacements.items())
+    return partial(_rewrite, {**replacements}, None, enter) if replacements else lambda root: root
 
-    def rewrite(root: Expr) -> Expr:
-        for node in post_order(root, lambda node: node not in done and enter(node)):
-            done[node] = rebuild(node, tuple([done.get(arg, arg) for arg in node.args]))
-        return done.get(root, root)
 
-    return rewrite if replacements else lambda root: root
+def _rewrite(done: dict[Any, Expr], rule: Rewriter | None, enter: Test | None, root: Expr) -> Expr:
+    if root in done:
+        return done[root]
+    if enter and not enter(root):
+        return root
+    stack = [(root, iter(root.args))]
+    while stack:
+        for arg in stack[-1][1]:
+            if arg not in done:
+                if enter is None or enter(arg):
+                    stack.append((arg, iter(arg.args)))
+                    break
+                done[arg] = arg
+        else:
+            node = stack.pop()[0]
+            args = tuple(map(done.__getitem__, node.args))
+            new = node if args == node.args else rebuild(node, args)
+            done[node] = rule(new) if rule else new
+    return done[root]
 
 
 def substituter(values: Mapping[Node, Expr]) -> Rewriter:
