@@ -10,11 +10,8 @@ from tensmith.loops.stmt import Allocate, For, walk
 
 def state_of(schedule):
     """Everything that a primitive could change, as a value to compare."""
-    return [
-        vars(loops.clone()) | {"schedule": None}
-        for stage in schedule.stages.values()
-        for loops in stage.variants
-    ]
+    stages = [loops for stage in schedule.stages.values() for loops in stage.variants]
+    return schedule.trace.copy(), [vars(loops.clone()) | {"schedule": None} for loops in stages]
 
 
 def check_kernel(arguments, inputs, expected, schedule=None, targets=("interpreter", "cpu")):

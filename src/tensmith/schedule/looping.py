@@ -13,11 +13,13 @@ from tensmith.loops.polynomial import as_index, mul
 from tensmith.loops.stmt import GridAxis
 from tensmith.schedule.axes import Axis, Fuse, Relation, Split, Tail
 from tensmith.schedule.loop_state import LoopState, Pack, PrefetchAhead, applied
+from tensmith.schedule.trace import of_primitives
 from tensmith.te.intrinsics import DotIntrinsic
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Tensor
 
 
+@of_primitives
 class Loops(LoopState):
     """A stage's loops, or one specialisation's."""
 

@@ -10,12 +10,17 @@ from typing import Any, cast
 from tensmith.errors import ArgumentError, ScheduleError
 from tensmith.loops.expr import Buffer
 from tensmith.schedule.axes import Axis
+from tensmith.schedule.script import format_schedule
 from tensmith.schedule.stage import Source, Stage
+from tensmith.schedule.trace import Trace
 from tensmith.te.tensor import Computed, Tensor, reachable
 
 
 class Schedule:
-    """How to compute some tensors. `schedule[tensor]` is that tensor's stage."""
+    """How to compute some tensors. `schedule[tensor]` is that tensor's stage.
+
+    It prints as the Python calls that rebuild it.
+    """
 
     def __init__(self, outputs: Tensor | Iterable[Tensor]) -> None:
         self.outputs = (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
@@ -23,6 +28,7 @@ class Schedule:
             if not isinstance(output, Computed):
                 raise ArgumentError(f"a schedule's outputs come from ts.compute, got {output!r}")
         self.tensors = reachable(self.outputs)
+        self.trace = Trace()
         # By the first tensor of each family, producers first. An inlined tensor has no stage.
         self.stages: dict[Tensor, Stage] = {
             tensor: Stage(self, tensor)
@@ -40,9 +46,13 @@ class Schedule:
         problem = "it is inlined, or the outputs do not need it"
         raise ScheduleError(f"{tensor.name} has no stage: {problem}")
 
+    def __repr__(self) -> str:
+        return format_schedule(self)
+
     def copy(self) -> Schedule:
         """An independent schedule. Axes taken from this one name the same loops in the copy."""
         twin = copy.copy(self)
+        twin.trace = self.trace.copy()
         twin.stages = {tensor: stage.clone() for tensor, stage in self.stages.items()}
         for stage in twin.stages.values():
             stage.specializations = [(when, x.clone()) for when, x in stage.specializations]

@@ -16,6 +16,7 @@ from tensmith.schedule import derived, following
 from tensmith.schedule.axes import Axis
 from tensmith.schedule.layout import Layout
 from tensmith.schedule.looping import Loops
+from tensmith.schedule.trace import of_primitives
 from tensmith.te.bounds_check import is_size
 from tensmith.te.language import as_index_of
 from tensmith.te.scatter import Scattered
@@ -36,6 +37,7 @@ class Place:
     axis: Axis
 
 
+@of_primitives
 class Stage(Loops):
     """How one tensor is computed: its loops, and their place among the others."""
 
@@ -233,6 +235,7 @@ class Stage(Loops):
         raise ScheduleError(f"stage {self.tensor.name}: {reason}")
 
 
+@of_primitives
 class Source:
     """What `schedule[tensor]` gives for a placeholder or a constant, which has no loops."""
 
