@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -39,6 +41,10 @@ class Target:
     cpu: str | None = None
     features: str = ""
     backend: str = "llvm"
+    # What tuning has learnt of the machine: it gets each automatic choice, and gives the schedule.
+    reviser: Callable[[Any], Any] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:

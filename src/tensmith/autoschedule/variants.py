@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensmith.autoschedule import choose_primitives
+from tensmith.autoschedule.wins import Choice
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, equal, load
 from tensmith.loops.expr import ONE, Buffer, Expr
@@ -39,6 +40,7 @@ def lower_automatically(
     outputs = [tensor for tensor in arguments if isinstance(tensor, Computed)]
     schedule = Schedule(outputs)
     sizes = choose_primitives(schedule, target, free_layouts=free_layouts)
+    schedule = _revised(Choice(schedule, arguments), target)
     general = lower_with_layouts(schedule, arguments, name)
     if not sizes:
         return general, schedule
@@ -46,8 +48,10 @@ def lower_automatically(
     size = min(sizes, key=lambda size: size.order)
     second = Schedule(outputs)
     for tensor in outputs:
-        second[tensor].layout = schedule[tensor].layout
+        order = schedule[tensor].layout.order
+        second[tensor].transform_layout(lambda *index, order=order: [index[n] for n in order])
     choose_primitives(second, target, single=size)
+    second = _revised(Choice(second, arguments, size), target)
     single = lower_with_layouts(second, arguments, name)
     body = _renamed(single.body, dict(zip(single.params, general.params, strict=True)))
     is_one = equal(size, ONE)
@@ -56,7 +60,13 @@ def lower_automatically(
         *_only_when(apply(ops.NOT, is_one), general, {}),
     ]
     temporaries = (*general.temporaries, *single.temporaries)
-    return replace(general, body=block(parts), temporaries=temporaries), schedule
+    assert general.notes
+    notes = replace(general.notes, schedule=f"{schedule}\n\n# When {str(size)!r} is 1:\n{second}")
+    return replace(general, body=block(parts), temporaries=temporaries, notes=notes), schedule
+
+
+def _revised(choice: Choice, target: Target) -> Schedule:
+    return target.reviser(choice) if target.reviser else choice.schedule
 
 
 def _only_when(condition: Expr, variant: Function, sizes: Mapping[Expr, Expr]) -> Iterator[Stmt]:

@@ -14,6 +14,7 @@ from tensmith.driver.artifact import Artifact
 from tensmith.driver.build import make_artifact
 from tensmith.driver.caching import cached
 from tensmith.driver.specializing import compile_model
+from tensmith.driver.wins import with_wins
 from tensmith.errors import ArgumentError
 from tensmith.graph import Graph, TensorDialect, simplification
 from tensmith.graph.state import keep_state
@@ -54,7 +55,7 @@ def compile(
     module keeps those itself. For tensors, `schedule` replaces the automatic one. `precision` is
     "float32", or "fast", "bfloat16" or "int8" to let contractions trade accuracy for speed.
     """
-    target = as_target(target)
+    target = with_wins(as_target(target))
     # A bad count is refused now, not after all the work.
     thread_count(threads)
     precision = as_precision(precision)

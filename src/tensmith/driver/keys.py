@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from tensmith.autoschedule.wins import Wins
 from tensmith.driver import records
 from tensmith.errors import FormatError, UnsupportedError
 from tensmith.graph import Graph
@@ -55,7 +56,10 @@ def _as_data(value: object) -> object:
         case Graph():
             return records.graph_text(value)
         case Target():
-            return value.machine, value.backend, value.cache_bytes(1), value.cache_bytes(2)
+            caches = value.cache_bytes(1), value.cache_bytes(2)
+            return value.machine, value.backend, caches, _as_data(value.reviser)
+        case Wins():
+            return value.steps
     return value
 
 

@@ -66,12 +66,24 @@ class Prefetch:
     level: Literal[1, 2] = 2
 
 
+@dataclass(frozen=True)
+class Site:
+    """For reports: calls with one `number` make up one run of a kernel.
+
+    `sources` are the operators that it stands for, each with its place in the user's program.
+    """
+
+    number: int
+    sources: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """Passes the callee's inputs, then its outputs. Sizes pass by name."""
 
     callee: Function
     arguments: tuple[Buffer, ...]
+    site: Site | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +145,15 @@ class Requirement:
     message: str
 
 
+@dataclass(frozen=True)
+class Notes:
+    """For reports: a kernel's schedule, its arithmetic, and the bytes that it must move."""
+
+    schedule: str
+    operations: Expr
+    traffic: Expr
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """Only a view overlaps another buffer. `temporaries` have sizes that are known at entry."""
@@ -144,6 +165,7 @@ class Function:
     temporaries: tuple[Buffer, ...] = ()
     constants: Mapping[Buffer, NDArray[Any]] = field(default_factory=dict)
     requirements: tuple[Requirement, ...] = ()
+    notes: Notes | None = None
 
     def __str__(self) -> str:
         from tensmith.loops.printer import format_function  # noqa: PLC0415 (it imports this file)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -28,6 +29,7 @@ from tensmith.loops.stmt import (
     Growable,
     Provide,
     Requirement,
+    Site,
     Stmt,
     View,
     block,
@@ -94,6 +96,7 @@ class Host:
         self._late: set[Dim] = set()
         self._checked: ChainMap[Expr, None] = ChainMap({TRUE: None})
         self._open_branches = 0
+        self._sites = itertools.count()
 
     def run(self, body: ir.Block, sinks: Sequence[Sink]) -> list[Buffer]:
         """Adds a block's work, and writes each value that it ends with to its sink."""
@@ -229,12 +232,14 @@ class Host:
         self._layouts[result] = kernel.result_layout
         if isinstance(root, InPlace) and self.buffers[root.operands[0]] is not target:
             self.copy(self.buffers[root.operands[0]], target)
-        self._call(kernel, [*(self.buffers[value] for value in group.inputs), target])
+        self._call(kernel, [*(self.buffers[value] for value in group.inputs), target], group)
 
-    def _call(self, kernel: Kernel, given: Sequence[Buffer]) -> None:
+    def _call(self, kernel: Kernel, given: Sequence[Buffer], group: Group | None = None) -> None:
         whole = kernel.whole
         actual = dict(zip(whole.params, given, strict=True))
         actual.update({x: self.temporary(TensorType(x.dims, x.dtype)) for x in whole.temporaries})
         actual.update({buffer: buffer for buffer in whole.constants})
         self.constants.update(whole.constants)
-        self.statements += [Call(x, tuple(actual[p] for p in x.params)) for x in kernel.steps]
+        sources = [(x.label, str(x.location)) for x in (group.operations if group else ())]
+        site = Site(next(self._sites), tuple(sources))
+        self.statements += [Call(x, tuple(actual[p] for p in x.params), site) for x in kernel.steps]

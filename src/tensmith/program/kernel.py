@@ -109,9 +109,10 @@ def compile_copy(like: Buffer, target: Target) -> Kernel:
 
 
 def _steps(whole: Function) -> tuple[Function, ...]:
+    blank = Function(whole.name, (), frozenset(), whole.body, notes=whole.notes)
     return tuple(
-        Function(whole.name, tuple(free_buffers(step)), frozenset(buffers_written(step)), step)
-        for step in parts_of(whole.body)
+        replace(blank, params=(*free_buffers(x),), outputs=frozenset(buffers_written(x)), body=x)
+        for x in parts_of(whole.body)
     )
 
 

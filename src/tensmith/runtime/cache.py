@@ -9,6 +9,7 @@ import contextlib
 import os
 import re
 import stat
+import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,9 +45,10 @@ def fetch(key: str) -> Bytes | None:
     """The entry's bytes, not yet checked."""
     data = None
     with contextlib.suppress(OSError):
-        if folder := _private_folder():
+        if folder := private_folder():
             data = archive.mapped(folder / key)
-            os.utime(folder / key)
+            # The file system's own clock is so coarse that it could tie with the last write.
+            os.utime(folder / key, ns=(time.time_ns(),) * 2)
     return data if data is None or data.size >= _LEAST_MAPPED else aligned_copy(data)
 
 
@@ -54,7 +56,7 @@ def store(key: str, pieces: Sequence[Bytes]) -> None:
     """A disk that is full or read-only costs only the entry."""
     room = limit() - max(sum(piece.size for piece in pieces), _LEAST_CHARGE)
     with contextlib.suppress(OSError):
-        if room >= 0 and (folder := _private_folder()):
+        if room >= 0 and (folder := private_folder()):
             _shrink(folder, room)
             # No fsync: after a power cut, the checksum tells.
             with archive.replacing(folder / key, 0o600) as file:
@@ -75,18 +77,23 @@ def _shrink(folder: Path, room: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def _private_folder() -> Path | None:
-    """Entries are native code, so nobody else may be able to put one there, or swap the folder."""
+def root() -> Path | None:
     try:
-        root = Path(os.environ.get(_FOLDER) or platformdirs.user_cache_dir("tensmith")).expanduser()
+        return Path(os.environ.get(_FOLDER) or platformdirs.user_cache_dir("tensmith")).expanduser()
     except RuntimeError:
         # The user has no home, as in some containers.
         return None
-    folder = root / "modules"
-    root.mkdir(0o700, parents=True, exist_ok=True)
+
+
+def private_folder(name: str = "modules") -> Path | None:
+    """Entries are native code, so nobody else may be able to put one there, or swap the folder."""
+    if (parent := root()) is None:
+        return None
+    folder = parent / name
+    parent.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         folder.mkdir(0o700)
-    outer, inner, user = root.stat(), folder.lstat(), os.geteuid()
+    outer, inner, user = parent.stat(), folder.lstat(), os.geteuid()
     is_private = inner.st_uid == user and not inner.st_mode & _WRITABLE_BY_OTHERS
     is_fixed = outer.st_mode & stat.S_ISVTX or not outer.st_mode & stat.S_IWOTH
     if is_private and is_fixed and outer.st_uid in (user, 0):

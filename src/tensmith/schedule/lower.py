@@ -15,6 +15,7 @@ from tensmith.ordering import post_order
 from tensmith.schedule.placement import Placement
 from tensmith.schedule.schedule import Schedule
 from tensmith.schedule.stage import Stage
+from tensmith.schedule.work import notes_on
 from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, tensors_read
 from tensmith.te.value import Value
@@ -83,6 +84,7 @@ def lower_with_layouts(
         body,
         tuple(buffer for buffer in (*buffers, *whole.values()) if buffer not in params),
         {tensor: tensor.data for tensor in schedule.tensors if isinstance(tensor, Constant)},
+        notes=notes_on(schedule, tensors),
     )
     return replace(function, requirements=(*dict.fromkeys(needs), *_size_limits(function)))
 

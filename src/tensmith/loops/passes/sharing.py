@@ -79,7 +79,8 @@ def _without(staged: Staged, table: Buffer, copy: Buffer, digits: Sequence[_Digi
         if isinstance(part, Call) and table in part.arguments and copy not in part.arguments:
             place = part.arguments.index(table)
             if callee := redirected(part.callee, part.callee.params[place]):
-                return Call(callee, (*part.arguments[:place], copy, *part.arguments[place + 1 :]))
+                arguments = (*part.arguments[:place], copy, *part.arguments[place + 1 :])
+                return Call(callee, arguments, part.site)
         return map_children(part, rewrite)
 
     body = rewrite(staged.main.body)
