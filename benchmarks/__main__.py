@@ -2,81 +2,158 @@
 
 import argparse
 import os
-import statistics
 import sys
-import time
+from collections import defaultdict
 from contextlib import ExitStack
+from fnmatch import fnmatch
 from pathlib import Path
+from statistics import geometric_mean, median
 
 import numpy as np
 
 import tensmith as ts
 from benchmarks.peak import measure_peak
-from benchmarks.worker import Worker, new_process
-from benchmarks.workloads import WORKLOADS
+from benchmarks.worker import Worker, new_process, suspended
+from benchmarks.workloads import groups
 from tensmith.runtime.threads import thread_count
 
-TOLERANCE = 1e-4
-# Long enough for the last engine's threads to stop spinning.
-SETTLE_SECONDS = 0.3
-ROW = "{:22}{:13}{:>9}{:>8}{:>9}{:>9}{:>10}"
+TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-10}
 
 
-def race(name, folder, options):
-    with new_process() as process:
-        workload = process.submit(WORKLOADS[name], folder).result()
-    with new_process() as process:
-        expected = Worker(process, workload.reference, workload, options.threads).result
+def _error(result, expected):
+    if result.size != expected.size:
+        return np.inf
+    gap = result.reshape(expected.shape).astype(np.float64) - expected
+    return np.linalg.norm(gap) / np.linalg.norm(expected)
 
-    with ExitStack() as stack:
-        workers, errors, peaks = [], [], []
-        for engine in workload.engines:
-            worker = Worker(stack.enter_context(new_process()), engine, workload, options.threads)
-            error = np.linalg.norm(worker.result - expected) / np.linalg.norm(expected)
-            if not (worker.result.shape == expected.shape and error <= TOLERANCE):
-                sys.exit(f"{name}: {worker.name} has a relative error of {error:.1e}")
-            workers.append(worker)
-            errors.append(error)
-        for _ in range(options.rounds):
-            time.sleep(SETTLE_SECONDS)
-            peaks.append(measure_peak(ts.Target(features=workload.features), options.threads))
-            for worker in workers:
-                time.sleep(SETTLE_SECONDS)
+
+def prepare(workload, processes, options):
+    """Our workers and the peers'. A peer that fails or is wrong is named, and left out."""
+    expected = Worker(processes["reference"], workload.reference, workload, options.threads).result
+    ours, peers = [], []
+    for engine in (*workload.ours, *workload.peers):
+        is_ours, name = engine in workload.ours, engine.__name__
+        if engine is not workload.ours[0] and options.engines and name not in options.engines:
+            continue
+        try:
+            worker = Worker(processes[name], engine, workload, options.threads)
+            # Every engine is held to the tolerance of the type that we return.
+            dtype = (ours[0] if ours else worker).result.dtype
+            if not (error := _error(worker.result, expected)) <= TOLERANCES.get(dtype.name, 0):
+                raise ArithmeticError(f"its relative error is {error:.1e}")
+            (ours if is_ours else peers).append(worker)
+        except Exception as problem:
+            if is_ours:
+                raise
+            print(f"    {name} is left out: {str(problem).strip().splitlines()[0][:100]}")
+    return ours, peers
+
+
+def take_turns(workers, workload, options):
+    """Returns the multiply-add peak, as measured between the turns."""
+    peaks = []
+    for _ in range(options.rounds):
+        if workload.operations:
+            with suspended(workers):
+                peaks.append(measure_peak(ts.Target(features=workload.features), options.threads))
+        for worker in workers:
+            with suspended([other for other in workers if other is not worker]):
                 worker.time(options.seconds)
+    return median(peaks) if peaks else None
 
-    peak, ours = statistics.median(peaks), statistics.median(workers[0].times)
-    for worker, error in zip(workers, errors, strict=True):
-        each = statistics.median(worker.times)
-        figures = (
-            f"{1e3 * each:.2f}",
-            f"{each / ours:.2f}x",
-            f"{workload.operations / each / peak:.0%}",
+
+def race(name, workload, processes, options):
+    """Prints the times. Returns the best peer's over ours, and each other way's over ours."""
+    ours, peers = prepare(workload, processes, options)
+    peak = take_turns(ours + peers, workload, options)
+    first, *others = ours
+    own = median(first.times)
+    ratios = {worker.name: median(worker.times) / own for worker in others + peers}
+    arrays = [*workload.inputs.values(), *workload.weights]
+    if peak:
+        rate = f"{workload.operations * max(arrays[0].itemsize // 4, 1) / own / peak:.0%} of peak"
+    else:
+        rate = f"{sum(x.nbytes for x in (*arrays, first.result)) / own / 1e9:.0f} GB/s"
+    if workload.kernel:
+        about = " ".join("x".join(map(str, array.shape)) for array in arrays)
+    else:
+        rate, about = f"{workload.operations / own / peak:.0%} of peak", f"cold {first.cold:.1f} s"
+    found = {worker.name: ratios[worker.name] for worker in others}
+    if peers:
+        found = {"best peer": min(ratios[worker.name] for worker in peers), **found}
+    best = f"{found['best peer']:.2f}x" if peers else ""
+    print(f"{name:20}{best:>7}{1e3 * own:11.4f} ms {rate:>12}  {about}")
+    for side in filter(None, (peers, others)):
+        print("   ", "  ".join(f"{x.name} {ratios[x.name]:.2f}" for x in side), flush=True)
+    return found
+
+
+def summarize(group, results):
+    by_engine = defaultdict(dict)
+    for name, ratios in results.items():
+        for engine, ratio in ratios.items():
+            by_engine[engine][name] = ratio
+    for engine, ratios in by_engine.items():
+        worst = (min if engine == "best peer" else max)(ratios, key=ratios.get)
+        mean = geometric_mean(ratios.values())
+        print(
+            f"== {group}, {engine}: geometric mean {mean:.2f}, worst {ratios[worst]:.2f} ({worst})"
         )
-        print(ROW.format(name, worker.name, *figures, f"{worker.cold:.1f}", f"{error:.0e}"))
-    print(f"{'':22}(peak {peak / 1e9:.0f} GFLOP/s)", flush=True)
+
+
+class Processes(dict):
+    """One for each engine, made when it is first needed."""
+
+    def __init__(self, stack):
+        self.stack = stack
+
+    def __missing__(self, name):
+        self[name] = self.stack.enter_context(new_process())
+        return self[name]
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    names = f"a group ({', '.join(groups(0))}), a workload, or a pattern such as 'conv*'"
+    parser.add_argument("names", nargs="*", default=["*"], help=names)
+    parser.add_argument("--seed", type=int, default=0, help="draws the kernels' sizes")
+    parser.add_argument("--engines", type=lambda text: text.split(","), help="only these, by name")
+    parser.add_argument("--threads", type=int, default=thread_count(None))
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each engine gets")
+    parser.add_argument("--seconds", type=float, default=0.3, help="the length of a turn")
+    parser.add_argument("--models", type=Path, default=Path(".models"), help="keeps the exports")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
-    parser.add_argument("--threads", type=int, default=thread_count(None))
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
-    parser.add_argument("--seconds", type=float, default=0.6, help="the length of a turn")
-    parser.add_argument("--models", type=Path, default=Path(".models"), help="keeps the exports")
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(WORKLOADS):
-        parser.error(f"no workload is called {min(unknown)}")
-
+    options = parse_options()
     # The workers inherit these. Where the first two are set, they hold NumPy to slow kernels.
     os.environ.pop("OPENBLAS_CORETYPE", None)
     os.environ.pop("OPENBLAS_L2_SIZE", None)
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(options.threads)
-
-    print(f"{ts.Target().llvm_cpu}, {options.threads} threads. A ratio over 1 favours Tensmith.")
-    print(ROW.format("workload", "engine", "ms", "ratio", "of peak", "cold s", "error"))
     options.models.mkdir(exist_ok=True)
-    for name in options.names or WORKLOADS:
-        race(name, options.models, options)
+    chosen = {
+        (group, name): make
+        for group, members in groups(options.seed).items()
+        for name, make in members.items()
+        if any(pattern == group or fnmatch(name, pattern) for pattern in options.names)
+    }
+    if not chosen:
+        sys.exit(f"no workload matches {' '.join(options.names)}")
+
+    print(f"{ts.Target().llvm_cpu}, {options.threads} threads. Each ratio is a time over ours.")
+    results = defaultdict(dict)
+    with ExitStack() as stack:
+        processes = Processes(stack)
+        for (group, name), make in chosen.items():
+            workload = processes["reference"].submit(make, options.models).result()
+            results[group][name] = race(name, workload, processes, options)
+            if workload.kernel is None:
+                # So that each model's cold start is in a new process.
+                stack.close()
+                processes.clear()
+    for group, each in results.items():
+        summarize(group, each)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,56 @@
 """Each engine prepares a workload, and returns the call to time. It imports only its library."""
 
 import sys
+import tempfile
+from functools import partial
 
-import numpy as np
+
+def _compiled(workload, threads, path, **options):
+    import tensmith as ts
+
+    options.setdefault("target", ts.Target(features=workload.features))
+    return ts.compile(path, threads=threads, **options)
+
+
+def _call(module, workload):
+    return partial(module, *(workload.inputs[spec.name] for spec in module.inputs))
 
 
 def tensmith(workload, threads):
+    return _call(_compiled(workload, threads, workload.model), workload)
+
+
+def pinned(workload, threads):
+    shapes = {name: array.shape for name, array in workload.inputs.items()}
+    return _call(_compiled(workload, threads, workload.model, shapes=shapes), workload)
+
+
+def symbolic(workload, threads):
+    return _call(_compiled(workload, threads, workload.symbolic_model), workload)
+
+
+def loaded(workload, threads):
     import tensmith as ts
 
-    model = ts.compile(workload.model, threads=threads)
-    return lambda: model(**workload.inputs)
+    with tempfile.TemporaryDirectory() as folder:
+        _compiled(workload, threads, workload.model).save(f"{folder}/saved.tsm")
+        return _call(ts.load(f"{folder}/saved.tsm", threads=threads), workload)
+
+
+def c(workload, threads):
+    return _call(_compiled(workload, threads, workload.model, target="c"), workload)
+
+
+def tensors(workload, threads):
+    """A matrix product, as a tensor expression."""
+    import tensmith as ts
+
+    a, b = workload.inputs.values()
+    A = ts.placeholder(a.shape, a.dtype, name="A")
+    B = ts.placeholder(b.shape, b.dtype, name="B")
+    k = ts.reduce_axis(len(b), name="k")
+    C = ts.compute((len(a), b.shape[1]), lambda i, j: ts.sum(A[i, k] * B[k, j], axis=k), name="C")
+    return partial(_compiled(workload, threads, [A, B, C]), a, b)
 
 
 def onnxruntime(workload, threads):
@@ -30,34 +71,3 @@ def openvino(workload, threads):
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(workload.model, "CPU", settings).create_infer_request()
     return lambda: request.infer(workload.inputs, share_inputs=True, share_outputs=True)[0]
-
-
-def tensmith_matmul(workload, threads):
-    import tensmith as ts
-
-    a, b = workload.inputs.values()
-    n, (depth, columns) = ts.dim("n"), b.shape
-    A = ts.placeholder((n, depth), "float32", name="A")
-    B = ts.placeholder((depth, columns), "float32", name="B")
-    k = ts.reduce_axis(depth, name="k")
-    C = ts.compute((n, columns), lambda i, j: ts.sum(A[i, k] * B[k, j], axis=k), name="C")
-    kernel = ts.compile([A, B, C], target=ts.Target(features=workload.features), threads=threads)
-    return lambda: kernel(a, b)
-
-
-def numpy_matmul(workload, threads):
-    a, b = workload.inputs.values()
-    return lambda: a @ b
-
-
-def torch_matmul(workload, threads):
-    import torch
-
-    torch.set_num_threads(threads)
-    a, b = map(torch.from_numpy, workload.inputs.values())
-    return lambda: (a @ b).numpy()
-
-
-def exact_matmul(workload, threads):
-    a, b = (array.astype(np.float64) for array in workload.inputs.values())
-    return lambda: a @ b

@@ -21,10 +21,10 @@ SIDE, CROPPED_SHARE = 224, 0.875
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
-def export(path):
+def export(path, batch=1):
     """Writes the model as ONNX, and returns its labels."""
     network = AutoModelForImageClassification.from_pretrained(REPOSITORY).eval()
-    example = torch.zeros(1, 3, SIDE, SIDE)
+    example = torch.zeros(batch, 3, SIDE, SIDE)
     torch.onnx.export(network, (example,), path, input_names=["pixel_values"], verbose=False)
     return network.config.id2label
 

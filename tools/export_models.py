@@ -69,6 +69,17 @@ RECIPES = {
     ),
     "mobilenet": Recipe(_mobilenet, _PIXELS, "logits"),
 }
+# These are published as ONNX, or exported by an example.
+_OTHERS = {
+    "minilm": Recipe(
+        _pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"),
+        RECIPES["bert"].inputs,
+        "last_hidden_state",
+    ),
+    "resnet50": Recipe(
+        _pretrained("AutoModelForImageClassification", "microsoft/resnet-50"), _PIXELS, "logits"
+    ),
+}
 _EXAMPLE_SIZES = {"batch": 2, "length": 9, "samples": 16000}
 
 
@@ -82,6 +93,11 @@ class _ByPosition(torch.nn.Module):
         return self.network(**named)[self.recipe.output]
 
 
+def network(name):
+    """The model in PyTorch. It takes its inputs in order, and returns one tensor."""
+    return _ByPosition((RECIPES | _OTHERS)[name]).eval()
+
+
 def _export(recipe, path, traced):
     examples, axes = [], {}
     for name, (shape, dtype) in recipe.inputs.items():
@@ -89,9 +105,9 @@ def _export(recipe, path, traced):
         axes[name] = {axis: size for axis, size in enumerate(shape) if isinstance(size, str)}
     dynamic = {"dynamic_axes": axes} if traced else {"dynamic_shapes": (tuple(axes.values()),)}
     names = {"input_names": list(axes), "output_names": [recipe.output]}
-    network = _ByPosition(recipe).eval()
+    module = _ByPosition(recipe).eval()
     torch.onnx.export(
-        network, tuple(examples), path, dynamo=not traced, verbose=False, **names, **dynamic
+        module, tuple(examples), path, dynamo=not traced, verbose=False, **names, **dynamic
     )
 
 
