@@ -25,7 +25,9 @@ class Image:
         return Image(self.stage[X + columns.start, Y + rows.start], (len(rows), len(columns)))
 
     def _operand(self, other):
-        return other.value if isinstance(other, Image) else hl.cast(self.value.type(), other)
+        if isinstance(other, Image):
+            return other.value
+        return hl.cast((self.value + 0).type(), other)
 
     def __add__(self, other):
         return Image(self.value + self._operand(other), self.shape)
