@@ -53,6 +53,8 @@ BASELINE: Mapping[str, Features] = {
 
 _X86_V2 = "sse4.2 crc32 cx16 popcnt sahf"
 _X86_V3 = f"{_X86_V2} avx2 bmi bmi2 f16c fma lzcnt movbe"
+_X86_V4 = f"{_X86_V3} avx512bw avx512cd avx512dq avx512vl"
+_X86_DOTS = f"{_X86_V4} avx512bf16 avx512vbmi avx512vnni"
 _ARM_V8_2 = "crc dotprod fullfp16 lse rdm"
 
 # LLVM ends the process on a name that it does not know, so only these and the host's are passed.
@@ -62,13 +64,17 @@ LEVELS: Mapping[str, Mapping[str, str]] = {
         "x86-64": "",
         "x86-64-v2": _X86_V2,
         "x86-64-v3": _X86_V3,
-        "x86-64-v4": f"{_X86_V3} avx512bw avx512cd avx512dq avx512vl",
+        "x86-64-v4": _X86_V4,
+        "sapphirerapids": f"{_X86_DOTS} avxvnni",
+        "znver4": _X86_DOTS,
+        "znver5": f"{_X86_DOTS} avxvnni",
     },
     "aarch64": {
         "generic": "",
         "cortex-a72": "crc",
         "cortex-a76": _ARM_V8_2,
         "neoverse-n1": _ARM_V8_2,
+        "neoverse-v1": f"{_ARM_V8_2} bf16 i8mm",
         "apple-m1": _ARM_V8_2,
     },
 }

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from tensmith.autoschedule.accesses import Accesses, Role
-from tensmith.autoschedule.bytes import gather_bytes
 from tensmith.autoschedule.contraction import plan_contraction
+from tensmith.autoschedule.dots import gather_words
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
 from tensmith.autoschedule.nesting import nest_stages
@@ -40,9 +40,9 @@ def choose_primitives(
     """
     constants = _constant_tensors(schedule)
     inline_stages(schedule)
-    gather_bytes(schedule, target, constants)
+    chosen = gather_words(schedule, target, constants)
     split_long_reductions(schedule, target, constants)
-    chosen = {tensor for tensor, x in schedule.stages.items() if x.layout.indices != x.layout.axes}
+    chosen |= {tensor for tensor, x in schedule.stages.items() if x.layout.indices != x.layout.axes}
 
     def plan_stages(roles: Mapping[Tensor, Role]) -> dict[Tensor, Plan]:
         """Producers go first, because their layouts decide which way their consumers should run."""

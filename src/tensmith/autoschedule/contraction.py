@@ -10,15 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensmith.autoschedule.accesses import Access, Accesses, steps
+from tensmith.autoschedule.dots import dot_for
 from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles, sum_in_blocks
 from tensmith.autoschedule.tiles import Tile, choose_tile
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Dim, Expr
-from tensmith.loops.instructions import has_byte_dot
 from tensmith.loops.polynomial import as_index, mul, product
 from tensmith.schedule import Axis
 from tensmith.target import CACHE_LINE
-from tensmith.te.intrinsics import dot_u8_i8
 
 _LONGEST_SUM = 512
 # What cache blocking assumes of a depth that is known only at the call.
@@ -36,8 +35,6 @@ _TRANSPOSE_CYCLES = 0.4
 # How many steps of the reduction ahead a panel is brought into the first cache.
 _NEAR_STEPS = 8
 _MOST_OPERATIONS = 8
-# Four steps in one instruction, each of which would have taken three.
-_BYTE_DOT_GAIN = 12
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
@@ -71,15 +68,17 @@ class Contraction(Plan):
         self.is_prepacked = all(read.is_constant for read in panels)
         self.lanes = accesses.lanes(column)
         self.item = accesses.target.vector_bytes // self.lanes
-        self.takes_bytes = self._can_take_bytes()
-        self.item = 1 if self.takes_bytes else self.item
+        # One instruction can do several steps, if their terms lie together in each row.
+        is_dense = all(read.strides[self.terms[-1]] is ONE for read in self.scalars)
+        self.dot = dot_for(accesses.stage, accesses.target, self.lanes) if is_dense else None
+        self.item //= self.dot.length if self.dot else 1
         self.is_inside = bool(accesses.role.rows or accesses.role.host)
         is_fixed = all(isinstance(axis.extent, Const) for axis in self.terms)
         self.depth = steps(self.terms) if is_fixed else max(steps(self.terms), _ASSUMED_DEPTH)
 
         depth, width = steps(self.terms), accesses.steps([*self.outer, column])
-        each = self._tile(self.tiled).cycles * accesses.operations
-        each /= _BYTE_DOT_GAIN if self.takes_bytes else 1
+        each = self._tile(self.tiled).cycles
+        each *= 1 / self.dot.length if self.dot else accesses.operations
         cycles = each * depth * accesses.steps(self.outer)
         # A block was cut to suit tiles of rows, not vectors.
         cycles *= 1.5 if column in accesses.role.lengths else 1
@@ -103,15 +102,6 @@ class Contraction(Plan):
         if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not self.is_prepacked:
             is_square = any(axis.extent is size for axis in (column, *self.terms))
             self.needs_many = [] if is_square else [size]
-
-    def _can_take_bytes(self) -> bool:
-        """Whether one instruction can do four steps, on four bytes of a row that lie together."""
-        reduction = self.accesses.stage.reduction
-        return (
-            bool(reduction and dot_u8_i8.match(reduction))
-            and has_byte_dot(self.accesses.target, self.lanes)
-            and all(read.strides[self.terms[-1]] is ONE for read in self.scalars)
-        )
 
     def _packing_cycles(self, read: Access) -> float:
         if read.is_constant or not read.is_scattered_along(self.column):
@@ -176,9 +166,9 @@ class Contraction(Plan):
                 *blocks, each_tile = stage.split(each_tile, per_block, tail="shorten")
             tiles, registers = [each_tile], [row, *registers]
         arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *terms, *registers])
-        if self.takes_bytes:
-            words, each_byte = stage.split(terms[-1], dot_u8_i8.length)
-            stage.tensorize(each_byte, dot_u8_i8)
+        if self.dot:
+            words, each_part = stage.split(terms[-1], self.dot.length)
+            stage.tensorize(each_part, self.dot)
             stage.partition(words)
             terms = [*terms[:-1], words]
 
@@ -243,7 +233,7 @@ class Contraction(Plan):
         columns = self.column.extent
         is_whole = isinstance(columns, Const) and columns.high % width == 0
         is_whole = is_whole and self.column not in self.accesses.role.lengths
-        if read.is_scattered_along(self.column) or self.takes_bytes or not is_whole:
+        if read.is_scattered_along(self.column) or self.dot or not is_whole:
             return True
         is_panel = read.distance(self.terms[-1]) == width and len(self.terms) == 1
         return not is_panel and product(x.extent for x in self.tiled).high > tile.rows

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensmith.loops.build import slack_of
 from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Lane, Load, Word
 from tensmith.loops.index import clamp, ravel
@@ -26,9 +28,9 @@ def known_lanes(mask: Expr, lanes: int) -> list[int]:
     return [n for n in range(lanes) if substitute(mask, {Lane(lanes): as_index(n)}) is TRUE]
 
 
-def as_one_load(word: Word) -> tuple[Buffer, Expr] | None:
-    """Where the parts start, if they lie side by side in memory."""
-    parts = [part for part in word.args if isinstance(part, Load) and part.predicate is TRUE]
+def as_one_load(word: Word, stored: Sequence[Expr] = ()) -> tuple[Buffer, Expr] | None:
+    """Where the parts start, or the `stored` values that they come from, if side by side."""
+    parts = [x for x in stored or word.args if isinstance(x, Load) and x.predicate is TRUE]
     if len(parts) < len(word.args) or len({part.buffer for part in parts}) > 1:
         return None
     buffer = parts[0].buffer

@@ -22,7 +22,7 @@ from tensmith.abi import ExternalFunction
 from tensmith.dtypes import BFLOAT16, DType, as_dtype
 from tensmith.errors import UnsupportedError
 from tensmith.graph import Graph, TensorDialect
-from tensmith.loops import expr, instructions, operators, stmt
+from tensmith.loops import dots, expr, instructions, operators, stmt
 from tensmith.loops.expr import Buffer, Expr, Var
 from tensmith.loops.math import functions
 from tensmith.loops.operators import Operator
@@ -46,7 +46,7 @@ _CLASSES: Mapping[str, type] = {
 # Of each of these there is only one, which is written as its name.
 _NAMED: Mapping[str, Mapping[str, Any]] = {
     "dtype": {x.name: x for x in _found_in(DType, dtypes)},
-    "operator": {x.name: x for x in _found_in(Operator, operators, functions, instructions)},
+    "operator": {x.name: x for x in _found_in(Operator, operators, functions, instructions, dots)},
     "error": {x.__name__: x for x in _found_in(type, builtins, errors) if issubclass(x, Exception)},
 }
 _READERS: Mapping[str, Callable[..., Any]] = {

@@ -116,7 +116,7 @@ class Loops(LoopState):
         if not (self.reduction and intrinsic.match(self.reduction)):
             factors = " by ".join(map(str, intrinsic.factors))
             self.refuse(
-                axis, f"{intrinsic.name} sums products of {factors}, cast to {intrinsic.total}"
+                axis, f"{intrinsic.name} sums products of {factors}, each as `widen` gives it"
             )
         if axis in self.vector_loops():
             self.refuse(axis, "it is vectorized")

@@ -19,6 +19,7 @@ from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
 from tensmith.loops import walk
 from tensmith.loops.build import cast
+from tensmith.loops.dots import joined_by_shifts
 from tensmith.loops.expr import (
     TRUE,
     Apply,
@@ -38,7 +39,6 @@ from tensmith.loops.expr import (
     Symbol,
     Word,
 )
-from tensmith.loops.instructions import joined_by_shifts
 from tensmith.ordering import post_order
 
 _LONGEST_UNNAMED = 72

@@ -8,8 +8,8 @@ from tensmith.codegen.lanes import as_one_load, as_ramp, known_lanes
 from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
-from tensmith.dtypes import BOOL
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Monomial, Word
+from tensmith.dtypes import BOOL, INT8, INT16, UINT8
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Monomial, Word
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import add, from_terms, mul, terms_of
 from tensmith.loops.stmt import Store
@@ -131,9 +131,20 @@ class Access:
 
     def load_word(self, node: Word, scope: Scope) -> str | None:
         """One load for all the parts, if they lie side by side in memory."""
-        place = as_one_load(node)
         kind = memory_type(node.dtype, node.lanes)
-        return place and scope.let(f"load {kind}, ptr {self.address(*place)}, align 1")
+        if place := as_one_load(node):
+            return scope.let(f"load {kind}, ptr {self.address(*place)}, align 1")
+        widened = [x.value for x in node.args if isinstance(x, Cast) and x.dtype is INT16]
+        if not (
+            widened and widened[0].dtype in (INT8, UINT8) and (place := as_one_load(node, widened))
+        ):
+            return None
+        narrow, wide = (vector_of(element, 2 * node.lanes) for element in ("i8", "i16"))
+        value = scope.let(f"load {narrow}, ptr {self.address(*place)}, align 1")
+        value = scope.let(
+            f"{'sext' if place[0].dtype is INT8 else 'zext'} {narrow} {value} to {wide}"
+        )
+        return scope.let(f"bitcast {wide} {value} to {kind}")
 
     def store(self, statement: Store) -> None:
         scope, buffer, predicate = self.scopes.current, statement.buffer, statement.predicate

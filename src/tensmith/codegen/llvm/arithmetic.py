@@ -11,7 +11,7 @@ from tensmith.codegen.llvm.text import constant, register_type, vector_of
 from tensmith.dtypes import BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
-from tensmith.loops.instructions import DOT_U8_I8, ROOT_ESTIMATE
+from tensmith.loops.instructions import ROOT_ESTIMATE
 from tensmith.loops.operators import Operator
 
 _FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv", ops.FMOD: "frem"}
@@ -120,8 +120,6 @@ class Arithmetic:
             return self.compare(op.name if op in (ops.EQ, ops.NE) else self.sign + op.name, *args)
         if op in (ops.MIN, ops.MAX):
             return self._call(self.sign + op.name, *args)
-        if op is DOT_U8_I8:
-            return self._dot_bytes(*args)
         if op in (ops.SHL, ops.SHR):
             return self._shift(op, *args)
         if op is ops.NOT:
@@ -142,14 +140,6 @@ class Arithmetic:
             operands = f"{self.type} {result}, {kind} {part}, i64 {start}"
             result = self.let(f"call {self.type} @llvm.vector.insert({operands})")
         return result
-
-    def _dot_bytes(self, total: str, *words: str) -> str:
-        kind = vector_of("i8", 4 * self.lanes)
-        a, b = (self.let(f"bitcast {self.type} {word} to {kind}") for word in words)
-        intrinsic = f"@llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"
-        return self.let(
-            f"call {self.type} {intrinsic}({self.type} {total}, {kind} {a}, {kind} {b})"
-        )
 
     def _shift(self, op: Operator, value: str, count: str) -> str:
         last = self._of(self.dtype.bits - 1)

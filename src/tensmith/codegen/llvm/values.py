@@ -8,6 +8,7 @@ from tensmith.abi import ExternalFunction, Failure
 from tensmith.codegen.lanes import as_narrow_test
 from tensmith.codegen.llvm.access import Access
 from tensmith.codegen.llvm.arithmetic import Arithmetic, any_lane, broadcast, shuffle
+from tensmith.codegen.llvm.dots import emit_dot
 from tensmith.codegen.llvm.external import call_external
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
@@ -16,6 +17,7 @@ from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
 from tensmith.loops import walk
 from tensmith.loops.build import cast
+from tensmith.loops.dots import FACTORS, joined_by_shifts
 from tensmith.loops.expr import (
     Apply,
     Bitcast,
@@ -33,7 +35,6 @@ from tensmith.loops.expr import (
     Symbol,
     Word,
 )
-from tensmith.loops.instructions import joined_by_shifts
 from tensmith.loops.polynomial import as_index, from_terms
 from tensmith.ordering import post_order
 from tensmith.target import Target
@@ -104,6 +105,8 @@ class Values:
         args = [self.of(arg, node.lanes) for arg in node.args]
         on_operands = Arithmetic(scope, node.args[-1].dtype, node.lanes)
         match node:
+            case Apply(op) if op in FACTORS:
+                return emit_dot(scope, node, args, self.surroundings.target)
             case Apply():
                 return on_operands.apply(node, args)
             case Select():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from tensmith.loops import halves, instructions, math
+from tensmith.loops import dots, halves, instructions, math
 from tensmith.loops.passes.parallel import collapse_parallel
 from tensmith.loops.passes.predicates import drop_needless_predicates
 from tensmith.loops.passes.unroll import unroll
@@ -26,7 +26,7 @@ def prepare_for_emission(body: Stmt, target: Target) -> Stmt:
         halves.compute_in_float32,
         math.expand,
         partial(halves.expand_conversion, target=target),
-        partial(instructions.expand_missing, target=target),
+        partial(dots.expand_missing, target=target),
         partial(instructions.expand_slow, target=target),
     ):
         body = map_expressions(body, rewriter(rule))
