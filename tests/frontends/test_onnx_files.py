@@ -120,6 +120,19 @@ def test_a_module_keeps_no_second_copy_of_large_weights(tmp_path):
         assert_close(each(x), x @ weight)
 
 
+@pytest.mark.parametrize(("target", "rows"), [("cpu", 2048), ("cpu", 4), ("interpreter", 1)])
+def test_a_module_keeps_no_view_of_external_data(tmp_path, target, rows):
+    m, weight, x = Model(), normal(rows, 2304 if target == "cpu" else 300), normal(2, rows)
+    shift = normal(weight.shape[1], seed=1)
+    model = m.finish(m.Add(m.MatMul(m.input("x", [2, rows]), weight), m.Tanh(shift)))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    module = ts.compile(tmp_path / "m.onnx", target=target)
+    with open(tmp_path / "m.data", "r+b") as file:
+        file.write(bytes(weight.nbytes + shift.nbytes))
+    for each in (module, ts.compile(module.graph())):
+        assert_close(each(x), x @ weight + np.tanh(shift))
+
+
 def test_the_code_on_the_page_about_onnx_runs():
     page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

@@ -7,8 +7,10 @@ import pytest
 
 import tensmith as ts
 from support import normal
-from support.models import Model
+from support.models import Model, check_model
 from support.nodes import Input, case, fed
+from tensmith import ir
+from tensmith.graph import TensorDialect
 
 FIVE = np.arange(1, 6, dtype=np.float32)
 
@@ -239,3 +241,19 @@ def test_sizes_from_data_that_make_no_sense_are_refused_at_the_call(node, cause)
 def test_a_node_that_breaks_its_operators_rules_is_named(node, cause):
     with pytest.raises(ts.FormatError, match=f"(?s){node.operator} node 0: .*{cause}"):
         ts.compile(node.model())
+
+
+def test_a_size_that_a_window_keeps_positive_is_divided_when_compiling():
+    m = Model()
+    x = m.input("x", [1, 1, "n"])
+    pooled = m.MaxPool(x, kernel_shape=[3], strides=[2])
+    count = m.Add(m.Div(m.Sub(m.Shape(x, start=2), [3]), [2]), [1])
+    feeds = [{"x": normal(1, 1, n)} for n in (3, 4, 9)]
+    module = check_model(m.finish(m.Reshape(pooled, count)), *feeds)
+    assert "read_sizes" not in ir.to_text(module.graph(), ir.Context(TensorDialect))
+
+
+def test_a_size_that_may_be_negative_is_divided_towards_zero():
+    m = Model()
+    quotient = m.Div(m.Sub(m.Shape(m.input("x", ["n"])), [4]), [2])
+    check_model(m.finish(quotient), *({"x": normal(n)} for n in (1, 3, 7)))

@@ -31,6 +31,8 @@ _PIECE = 4096
 _MOST_UNROLLED = 9
 # A transposition goes square by square, each this many register tiles across.
 _TILES_PER_SQUARE = 4
+# A tile repeats its arithmetic for each row. More than this compiles slowly, for little.
+_MOST_TRANSPOSED_WORK = 96
 # The bytes of a row that a scan takes through all its steps at a time.
 _SCANNED_BYTES = 1024
 
@@ -44,6 +46,8 @@ def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
     if not axes:
         yield AsWritten(accesses, [], [], 0)
     if accesses.stage.reduction or accesses.stage.definition.itself:
+        return
+    if accesses.operations > _MOST_TRANSPOSED_WORK:
         return
     for run in runs:
         lanes = min(accesses.lanes(run[-1]), MOST_TRANSPOSED)

@@ -16,7 +16,8 @@ from tensmith.driver.export import export
 from tensmith.driver.loading import Interpreted, native_kernels, shared_library
 from tensmith.driver.weights import recover, recoverable
 from tensmith.errors import FormatError, UnsupportedError
-from tensmith.graph import Graph, TensorDialect
+from tensmith.graph import Graph, TensorDialect, ops
+from tensmith.graph.borrowing import owned
 from tensmith.loops.expr import Buffer
 from tensmith.loops.passes.constants import Staged
 from tensmith.runtime import archive
@@ -103,10 +104,23 @@ class Artifact:
 
     def lean(self) -> Artifact:
         """Without the originals of large weights, if the graph can be had back from its text."""
-        if self.executable.weights.nbytes < LEAST_LEAN_BYTES:
-            return self
-        recipe = self._recipe()
-        return self if recipe[1] is None else Lean(self.executable, recipe)
+        if self.executable.weights.nbytes >= LEAST_LEAN_BYTES:
+            stages, text, arrays = self._recipe()
+            if text is not None:
+                kept = [x if isinstance(x, Buffer) else owned(x) for x in arrays]
+                return Lean(self.executable, (stages, text, kept))
+        self._own_weights()
+        return self
+
+    def _own_weights(self) -> None:
+        assert self._graph
+        (staged,), stored = self._stages, [x for x in self._graph.walk() if type(x) is ops.Stored]
+        originals = {id(x.array): x.array for x in stored}
+        copies = {key: owned(array) for key, array in originals.items()}
+        for operation in stored:
+            operation.attributes["data"] = ir.Data(copies[id(operation.array)])
+        constants = {x: copies.get(id(old), old) for x, old in staged.main.constants.items()}
+        self._stages = [replace(staged, main=replace(staged.main, constants=constants))]
 
     def _with_library(self) -> Artifact:
         """If C can be compiled here, then whoever gets the module will need no compiler."""
@@ -116,7 +130,7 @@ class Artifact:
         built = replace(self.executable, c_source=replace(source, library=shared_library(source)))
         return Lean(built, self._recipe())
 
-    def _recipe(self) -> tuple[object, ...]:
+    def _recipe(self) -> tuple[Any, ...]:
         """The stages, the graph's text, and for each of its arrays, itself or the buffer for it."""
         stages, graph = self.stages(), self.graph()
         try:

@@ -10,7 +10,7 @@ from tensmith.codegen.interface import interface_of
 from tensmith.codegen.llvm.bridge import compile_bridge
 from tensmith.codegen.llvm.module import compile_module
 from tensmith.driver.artifact import Artifact
-from tensmith.driver.weights import make_weights
+from tensmith.driver.weights import start_weights
 from tensmith.errors import ArgumentError
 from tensmith.graph import Graph
 from tensmith.loops.passes.constants import Staged, hoist_constant_work
@@ -62,14 +62,15 @@ def make_artifact(
         stages = [Staged(function, _NO_SETUP, ()) for function in ordered]
     else:
         stages = [share_packed_tables(hoist_constant_work(function)) for function in ordered]
-        entries = [(staged.main, staged.resident) for staged in stages]
-        if target.backend == "c":
-            interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)
-            c_source = emit_module(interface, target, linked=False)
-            code = compile_bridge(interface, c_source, target)
-        else:
-            code = compile_module(entries, target, entry)
-    weights, offsets = make_weights(stages, target, threads)
+    finish_weights = start_weights(stages, target, threads)
+    entries = [(staged.main, staged.resident) for staged in stages]
+    if target.backend == "c":
+        interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)
+        c_source = emit_module(interface, target, linked=False)
+        code = compile_bridge(interface, c_source, target)
+    elif target.backend != "interpreter":
+        code = compile_module(entries, target, entry)
+    weights, offsets = finish_weights()
     executable = abi.Executable(
         target.backend, target.machine, entry, signatures, code, weights, offsets, c_source, states
     )

@@ -19,6 +19,7 @@ from tensmith.driver import keys
 from tensmith.errors import UnsupportedError
 from tensmith.loops.expr import Buffer
 from tensmith.loops.interpreter import interpret
+from tensmith.loops.passes.single_use import for_single_use
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import Function
 from tensmith.runtime import toolchain
@@ -75,7 +76,7 @@ def run_once(
 ) -> None:
     """Runs a function of fixed sizes on this machine, as near to the target `like` as it can."""
     target = Target() if like.machine.obstacle() else like
-    code = compile_module([(function, ())], target)
+    code = compile_module([(for_single_use(function), ())], target)
     (kernel,) = _link(code, [signature_of(function)], [np.empty(0, np.uint8)], {})
     kernel.set_threads(threads)
     kernel.run([arrays[param] for param in function.params], {})

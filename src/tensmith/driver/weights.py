@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +22,32 @@ from tensmith.runtime.threads import thread_count
 from tensmith.target import Target
 
 Arrays = dict[Buffer, NDArray[Any]]
+# The block, and where each function's part starts.
+Weights = tuple[NDArray[np.uint8], tuple[int, ...]]
+
+_LEAST_FOR_A_THREAD = 16 << 20
 
 
-def make_weights(
-    stages: Sequence[Staged], target: Target, threads: int
-) -> tuple[NDArray[np.uint8], tuple[int, ...]]:
-    """The block, and where each function's part starts.
+def start_weights(stages: Sequence[Staged], target: Target, threads: int) -> Callable[[], Weights]:
+    """Large weights are packed on another thread, while this one emits the code."""
+    size = sum(array.nbytes for staged in stages for array in staged.main.constants.values())
+    if threads == 1 or size < _LEAST_FOR_A_THREAD:
+        return partial(make_weights, stages, target, threads)
+    outcome: Future[Weights] = Future()
 
-    It copies in the constants that are read as they are, and runs each setup for the others.
-    """
+    def work() -> None:
+        try:
+            outcome.set_result(make_weights(stages, target, threads))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # An executor would refuse work once the main thread has ended, while others may still compile.
+    threading.Thread(target=work, name="tensmith-weights").start()
+    return outcome.result
+
+
+def make_weights(stages: Sequence[Staged], target: Target, threads: int) -> Weights:
+    """Copies in the constants that are read as they are, and runs each setup for the others."""
     sizes = [place_in_sequence(staged.resident).size.high for staged in stages]
     *offsets, total = itertools.accumulate(sizes, initial=0)
     weights = constant_pool(total)

@@ -15,7 +15,7 @@ from tensmith.dtypes import FLOAT32, INT64, DType, DTypeLike, as_dtype
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, Require, Return, TensorOp
-from tensmith.graph.folding import as_size, every_index
+from tensmith.graph.folding import as_size, every_index, known_elements
 from tensmith.graph.ops import sources
 from tensmith.graph.scoping import sizes_in
 from tensmith.graph.syntax import operator_named
@@ -30,11 +30,12 @@ from tensmith.graph.types import (
     shape_of,
 )
 from tensmith.ir import Value
-from tensmith.loops.build import all_of, cast, const, equal, less
+from tensmith.loops.build import all_of, cast, const, equal, less, slack_of
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
 from tensmith.loops.index import maximum
-from tensmith.loops.operators import Operator, Scalar
+from tensmith.loops.operators import FLOORDIV, TRUNCDIV, Operator, Scalar
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
+from tensmith.loops.prove import at_most
 from tensmith.loops.stmt import Requirement
 from tensmith.te.reduction import LAST, Reducer
 
@@ -51,7 +52,8 @@ class GraphBuilder(ir.Builder):
         self.inputs = dict(zip(inputs, self.block.arguments, strict=True))
         self._taken = {*taken, *sizes_in(self.block.arguments)}
         self._fresh = (x for n in itertools.count() if (x := Dim(f"?{n}")) not in self._taken)
-        # The sizes read or named in the open blocks, and the negative part of each that was read.
+        # The sizes that the open blocks read, name or require not to be negative; and the negative
+        # part of each that was read.
         self._late: ChainMap[Hashable, Expr] = ChainMap()
         self._below: dict[Expr, Expr] = {}
 
@@ -175,6 +177,15 @@ class GraphBuilder(ir.Builder):
         if condition is not TRUE:
             message = f"{self.where()}: {problem}"
             self.create(Require, requirement=Requirement(condition, ArgumentError, message))
+            if (slack := slack_of(condition)) is not None:
+                self._late[Require, slack] = slack
+
+    def is_nonnegative(self, index: Expr) -> bool:
+        """Whether that follows from what has been required so far, in the open blocks."""
+        facts = (x for key, x in self._late.items() if key == (Require, x))
+        return at_most(0, index) or any(
+            at_most(fact, index) for fact in facts if fact.variables == index.variables
+        )
 
     def same_size(self, a: Expr, b: Expr) -> Expr:
         """Requires two sizes to be equal, and returns the simpler."""
@@ -212,7 +223,14 @@ class GraphBuilder(ir.Builder):
         if dtype is None:
             raise self.error(f"{operator} needs a tensor among its operands")
         values = [x if isinstance(x, Value) else self.scalar(x, dtype) for x in operands]
+        if operator is TRUNCDIV and all(map(self._holds_sizes, values)):
+            # Sizes are divided by flooring, and only so does the result stay a size.
+            operator = FLOORDIV
         return self.emit(ops.Elementwise, *self.broadcast_together(*values), operator=operator)
+
+    def _holds_sizes(self, value: Value) -> bool:
+        sizes = [as_size(x) for x in known_elements(value) or ()]
+        return bool(sizes) and all(size and self.is_nonnegative(size) for size in sizes)
 
     def select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
         return self.emit(ops.Select, *self.broadcast_together(condition, chosen, otherwise))

@@ -63,6 +63,7 @@ class LlvmUnit(Unit):
     ) -> None:
         super().__init__(target, failures)
         self.externals: dict[abi.ExternalFunction, str] = {}
+        self.emitted: dict[tuple[str, str], str] = {}
         self.definitions += [support, _PRELUDE]
 
     def compile(self, symbols: Mapping[str, abi.Symbols]) -> abi.NativeCode:

@@ -51,6 +51,7 @@ class Module(Protocol):
 
     target: Target
     scratch_offsets: dict[Buffer, Expr]
+    emitted: dict[tuple[str, str], str]
 
     def new_symbol(self, name: str) -> str: ...
     def add(self, definition: str) -> None: ...
@@ -77,11 +78,16 @@ class FunctionEmitter:
         self.receipts: dict[Buffer, Buffer] = {}
 
     def finish(self, params: str, *, exported: bool = False, at_exit: Sequence[str] = ()) -> None:
-        linkage = "" if exported else "internal "
-        lines = [f"define {linkage}void @{self.symbol}({params}) #0 {{"]
+        """If another of its name has the same text, `symbol` becomes that one's."""
+        lines = [f"({params}) #0 {{"]
         lines += [*self.allocas.lines, *self.scopes.top.lines, "  br label %exit", "exit:"]
         lines += [*(f"  {line}" for line in at_exit), "  ret void", "}"]
-        self.module.add("\n".join(lines))
+        text, linkage = "\n".join(lines), "" if exported else "internal "
+        if not exported and (self.name, text) in self.module.emitted:
+            self.symbol = self.module.emitted[self.name, text]
+            return
+        self.module.emitted[self.name, text] = self.symbol
+        self.module.add(f"define {linkage}void @{self.symbol}{text}")
 
     def field(self, struct: str, offset: int, kind: str) -> str:
         scope = self.scopes.current

@@ -2,18 +2,54 @@
 
 from __future__ import annotations
 
+import mmap
 from pathlib import Path
 
 import onnx
 
 from tensmith.errors import FormatError
+from tensmith.graph.borrowing import BorrowedFile
+
+_MOST_MAPPED = 64
 
 
-def with_its_data(tensor: onnx.TensorProto, model: Path | None) -> onnx.TensorProto:
+class DataFiles:
+    """`model` is the file that they lie beside. Each is mapped once, which copies nothing."""
+
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._opened: dict[str, memoryview] = {}
+
+    def data_of(self, tensor: onnx.TensorProto) -> memoryview:
+        fields = _fields(tensor)
+        name = fields.get("location", "")
+        try:
+            whole = self._opened.get(name) or self._open(name, _data_file(tensor, self._model))
+            size, offset = len(whole), int(fields.get("offset", 0))
+            length = int(fields.get("length", 0)) or min(_most_bytes(tensor), size - offset)
+            if not 0 <= offset <= offset + length <= size:
+                raise ValueError(f"{name} has {size} bytes, not {length} from byte {offset}")
+        except (OSError, ValueError) as error:
+            problem = f"cannot read the external data of {tensor.name!r}: {error}"
+            raise FormatError(problem) from error
+        return whole[offset : offset + length]
+
+    def _open(self, name: str, path: Path) -> memoryview:
+        with path.open("rb") as file:
+            # A mapping holds its file open, and some models have a file for each of their tensors.
+            if len(self._opened) < _MOST_MAPPED and path.stat().st_size:
+                whole = memoryview(BorrowedFile(file.fileno(), 0, access=mmap.ACCESS_READ))
+            else:
+                whole = memoryview(file.read())
+        self._opened[name] = whole
+        return whole
+
+
+def with_its_data(tensor: onnx.TensorProto, files: DataFiles) -> onnx.TensorProto:
     """The tensor itself, or a copy that holds what it refers to."""
     if tensor.data_location != tensor.EXTERNAL:
         return tensor
-    data = external_data(tensor, model)
+    data = bytes(files.data_of(tensor))
     return onnx.TensorProto(
         name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
     )
@@ -53,20 +89,6 @@ def _data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
     if not path.is_file():
         raise FormatError(f"the external data file {str(location)!r} is missing")
     return path
-
-
-def external_data(tensor: onnx.TensorProto, model: Path | None) -> bytes:
-    try:
-        path, fields = _data_file(tensor, model), _fields(tensor)
-        size, offset = path.stat().st_size, int(fields.get("offset", 0))
-        length = int(fields.get("length", 0)) or min(_most_bytes(tensor), size - offset)
-        if not 0 <= offset <= offset + length <= size:
-            raise ValueError(f"{path.name} has {size} bytes, not {length} from byte {offset}")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-    except (OSError, ValueError) as error:
-        raise FormatError(f"cannot read the external data of {tensor.name!r}: {error}") from error
 
 
 def _most_bytes(tensor: onnx.TensorProto) -> int:

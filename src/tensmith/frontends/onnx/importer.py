@@ -15,6 +15,7 @@ from tensmith.abi import UNKNOWN_RANK, TensorSpec
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.frontends.onnx import inputs
 from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
+from tensmith.frontends.onnx.external import DataFiles
 from tensmith.frontends.onnx.functions import domain_of, versions_of
 from tensmith.frontends.onnx.node import TRANSLATORS, Translator
 from tensmith.frontends.onnx.reading import read_dtype
@@ -65,7 +66,7 @@ class Importer:
         translators: Mapping[str, Translator] | None = None,
         constants: Mapping[str, object] | None = None,
     ) -> None:
-        self._model, self._path = model, path
+        self._model, self._files = model, DataFiles(path)
         self._initializers = initializers_of(model.graph)
         self._declared = {each.name: inputs.without_optional(each) for each in model.graph.input}
         self._omissible = {x.name for x in model.graph.input if x.type.HasField("optional_type")}
@@ -166,7 +167,7 @@ class Importer:
                 types[name] = TensorType(shape, dtype)
         builder = ModelBuilder(types, sizes)
         local = {(domain_of(f), f.name, f.overload): f for f in self._model.functions}
-        shared = Translation(builder, self._translators, local, self._path, unsupported, undecided)
+        shared = Translation(builder, self._translators, local, self._files, unsupported, undecided)
         values = {**builder.inputs, **{name: builder.constant(x) for name, x in arrays.items()}}
         values |= {x: nothing(builder) for x in self._declared if x in self._omissible - {*names}}
         versions = {"": 0, **versions_of(self._model.opset_import)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensmith.dtypes import DType, as_dtype
 from tensmith.errors import FormatError, UnsupportedError
-from tensmith.frontends.onnx.external import external_data
+from tensmith.frontends.onnx.external import DataFiles
 
 
 def read_dtype(code: int) -> DType:
@@ -32,20 +31,19 @@ def read_tensor(tensor: onnx.TensorProto) -> NDArray[Any]:
 
 
 def read_initializer(
-    tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path | None
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, files: DataFiles
 ) -> NDArray[Any]:
-    """`model` is the file beside which external data lies."""
     if isinstance(tensor, onnx.TensorProto):
         if tensor.data_location != tensor.EXTERNAL:
             return read_tensor(tensor)
         dtype = read_dtype(tensor.data_type).numpy.newbyteorder("<")
         try:
-            return np.frombuffer(external_data(tensor, model), dtype).reshape(tensor.dims)
+            return np.frombuffer(files.data_of(tensor), dtype).reshape(tensor.dims)
         except ValueError as error:
             raise FormatError(
                 f"the external data of {tensor.name!r} does not fit: {error}"
             ) from None
-    values, places = (read_initializer(part, model) for part in (tensor.values, tensor.indices))
+    values, places = (read_initializer(part, files) for part in (tensor.values, tensor.indices))
     try:
         dense = np.zeros(tensor.dims, values.dtype)
         (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,7 +11,7 @@ import onnx
 from tensmith.errors import ArgumentError, Error, FormatError, UnsupportedError, VerifyError
 from tensmith.frontends.onnx import functions
 from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
-from tensmith.frontends.onnx.external import with_its_data
+from tensmith.frontends.onnx.external import DataFiles, with_its_data
 from tensmith.frontends.onnx.node import Node, Translator
 from tensmith.frontends.onnx.reading import read_initializer
 from tensmith.ir import Location, Value, located
@@ -34,7 +33,7 @@ class Translation:
     builder: ModelBuilder
     translators: Mapping[str, Translator]
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
-    path: Path | None
+    files: DataFiles
     unsupported: dict[str, str] = field(default_factory=dict)
     undecided: dict[str, Undecided] = field(default_factory=dict)
 
@@ -81,7 +80,7 @@ class Scope:
         if name and name not in self.values:
             if name not in self.initializers:
                 raise FormatError(f"nothing defines {name!r} before it is used")
-            array = read_initializer(self.initializers[name], self.shared.path)
+            array = read_initializer(self.initializers[name], self.shared.files)
             self.values[name] = self.shared.builder.constant(array)
         return self.values[name] if name else None
 
@@ -166,7 +165,7 @@ class Scope:
             captured = {name: self.optional(name) for name in _free_names(attribute.g)}
             return Subgraph(attribute.g, replace(self, values=captured, within=(place,)))
         if attribute.type == attribute.TENSOR:
-            return with_its_data(attribute.t, self.shared.path)
+            return with_its_data(attribute.t, self.shared.files)
         return onnx.helper.get_attribute_value(attribute)
 
     def _survey(self, node: onnx.NodeProto, place: str) -> None:
