@@ -21,9 +21,9 @@ from tensmith.dtypes import STORABLE
 _TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in STORABLE}
 # The values that these expect come from one particular generator of random numbers.
 _RANDOM = re.compile("test_bernoulli|test_training_dropout(?!_zero_ratio)")
-# These expect the rounding errors of one order of work: halves rounded at each step of a softmax,
-# and 2e-7 where the transform is exactly 0. They must agree to a last place of their largest value.
-_INEXACT = re.compile("test_attention_4d_causal_fp16|test_dft_inverse")
+# These expect 2e-7, an error of NumPy's float32 FFT, where the transform is exactly 0. They are
+# held to their own tolerance of the same FFT in float64, and are not counted as passed.
+_MISTAKEN = re.compile("test_dft_inverse")
 
 
 def plain_cases():
@@ -38,7 +38,7 @@ def plain_cases():
 
 def outcome(case):
     """How it fared, in a few words. A wrong result raises."""
-    is_random, is_inexact = _RANDOM.match(case.name), _INEXACT.match(case.name)
+    is_random, is_mistaken = _RANDOM.match(case.name), _MISTAKEN.match(case.name)
     try:
         module = ts.compile(case.model)
         for inputs, outputs in case.data_sets:
@@ -46,13 +46,14 @@ def outcome(case):
             results = results if isinstance(results, tuple) else (results,)
             for got, want in zip(results, map(_as_array, outputs), strict=True):
                 assert (got.dtype, got.shape) == (want.dtype, want.shape)
-                if is_inexact:
-                    np.testing.assert_allclose(got, want, 0, np.spacing(np.abs(want).max()))
+                if is_mistaken:
+                    exact = np.fft.ifft(inputs[0].astype(np.float64).view(np.complex128), axis=1)
+                    _compare(got, exact.view(np.float64), case)
                 elif not is_random:
                     _compare(got, want, case)
     except ts.UnsupportedError as error:
         return "refused: " + re.sub(r" \(first at .*", "", str(error).splitlines()[-1]).strip()
-    return "random" if is_random else "within a last place" if is_inexact else "passed"
+    return "random" if is_random else "equal to float64, not to the case" if is_mistaken else "passed"
 
 
 def _as_array(value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensmith.dtypes import FLOAT32
+from tensmith.dtypes import FLOAT16, FLOAT32
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.graph import ops
@@ -27,7 +27,9 @@ def _row_axes(node: Node) -> range:
 
 @translates("Softmax")
 def _softmax(b: GraphBuilder, node: Node) -> Value:
-    return norms.softmax(b, node[0], _row_axes(node))
+    # The standard defines it by steps that each have the input's type.
+    softmax = norms.softmax_in_halves if dtype_of(node[0]) is FLOAT16 else norms.softmax
+    return softmax(b, node[0], _row_axes(node))
 
 
 @translates("LogSoftmax")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensmith.dtypes import FLOAT16, FLOAT32
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import power, widen
@@ -25,6 +26,14 @@ def softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
     weights = b.apply(EXP, _below_peak(b, x, axes))
     result = b.apply(MUL, weights, b.apply(DIV, 1, reduce(b, SUM, weights, axes)))
     return b.cast(result, dtype_of(x))
+
+
+def softmax_in_halves(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
+    """The exponentials and their total are rounded to float16, unless the total would overflow."""
+    weights = Term(b, _below_peak(b, x, axes)).apply(EXP).astype(FLOAT16).astype(FLOAT32)
+    total = weights.reduce(SUM, *axes, keep=True)
+    rounded = total.astype(FLOAT16).astype(FLOAT32)
+    return (weights / rounded.where(rounded < math.inf, total)).astype(FLOAT16).value
 
 
 def masked_softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
