@@ -53,7 +53,9 @@ def outcome(case):
                     _compare(got, want, case)
     except ts.UnsupportedError as error:
         return "refused: " + re.sub(r" \(first at .*", "", str(error).splitlines()[-1]).strip()
-    return "random" if is_random else "equal to float64, not to the case" if is_mistaken else "passed"
+    return (
+        "random" if is_random else "equal to float64, not to the case" if is_mistaken else "passed"
+    )
 
 
 def _as_array(value):

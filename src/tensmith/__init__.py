@@ -1,7 +1,6 @@
 """Tensmith: a tensor compiler in pure Python."""
 
 from tensmith.autoschedule import auto_schedule
-from tensmith.driver.artifact import load
 from tensmith.driver.build import build
 from tensmith.driver.compile import compile
 from tensmith.driver.jit import jit
@@ -16,6 +15,7 @@ from tensmith.driver.session_options import (
     set_default_logger_severity,
 )
 from tensmith.driver.session_values import IOBinding, OrtValue
+from tensmith.driver.specializing import load
 from tensmith.errors import (
     ArgumentError,
     BoundsError,

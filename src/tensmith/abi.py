@@ -200,12 +200,14 @@ class State:
     """Inputs that the last call's outputs feed. There are several only if they grow together.
 
     If a call only appends to them, along `axis`, then `grown` is their size there afterwards.
+    `start` is the value that a lone input has at first, if that is not zeros.
     """
 
     names: tuple[str, ...]
     spec: TensorSpec
     axis: int | None
     grown: Size | None
+    start: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -304,3 +306,5 @@ class Executable:
     weight_offsets: tuple[int, ...]
     c_source: CSource | None = None
     states: tuple[State, ...] = ()
+    # Only in a saved file: the other programs that a model was compiled to, for some of its calls.
+    variants: tuple[Any, ...] = ()

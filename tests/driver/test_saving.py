@@ -253,3 +253,12 @@ assert pickle.loads(pickle.dumps(shifted))(np.ones(1)) == 3
 open(sys.argv[1], "wb").write(cloudpickle.dumps(shifted))"""
     python(notebook, tmp_path / "function")
     assert pickle.loads((tmp_path / "function").read_bytes())(np.int32([-5])).tolist() == [7]
+
+
+def test_saving_to_a_link_replaces_the_file_that_it_leads_to(module, tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "latest.tsm").symlink_to("store/1.tsm")
+    for _ in range(2):
+        module.save(tmp_path / "latest.tsm")
+        assert (tmp_path / "latest.tsm").is_symlink()
+        assert_close(ts.load(tmp_path / "store/1.tsm")(IDS), classify(IDS))

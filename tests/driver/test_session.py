@@ -115,3 +115,13 @@ def test_bad_calls(names, feed, cause):
 def test_importing_tensmith_does_not_load_onnx():
     code = "import sys, tensmith; tensmith.SessionOptions(); sys.exit('onnx' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_bare_provider_and_lists_that_are_no_tensors(recwarn):
+    session = ts.InferenceSession(MODEL, providers="CPUExecutionProvider")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="^CUDAExecutionProvider is not"):
+        session.set_providers("CUDAExecutionProvider")
+    for bad in ({"x": [[1, 2, 3], [4]]}, {"x": [["a", 2, 3]]}, {"out": [2**70]}, {"out": [None]}):
+        with pytest.raises(ts.ArgumentError, match=f"^{next(iter(bad))}: the list is no tensor"):
+            session.run(None, FEED | bad)

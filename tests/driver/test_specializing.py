@@ -1,5 +1,8 @@
 """Calls that one graph cannot serve, but that ONNX Runtime runs."""
 
+import functools
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -16,6 +19,7 @@ def compiles(monkeypatch):
     """The input types of each graph that is compiled."""
     seen, original = [], pipeline._compile_graph
 
+    @functools.wraps(original)
     def counted(*arguments):
         seen.append([str(value.type) for value in arguments[-1].body.arguments])
         return original(*arguments)
@@ -236,3 +240,65 @@ def test_an_input_of_optional_type_may_be_left_out():
     session = ts.InferenceSession(model)
     assert session.get_inputs()[1].type == "optional(tensor(float))"
     assert session.run(None, {"x": [1, 2], "bias": [3, 4]})[0].tolist() == [4, 6]
+
+
+def shifted():
+    m = Model()
+    total = m.Add(m.Add(m.input("x", ["n", "m"]), m.input("y", ["n", "m"])), m.input("bias", [1]))
+    model = m.finish(total)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1]), "bias"))
+    return model
+
+
+def test_a_saved_module_keeps_the_variants_compiled_so_far(tmp_path):
+    module, x, row, bias = ts.compile(shifted()), normal(2, 3), normal(1, 3), np.float32([5])
+    module(x, row), module(x, x, bias=bias)
+    for name in ("first", "again"):
+        module.save(tmp_path / name)
+        module = pickle.loads(pickle.dumps(ts.load(tmp_path / name, threads=1)))
+        assert module.threads == 1
+        assert_close(module(x, x), x + x + 1)
+        assert_close(module(normal(5, 3), row), normal(5, 3) + row + 1)
+        assert_close(module(x, x, bias=bias), x + x + 5)
+        with pytest.raises(ts.ArgumentError, match=r"y: expected shape.*before saving"):
+            module(x, normal(2, 1))
+    assert (tmp_path / "first").stat().st_size == (tmp_path / "again").stat().st_size
+
+
+def test_a_pickle_keeps_its_variants_and_compiles_more(compiles):
+    m, x = Model(), normal(2, 3)
+    module = ts.compile(m.finish(m.Add(m.input("x", ["n", "m"]), m.input("y", ["n", "m"]))))
+    module(x, x[:1])
+    module = pickle.loads(pickle.dumps(module))
+    assert_close(module(x, x[:1]), x + x[:1])
+    assert len(compiles) == 2
+    assert_close(module(x, x[:, :1]), x + x[:, :1])
+    with pytest.raises(ts.ArgumentError, match="expected shape"):
+        module(x, x.T)
+    assert len(compiles) == 3
+
+
+def test_a_pickle_leaves_the_users_own_code_behind():
+    m, x = Model(), normal(2)
+    model = m.finish(m.Mine(m.input("x", ["n"]), m.input("y", ["n"]), domain="my"))
+    module = ts.compile(model, translators={"my.Mine": lambda b, x: b.apply("sub", *x.operands)})
+    module(x, x[:1])
+    assert_close(pickle.loads(pickle.dumps(module))(x, x[:1]), x - x[:1])
+
+
+def test_jit_calls_the_variant_that_its_sizes_need():
+    module, bias = ts.compile(shifted()), np.float32([5])
+    doubled = ts.jit(lambda x, y, **more: module(x, y, **more) * 2)
+    for a, b, c, d in [(2, 3, 2, 3), (2, 3, 1, 3), (4, 5, 4, 5), (6, 5, 1, 5), (3, 1, 3, 2)]:
+        x, y = normal(a, b), normal(c, d, seed=1)
+        assert_close(doubled(x, y), (x + y + 1) * 2)
+    assert_close(doubled(y, y, bias=bias), (y + y + 5) * 2)
+    with pytest.raises(ts.ArgumentError, match=r"must be equal|expected shape"):
+        doubled(normal(2, 3), normal(4, 3))
+
+
+def test_jit_takes_a_value_that_decides_the_graph_only_if_it_is_written_out():
+    module, x = ts.compile(summing()), normal(2, 3, 4)
+    assert_close(ts.jit(lambda x: module(x, np.array([2])) + 1)(x), x.sum(-2) + 1)
+    with pytest.raises(ts.UnsupportedError, match="each value of its input 'axes'"):
+        ts.jit(lambda x, axes: module(x, axes) + 1)(x, np.array([2]))

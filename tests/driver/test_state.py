@@ -175,3 +175,25 @@ def test_bad_pairs(state, cause):
 def test_bad_resets(module, arguments, cause):
     with pytest.raises(ts.ArgumentError, match=cause):
         module.reset(**arguments)
+
+
+def test_state_starts_as_the_default_of_its_input(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20]>
+        step (float[2] x, float[2] sum, float[past] seen, float[before] other)
+            => (float[2] y, float[2] next_sum, float[?] all, float[?] others)
+            <float[2] sum = {10, 20}, float[1] seen = {7}> {
+            next_sum = Add(sum, x)
+            y = Neg(next_sum)
+            all = Concat<axis = 0>(seen, x)
+            others = Concat<axis = 0>(other, x)
+        }""")
+    module = ts.compile(model, state={"sum": "next_sum", "seen": "all", "other": "others"})
+    module.save(tmp_path / "m.tsm")
+    x = np.float32([1, 2])
+    for each in (module, ts.load(tmp_path / "m.tsm")):
+        for _ in range(2):
+            assert [each(x).tolist(), each(x).tolist()] == [[-11, -22], [-12, -24]]
+            assert each.state["seen"].tolist() == [7, 1, 2, 1, 2]
+            assert each.state["other"].tolist() == [1, 2, 1, 2]
+            each.reset()

@@ -216,3 +216,67 @@ def test_a_sequence_cannot_be_an_output():
     model = parse("main (float[2] x) => (seq(float) y) { y = SequenceConstruct(x, x) }")
     with pytest.raises(ts.UnsupportedError, match="outputs that are not tensors"):
         ts.compile(model)
+
+
+def test_a_size_of_one_from_a_branch_is_broadcast():
+    model = parse("""
+        main (bool c, float[3] x, float[1] y) => (float[3] z, float[?] w) {
+            v = If(c) <
+                then_branch = a () => (float[?] r) { r = Neg(x) },
+                else_branch = b () => (float[?] r) { r = Abs(y) }>
+            u = If(c) <
+                then_branch = a () => (float[?] r) { r = Neg(y) },
+                else_branch = b () => (float[?] r) { r = Concat<axis = 0>(x, x) }>
+            z = Add(v, x)
+            w = Mul(u, v)
+        }""")
+    check_model(model, *({"c": np.array(c), "x": normal(3), "y": normal(1)} for c in (True, False)))
+
+
+def test_a_size_of_one_in_and_after_a_loop_is_broadcast():
+    model = parse("""
+        main (int64 count, float[k] start, float[n] x) => (float[?] last, float[?, ?] sums) {
+            last, rows = Loop(count, "", start) <body = step (int64 i, bool go, float[?] v)
+                => (bool on, float[?] next, float[n] row) {
+                    on = Less(i, count)
+                    next = Add(v, x)
+                    row = Neg(x)
+                }>
+            both = Max(rows, last)
+            sums = ReduceSum(both, axes)
+        }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([0]), "axes"))
+    calls = [(2, 3, 3), (2, 1, 3), (1, 1, 4), (3, 4, 1), (1, 4, 1)]
+    feeds = [{"count": np.array(c), "start": normal(k), "x": normal(n)} for c, k, n in calls]
+    module = check_model(model, *feeds)
+    with pytest.raises(ts.ArgumentError):
+        module(2, normal(2), normal(3))
+
+
+def test_a_count_of_one_from_data_is_broadcast():
+    model = parse("""
+        main (bool[40] mask, float[40] x, float[n] y) => (float[?] z) {
+            picked = Compress(x, mask)
+            z = Sub(picked, y)
+        }""")
+    feeds = [
+        {"mask": np.arange(40) < count, "x": normal(40), "y": normal(n, seed=1)}
+        for count, n in [(3, 3), (1, 3), (5, 1), (0, 1), (1, 0)]
+    ]
+    check_model(model, *feeds)
+
+
+@pytest.mark.parametrize("row", ["float[2]", "float[]"])
+def test_a_loop_that_builds_a_sequence_and_stacks_may_take_no_steps(row):
+    model = parse(f"""
+        main (int64 count, float[2] x) => (float[?] joined, float[] rows) {{
+            first = SequenceConstruct(x)
+            all, rows = Loop(count, "", first) <body = step (int64 i, bool go, seq(float[2]) s)
+                => (bool on, seq(float[2]) next, {row} row) {{
+                    on = Identity(go)
+                    row = Neg(x)
+                    next = SequenceInsert(s, row)
+                }}>
+            joined = ConcatFromSequence<axis = 0>(all)
+        }}""")
+    check_model(model, *({"count": np.array(count), "x": normal(2)} for count in (0, 2)))

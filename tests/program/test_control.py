@@ -12,7 +12,7 @@ from tensmith.graph import control
 from tensmith.graph.decompose import indexing, norms, products, reductions
 from tensmith.graph.types import shape_of
 from tensmith.loops.expr import ZERO
-from tensmith.loops.polynomial import product, sub
+from tensmith.loops.polynomial import as_index, product, sub
 from tensmith.te.reduction import SUM
 
 pytestmark = pytest.mark.parametrize("target", ["cpu", "interpreter", C])
@@ -220,3 +220,14 @@ def test_two_negative_sizes_do_not_flatten_to_a_positive_one(target):
     assert_equal(module(np.arange(30).reshape(5, 6)), ints(0, 1))
     with pytest.raises(ts.ArgumentError, match="cannot reshape"):
         module(np.ones((2, 2), np.int64))
+
+
+def test_a_slice_whose_start_from_data_is_out_of_range_is_refused_in_plain_words(target):
+    def build(b, x, start):
+        return b.slice(x, [b.read_size(start)], [-2], (as_index(2),))
+
+    module = compile_graph(build, target, x=VECTOR, start=NUMBER)
+    assert_equal(module(ints(5, 6, 7, 8), 3), ints(8, 6))
+    for start in (1, 4, -1):
+        with pytest.raises(ts.BoundsError, match=r"^[^?]*start comes from data .* axis 0[^?]*$"):
+            module(ints(5, 6, 7, 8), start)

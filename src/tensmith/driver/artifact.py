@@ -31,18 +31,14 @@ from tensmith.runtime.toolchain import has_compiler
 LEAST_LEAN_BYTES = 16 << 20
 
 
-def load(path: FilePath, *, threads: int | None = None) -> Module:
-    """Reads what `module.save` wrote. The file holds native code: trust it as you would a library.
-
-    The weights stay in the file, so while the module lives, replace the file but do not edit it.
-    """
+def read_saved(path: FilePath) -> Stored:
     path = as_path(path)
     if path.is_dir():
         raise FormatError(f"{path} is a folder, not a saved Tensmith module")
     artifact = Stored(archive.mapped(path), str(path))
     if artifact.executable.code and (obstacle := artifact.executable.machine.obstacle()):
         raise UnsupportedError(f"{path} cannot run here: {obstacle}")
-    return artifact.module(threads)
+    return artifact
 
 
 def unpickle(data: bytes, threads: int | None) -> Module:
@@ -88,6 +84,12 @@ class Artifact:
 
     def save(self, path: Path) -> None:
         archive.write(path, self._with_library().pieces())
+
+    def with_variants(self, variants: tuple[Any, ...]) -> Artifact:
+        return Lean(replace(self.executable, variants=variants), self._recipe())
+
+    def as_saved(self) -> Bytes:
+        return np.concatenate(self._with_library().pieces())
 
     def export(self, path: Path, prefix: str | None) -> None:
         export(self.executable, self.stages(), path, prefix)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from tensmith import ir
 from tensmith.abi import State
@@ -13,7 +15,7 @@ from tensmith.autoschedule.variants import lower_automatically
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.build import make_artifact
 from tensmith.driver.caching import cached
-from tensmith.driver.specializing import compile_model
+from tensmith.driver.models import compile_model
 from tensmith.driver.wins import with_wins
 from tensmith.errors import ArgumentError
 from tensmith.graph import Graph, TensorDialect, simplification
@@ -89,7 +91,8 @@ def compile(
     if state and outputs:
         for_onnx["outputs"] = list(dict.fromkeys([*outputs, *state.values()]))
     settings = (target, precision, dialects, patterns, for_onnx, dict(state or {}))
-    return compile_model(source, finish, threads, settings, only_general=bool(state), **for_onnx)
+    options = {**for_onnx, "state": list(state or ())}
+    return compile_model(source, finish, threads, settings, options, has_user_code=verify)
 
 
 def _compile_graph(
@@ -101,10 +104,11 @@ def _compile_graph(
     verify: bool,
     state: Mapping[str, str],
     graph: Graph,
+    starts: Mapping[str, NDArray[Any]] | None = None,
 ) -> Module:
     """The passes change the graph."""
     simplification(ir.Context(TensorDialect, *dialects), patterns, verify=verify).run(graph)
-    graph, states = keep_state(graph, state) if state else (graph, ())
+    graph, states = keep_state(graph, state, starts or {}) if state else (graph, ())
     # By now, all that a user's patterns and translators did is in the graph, and so in the key.
     return cached(partial(_build_graph, threads), graph, target, precision, states).module(threads)
 

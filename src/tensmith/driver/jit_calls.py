@@ -9,6 +9,8 @@ from typing import Any
 from tensmith import ir
 from tensmith.abi import ENTRY, TensorSpec
 from tensmith.driver.artifact import Artifact
+from tensmith.driver.jit_variants import program_for
+from tensmith.driver.specializing import Specializing
 from tensmith.driver.weights import resident_arrays
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.array import fresh, is_python_number
@@ -25,7 +27,7 @@ from tensmith.loops.polynomial import sub
 from tensmith.loops.sizes import solvable_sizes
 from tensmith.loops.stmt import Call, walk
 from tensmith.loops.walk import substitute
-from tensmith.runtime.function import match_names
+from tensmith.runtime.function import Function, match_names
 from tensmith.runtime.module import Module
 from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed
@@ -48,14 +50,20 @@ class _Inlined:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self._module[self._entry].inputs
+        return self._callee.inputs
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return self._module[self._entry].outputs
+        return self._callee.outputs
+
+    @property
+    def _callee(self) -> Module | Function:
+        return self._module if self._entry == ENTRY else self._module[self._entry]
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         t = self._trace
+        if isinstance(self._module, Specializing) and self._entry == ENTRY:
+            return self._call_a_program(self._module, args, named)
         try:
             function = self._module[self._entry]
             args, out = match_names(function.name, function.inputs, args, named)
@@ -78,6 +86,22 @@ class _Inlined:
                 target.write(_with_shape(t, result.read(), target.dims))
             results = targets
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _call_a_program(
+        self, model: Specializing, args: tuple[Any, ...], named: dict[str, Any]
+    ) -> Any:
+        t, specs = self._trace, model.specs_for(named)
+        try:
+            given, out = match_names("model", specs, args, named)
+        except ArgumentError as error:
+            raise t.invalid(str(error)) from None
+        by_name = {spec.name: x for spec, x in zip(specs, given, strict=True)}
+        module = program_for(t, model, {x.name: _operand(t, by_name[x.name], x) for x in specs})
+        inputs, extra = (
+            [by_name[x.name] for x in module.inputs],
+            {} if out is None else {"out": out},
+        )
+        return _Inlined(t, module, ENTRY)(*inputs, **extra)
 
     def _add_stages(
         self, values: Sequence[ir.Value], specs: Sequence[TensorSpec]

@@ -144,7 +144,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Like ONNX Runtime, it warns of a provider that it lacks, and runs on the CPU."""
-        for provider in providers or ():
+        for provider in [providers] if isinstance(providers, str) else providers or ():
             name = provider if isinstance(provider, str) else provider[0]
             if name != CPU_PROVIDER:
                 warnings.warn(f"{name} is not available; using {CPU_PROVIDER}", stacklevel=2)
@@ -185,7 +185,12 @@ class InferenceSession:
             )
         if isinstance(value, list):
             kind = self._types[name].rpartition("(")[2].rstrip(")")
-            return np.array(value, {"float": "float32"}.get(kind, kind))
+            try:
+                return np.array(value, {"float": "float32"}.get(kind, kind))
+            except (OverflowError, TypeError, ValueError) as error:
+                raise ArgumentError(
+                    f"{name}: the list is no {self._types[name]}: {error}"
+                ) from None
         return value.numpy() if isinstance(value, OrtValue) else value
 
 

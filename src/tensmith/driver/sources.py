@@ -87,7 +87,16 @@ class Source:
 
     def detach(self) -> None:
         """From now on, the caller may change the model that it gave."""
-        self._content = copy.deepcopy(self._content)
+        content = self._content
+        if content is not None and not isinstance(content, bytes):
+            is_small = content.ByteSize() <= _MOST_KEPT_BYTES
+            self._content = content.SerializeToString() if is_small else copy.deepcopy(content)
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it is a path, or holds only a small model. Ask once it is detached."""
+        content = self._content
+        return content is None or (isinstance(content, bytes) and len(content) <= _MOST_KEPT_BYTES)
 
     def _watch(self, paths: Iterable[Path]) -> None:
         for path in paths:

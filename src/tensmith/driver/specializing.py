@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import copy
-import gc
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from tensmith.abi import TensorSpec
-from tensmith.driver.artifact import Lean
-from tensmith.driver.model_cache import Outcome, remembered
-from tensmith.driver.sources import Source
+from tensmith.driver.artifact import Artifact, Stored, read_saved
 from tensmith.errors import ArgumentError, FormatError
 from tensmith.graph.dialect import Graph, Require
 from tensmith.graph.ops import ReadSizes
-from tensmith.graph.types import dtype_of, shape_of
 from tensmith.runtime.function import as_input, match_names
-from tensmith.runtime.module import Module
+from tensmith.runtime.module import FilePath, Module, as_path
 from tensmith.runtime.threads import thread_count
 
 if TYPE_CHECKING:
@@ -34,7 +28,7 @@ _MOST_REMEMBERED_CALLS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class _Variant:
+class Variant:
     """A module, and the inputs whose values are compiled into it."""
 
     module: Module
@@ -50,65 +44,13 @@ class _Variant:
         return names == arrays.keys() and self.constants == _values(arrays, self.constants)
 
 
-def compile_model(
-    source: object,
-    build: Callable[[Graph], Module],
-    threads: int | None,
-    settings: Sequence[object],
-    *,
-    only_general: bool,
-    **options: Any,
-) -> Module:
-    """`options` are the importer's. `settings` are all that decides the code, but for the model."""
-    origin = Source(source)
-    reopen = partial(_open, origin, options)
-    general, facts = remembered(origin, settings, threads, partial(_compile_general, reopen, build))
-    if isinstance(general, Module) and type(general.origin) is Lean:
-        # The graph is full of cycles, and until they are found it holds the original weights.
-        gc.collect()
-    specs, assumed, is_dynamic = facts
-    interface = Interface(*specs)
-    if isinstance(general, Module) and (only_general or not (is_dynamic or interface.optional)):
-        return general
-    if only_general:
-        raise ArgumentError(f"state= needs one graph for every call, but {general}")
-    origin.detach()
-    reopen = partial(_open, origin, {name: _detached(x) for name, x in options.items()})
-    return Specializing(interface, reopen, build, general, assumed, threads)
+@dataclass(frozen=True)
+class Compiler:
+    """What it takes to compile a model again. `travels` says whether a pickle takes it along."""
 
-
-def _detached(option: Any) -> Any:
-    """A copy for variants to read, by when the caller may have changed its own."""
-    if isinstance(option, Mapping):
-        return {name: x if callable(x) else copy.deepcopy(x) for name, x in option.items()}
-    return None if option is None else list(option)
-
-
-def _open(source: Source, options: Mapping[str, Any]) -> Importer:
-    from tensmith.frontends.onnx.importer import Importer  # noqa: PLC0415 (it loads onnx)
-
-    return Importer(source.read(), source.path, **options)
-
-
-def _compile_general(reopen: Callable[[], Importer], build: Callable[[Graph], Module]) -> Outcome:
-    interface, graph = _general_graph(reopen())
-    specs = (interface.inputs, interface.optional, interface.outputs)
-    if isinstance(graph, str):
-        return graph, (specs, None, True)
-    is_dynamic = any(size.variables for x in graph.body.arguments for size in shape_of(x))
-    is_dynamic |= any(isinstance(operation, ReadSizes) for operation in graph.walk())
-    facts = (specs, _assumptions(graph, {}), is_dynamic)
-    return build(graph), facts
-
-
-def _general_graph(importer: Importer) -> tuple[Interface, Graph | str]:
-    """In a function of its own, so that the model is freed before its weights are packed."""
-    from tensmith.frontends.onnx.importer import NeedsCall  # noqa: PLC0415 (it loads onnx)
-
-    try:
-        return Interface.of(importer), importer.graph()
-    except NeedsCall as reason:
-        return Interface.of(importer), str(reason)
+    reopen: Callable[[], Importer]
+    build: Callable[[Graph], Module]
+    travels: bool
 
 
 @dataclass(frozen=True)
@@ -137,18 +79,18 @@ class Specializing(Module):
     def __init__(
         self,
         interface: Interface,
-        reopen: Callable[[], Importer],
-        build: Callable[[Graph], Module],
+        compiler: Compiler | None,
         general: Module | str,
         assumed: Hashable,
         threads: int | None,
+        variants: Iterable[tuple[Hashable, Variant]] = (),
     ) -> None:
-        self.interface, self._reopen, self._build = interface, reopen, build
+        self.interface, self._compiler = interface, compiler
         self._general, self._assumed = general, assumed
         self._count, self._chosen_threads = thread_count(threads), threads
-        self._variants: dict[Hashable, _Variant] = {}
+        self._variants: dict[Hashable, Variant] = dict(variants)
         # For the shapes of recent calls, the variant that last took them.
-        self._recent: dict[Hashable, _Variant] = {}
+        self._recent: dict[Hashable, Variant] = {}
         self._compiling = threading.Lock()
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -162,7 +104,7 @@ class Specializing(Module):
         if len(arrays) > len(self.interface.inputs):
             refusal = None
         shapes = tuple([(name, array.shape) for name, array in arrays.items()])
-        tried: set[_Variant] = set()
+        tried: set[Variant] = set()
         while True:
             variant = self._untried(shapes, arrays, tried)
             if variant is None:
@@ -207,55 +149,86 @@ class Specializing(Module):
             if isinstance(module, Module):
                 module.threads = self._count
 
+    def save(self, path: FilePath) -> None:
+        """The variants that have been compiled so far go along."""
+        saved = [
+            (assumed, tuple(each.constants.items()), _artifact(each.module).as_saved())
+            for assumed, each in list(self._variants.items())
+        ]
+        if not saved:
+            return super().save(path)
+        specs = (self.interface.inputs, self.interface.optional, self.interface.outputs)
+        return _artifact(self).with_variants((specs, *saved)).save(as_path(path))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """The model goes along only if there are calls that plainly need it."""
-        if isinstance(self._general, Module) and not self.interface.optional:
-            return super().__reduce__()
-        parts = (self.interface, self._reopen, self._build, self._general)
-        return Specializing, (*parts, None, self._chosen_threads)
+        compiler = self._compiler if self._compiler and self._compiler.travels else None
+        parts = (self.interface, compiler, self._general, self._assumed, self._chosen_threads)
+        return Specializing, (*parts, list(self._variants.items()))
+
+    def programs(self) -> Iterator[Variant]:
+        """The general one first, if there is one."""
+        if isinstance(self._general, Module):
+            yield Variant(self._general, {})
+        yield from list(self._variants.values())
+
+    def add_variant(self, arrays: Arrays, refusal: ArgumentError | None) -> Variant:
+        """For a call that all the programs so far would refuse."""
+        with self._compiling:
+            return self._compile(arrays, refusal)
+
+    def specs_for(self, named: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+        """The inputs of a call that gives these by name."""
+        return *self.interface.inputs, *(x for x in self.interface.optional if x.name in named)
 
     def __repr__(self) -> str:
         return "<tensmith.Module model>"
 
     def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Arrays, Any]:
-        replaced = [spec for spec in self.interface.optional if spec.name in named]
-        specs = (*self.interface.inputs, *replaced)
+        specs = self.specs_for(named)
         values, out = match_names("model", specs, args, named)
         return {x.name: as_input(value, x) for value, x in zip(values, specs, strict=True)}, out
 
-    def _untried(self, shapes: Hashable, arrays: Arrays, tried: set[_Variant]) -> _Variant | None:
+    def _untried(self, shapes: Hashable, arrays: Arrays, tried: set[Variant]) -> Variant | None:
         variants = (self._recent.get(shapes), *self._variants.values())
         return next((x for x in variants if x and x not in tried and x.may_take(arrays)), None)
 
-    def _compile(self, arrays: Arrays, refusal: ArgumentError | None) -> _Variant:
+    def _compile(self, arrays: Arrays, refusal: ArgumentError | None) -> Variant:
         """A variant that has not refused this call. If there is none, raises the `refusal`."""
+        if self._compiler is None:
+            problem = refusal or "the module has no program for these inputs"
+            advice = (
+                "if the model allows such a call, make one before saving or pickling the module"
+            )
+            raise ArgumentError(f"{problem}; {advice}")
         try:
-            importer = self._reopen()
+            importer = self._compiler.reopen()
         except FileNotFoundError as error:
             if refusal is None:
                 raise
             raise ArgumentError(f"{refusal}; and {error}") from None
-        reads = []
-        for pin_sizes in (False, True):
+        reads = {}
+        for ones in ("declared", "pinned", "any"):
             try:
-                graph = importer.graph(arrays, pin_sizes=pin_sizes)
+                graph = importer.graph(arrays, ones)
             except (ArgumentError, FormatError) as error:
                 # The model is sound, or ts.compile would have said so: these values are at fault.
                 raise refusal or ArgumentError(str(error)) from None
             constants = _values(arrays, [name for name in arrays if name not in graph.input_names])
-            assumed = _assumptions(graph, constants)
-            reads.append(sum(isinstance(operation, ReadSizes) for operation in graph.walk()))
+            assumed = assumptions(graph, constants)
+            reads[ones] = sum(isinstance(operation, ReadSizes) for operation in graph.walk())
             # Pinning gains nothing if the sizes are still read at run time.
-            is_new = assumed != self._assumed and assumed not in self._variants
-            if not refusal or (is_new and (not pin_sizes or reads[1] < reads[0])):
+            gains = ones != "pinned" or reads[ones] < reads["declared"]
+            if not refusal or (
+                gains and assumed != self._assumed and assumed not in self._variants
+            ):
                 break
-            if pin_sizes:
+            if ones == "any":
                 raise refusal
         del importer
         if len(self._variants) >= MOST_VARIANTS:
             del self._variants[next(iter(self._variants))]
             self._recent = {}
-        variant = self._variants[assumed] = _Variant(self._build(graph), constants)
+        variant = self._variants[assumed] = Variant(self._compiler.build(graph), constants)
         variant.module.threads = self._count
         return variant
 
@@ -264,10 +237,30 @@ def _values(arrays: Arrays, names: Iterable[str]) -> dict[str, Hashable]:
     return {name: (arrays[name].shape, arrays[name].tobytes()) for name in names}
 
 
-def _assumptions(graph: Graph, constants: Mapping[str, Hashable]) -> Hashable:
-    """Equal for two graphs of one model if they take the same calls."""
-    conditions = frozenset(
-        op.requirement.condition for op in graph.walk() if isinstance(op, Require)
-    )
-    types = tuple((shape_of(value), dtype_of(value)) for value in graph.body.arguments)
-    return graph.input_names, types, conditions, tuple(constants.items())
+def assumptions(graph: Graph, constants: Mapping[str, Hashable]) -> Hashable:
+    """Equal for two graphs of one model if they take the same calls. Files and pickles hold it."""
+    conditions = {op.requirement.condition for op in graph.walk() if isinstance(op, Require)}
+    types = tuple(str(value.type) for value in graph.body.arguments)
+    return graph.input_names, types, frozenset(map(str, conditions)), tuple(constants.items())
+
+
+def _artifact(module: Module) -> Artifact:
+    assert isinstance(module.origin, Artifact)
+    return module.origin
+
+
+def load(path: FilePath, *, threads: int | None = None) -> Module:
+    """Reads what `module.save` wrote. The file holds native code: trust it as you would a library.
+
+    The weights stay in the file, so while the module lives, replace the file but do not edit it.
+    """
+    artifact = read_saved(path)
+    if not artifact.executable.variants:
+        return artifact.module(threads)
+    specs, *saved = artifact.executable.variants
+    variants = [
+        (assumed, Variant(Stored(data, str(path)).module(threads), dict(constants)))
+        for assumed, constants, data in saved
+    ]
+    general = artifact.with_variants(()).module(threads)
+    return Specializing(Interface(*specs), None, general, None, threads, variants)

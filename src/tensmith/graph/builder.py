@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tensmith import ir
 from tensmith.dtypes import FLOAT32, INT64, DType, DTypeLike, as_dtype
-from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.errors import ArgumentError, BoundsError, Error, UnsupportedError
 from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, Require, Return, TensorOp
 from tensmith.graph.folding import as_size, every_index, known_elements
@@ -30,10 +30,10 @@ from tensmith.graph.types import (
     shape_of,
 )
 from tensmith.ir import Value
-from tensmith.loops.build import all_of, cast, const, equal, less, slack_of
+from tensmith.loops.build import all_of, apply, cast, const, equal, less, slack_of
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
 from tensmith.loops.index import maximum
-from tensmith.loops.operators import FLOORDIV, TRUNCDIV, Operator, Scalar
+from tensmith.loops.operators import FLOORDIV, OR, TRUNCDIV, Operator, Scalar
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 from tensmith.loops.prove import at_most
 from tensmith.loops.stmt import Requirement
@@ -162,6 +162,10 @@ class GraphBuilder(ir.Builder):
             return size
         if size is sub(self._below[negative[0]], negative[0]):
             return self._below[negative[0]]
+        return self.name_size(size)
+
+    def name_size(self, size: Expr) -> Expr:
+        """A plain name for it, from here on."""
         if size not in self._late:
             self._late[size] = name = self.new_size()
             self.create(ops.NameSize, defines=(name,), value=size)
@@ -170,13 +174,13 @@ class GraphBuilder(ir.Builder):
     def _named(self, sizes: Sequence[SizeLike]) -> Shape:
         return tuple(self.as_size(size) if self.is_read(size) else size for size in as_shape(sizes))
 
-    def require(self, condition: Expr, problem: str) -> None:
+    def require(self, condition: Expr, problem: str, error: type[Error] = ArgumentError) -> None:
         """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""
         if condition is FALSE:
             raise self.error(problem)
         if condition is not TRUE:
             message = f"{self.where()}: {problem}"
-            self.create(Require, requirement=Requirement(condition, ArgumentError, message))
+            self.create(Require, requirement=Requirement(condition, error, message))
             if (slack := slack_of(condition)) is not None:
                 self._late[Require, slack] = slack
 
@@ -262,9 +266,18 @@ class GraphBuilder(ir.Builder):
     def slice(self, x: Value, starts: Sequence[Expr], steps: Sequence[int], shape: Shape) -> Value:
         if shape == shape_of(x) and set(starts) <= {ZERO} and set(steps) <= {1}:
             return x
-        return self.emit(
-            ops.Slice, x, starts=tuple(starts), steps=tuple(steps), shape=self._named(shape)
-        )
+        shape = self._named(shape)
+        axes = zip(starts, steps, shape, shape_of(x), strict=False)
+        for axis, (start, step, count, size) in enumerate(axes):
+            if self.is_read(start):
+                # The kernel would find it too, but could name only our own sizes.
+                ends = (start, add(start, mul(sub(count, 1), step)))
+                holds = all_of(all_of((less(-1, end), less(end, size))) for end in ends)
+                for length in shape:
+                    holds = apply(OR, less(length, 1), holds)
+                problem = f"a slice whose start comes from data reaches outside axis {axis}"
+                self.require(holds, problem, BoundsError)
+        return self.emit(ops.Slice, x, starts=tuple(starts), steps=tuple(steps), shape=shape)
 
     def insert_slice(
         self, base: Value, update: Value, starts: Sequence[Expr], steps: Sequence[int]

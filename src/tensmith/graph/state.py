@@ -9,6 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tensmith import abi, ir
 from tensmith.errors import ArgumentError
@@ -24,11 +27,14 @@ from tensmith.loops.polynomial import add
 from tensmith.loops.sizes import portable_size
 
 
-def keep_state(graph: Graph, pairs: Mapping[str, str]) -> tuple[Graph, tuple[abi.State, ...]]:
-    """`pairs` maps inputs to the outputs that feed them. It takes `graph` apart.
+def keep_state(
+    graph: Graph, pairs: Mapping[str, str], starts: Mapping[str, NDArray[Any]]
+) -> tuple[Graph, tuple[abi.State, ...]]:
+    """`pairs` maps inputs to the outputs that feed them, and `starts` some to their first values.
 
-    The new graph ends with an input for each state, and an output for each of their names. The
-    input of one that grows has no elements: its shape is the state's, then the room, then 0.
+    It takes `graph` apart. The new graph ends with an input for each state, and an output for each
+    of their names. The input of one that grows has no elements: its shape is the state's, then the
+    room, then 0.
     """
     inputs = dict(zip(graph.input_names, graph.body.arguments, strict=True))
     outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
@@ -40,7 +46,8 @@ def keep_state(graph: Graph, pairs: Mapping[str, str]) -> tuple[Graph, tuple[abi
     # Those that grow alike share the size of their room, and so their kernels too.
     alike = defaultdict(list)
     for name, concat in appends.items():
-        alike[(inputs[name].type, concat.type, concat.axis) if concat else name].append(name)
+        kind = concat and name not in starts and (inputs[name].type, concat.type, concat.axis)
+        alike[kind or name].append(name)
 
     states = []
     for first, *others in alike.values():
@@ -53,7 +60,7 @@ def keep_state(graph: Graph, pairs: Mapping[str, str]) -> tuple[Graph, tuple[abi
             x if n == axis else _as_given(x, given, required) for n, x in enumerate(past.shape)
         ]
         spec = abi.TensorSpec(first, tuple(map(portable_size, shape)), past.dtype.numpy)
-        states.append(abi.State((first, *others), spec, axis, grown))
+        states.append(abi.State((first, *others), spec, axis, grown, starts.get(first)))
 
     b = GraphBuilder(types)
     *operations, end = graph.body

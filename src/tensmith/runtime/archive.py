@@ -108,7 +108,11 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 
 def write(path: Path, pieces: Iterable[Bytes]) -> None:
-    """After a crash or a power cut, `path` holds the old file or the new one, no less private."""
+    """After a crash or a power cut, `path` holds the old file or the new one, no less private.
+
+    A link stays, and the file that it leads to is replaced.
+    """
+    path = Path(os.path.realpath(path)) if path.is_symlink() else path
     with replacing(path, path.stat().st_mode & 0o777 if path.is_file() else 0o666) as file:
         file.writelines(piece.data for piece in pieces)
         file.flush()

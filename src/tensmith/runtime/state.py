@@ -111,7 +111,7 @@ class Stateful(Module):
         return [name for state in self._states if state.axis is not None for name in state.names]
 
     def reset(self, state: Mapping[str, Any] | None = None, *, room: int | None = None) -> None:
-        """Starts again, from copies of `state`; what that leaves out starts as zeros, or empty.
+        """Starts again, from copies of `state`; what that leaves out starts as it first did.
 
         What grows gets `room` for so many entries, and doubles it whenever it runs out.
         """
@@ -151,7 +151,10 @@ class Stateful(Module):
         self.reset(pickled[0], room=pickled[1])
 
     def _current(self, state: State, sizes: Mapping[str, int]) -> _Held:
-        if held := self._held.get(state.spec.name):
+        held = self._held.get(state.spec.name)
+        if held is None and state.start is not None:
+            held = _Held([state.start.copy()], state.start.shape)
+        if held:
             _check_shape(state.spec, held.shape, sizes)
             return held
         unknown = dict.fromkeys(_named_sizes(state.spec, state.spec.shape), 0)

@@ -7,21 +7,24 @@ the path taken, the path is settled when compiling: for each kind of call, if ne
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
+from tensmith import ir
 from tensmith.dtypes import BOOL, INT64
 from tensmith.errors import Error, UnsupportedError, VerifyError
 from tensmith.frontends.onnx.inputs import declared_shape
 from tensmith.frontends.onnx.node import Node, axis_in, translates
+from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.frontends.onnx.scopes import Subgraph
 from tensmith.graph import control
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.recurrent import flipped, position
 from tensmith.graph.decompose.terms import Term, stack
-from tensmith.graph.types import shape_of
+from tensmith.graph.types import TensorType, shape_of, type_of
 from tensmith.ir import Value
 from tensmith.loops.expr import Expr
+from tensmith.loops.polynomial import constant_of
 
 _MOST_UNROLLED_STEPS = 512
 Step = tuple[Value | None, Sequence[Value], Sequence[Value]]
@@ -64,7 +67,28 @@ def _loop(b: GraphBuilder, node: Node) -> list[Value]:
         carried = list(following)
         rows.append(row)
     stacks = [stack([Term(b, x) for x in column], 0).value for column in zip(*rows, strict=True)]
-    return [*carried, *stacks]
+    return [*carried, *(stacks if rows else _empty_stacks(node, graph, body, carried))]
+
+
+def _empty_stacks(
+    node: Node, graph: Subgraph, body: Callable[..., Step], carried: Sequence[Value]
+) -> list[Value]:
+    """Their rows have the declared types, or else those that a first step would give."""
+    b, declared = node.builder, graph.proto.output[1 + len(carried) :]
+    types = [
+        TensorType(shape, read_dtype(code))
+        for x in declared
+        if (code := x.type.tensor_type.elem_type) and (shape := declared_shape(x)) is not None
+    ]
+    if len(types) < len(declared):
+        with b.inside(trial := ir.Block()):
+            types = list(map(type_of, body(b.scalar(0, INT64), *carried)[2]))
+        for operation in reversed(list(trial)):
+            operation.destroy()
+    shapes = ([0, *(constant_of(size) or 0 for size in x.shape)] for x in types)
+    return [
+        b.broadcast(b.scalar(0, x.dtype), shape) for x, shape in zip(types, shapes, strict=True)
+    ]
 
 
 @translates("Scan")

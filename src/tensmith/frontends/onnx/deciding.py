@@ -9,20 +9,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 from tensmith import ir
 from tensmith.abi import with_sizes
 from tensmith.dtypes import BOOL, INDEX
 from tensmith.errors import ArgumentError, Error
 from tensmith.graph.builder import GraphBuilder
+from tensmith.graph.decompose.padding import pad
 from tensmith.graph.folding import as_size, known_elements
 from tensmith.graph.interfaces import InMemory
 from tensmith.graph.ops.control import Control, NameSize
 from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, shape_of
 from tensmith.ir import Value
-from tensmith.loops.build import apply, equal
+from tensmith.loops.build import apply, equal, select
 from tensmith.loops.expr import FALSE, ONE, ZERO, Const, Dim, Expr
-from tensmith.loops.operators import NOT, Scalar
+from tensmith.loops.operators import NOT, OR, Scalar
+from tensmith.loops.polynomial import sub
 from tensmith.loops.walk import substituter
 from tensmith.ordering import post_order
 
@@ -35,11 +38,21 @@ class Undecided(Exception):
 
 
 class ModelBuilder(GraphBuilder):
-    """`sizes` are those of the call that decides, if there is one."""
+    """`sizes` are those of the call that decides, if there is one.
 
-    def __init__(self, inputs: Mapping[str, TensorType], sizes: Mapping[Expr, Expr]) -> None:
+    With `stretches_late`, whether a size that depends on data is a 1 that is broadcast is found at
+    run time, at some cost to every read of such a tensor.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, TensorType],
+        sizes: Mapping[Expr, Expr],
+        *,
+        stretches_late: bool = False,
+    ) -> None:
         super().__init__(inputs)
-        self._sizes = sizes
+        self._sizes, self._stretches_late = sizes, stretches_late
         self._in_the_call = substituter(sizes)
         self._body = self.block
         self._definers: dict[Expr, Control] = {}
@@ -93,8 +106,8 @@ class ModelBuilder(GraphBuilder):
                 self._assume(equal(part, self._in_the_call(part)))
         return result.value
 
-    def require(self, condition: Expr, problem: str) -> None:
-        super().require(condition, problem)
+    def require(self, condition: Expr, problem: str, error: type[Error] = ArgumentError) -> None:
+        super().require(condition, problem, error)
         # Inside a branch or a loop, the call may never get there.
         if self.block is self._body and self._in_the_call(condition) is FALSE:
             sizes = {str(size): value.high for size, value in self._sizes.items()}
@@ -106,11 +119,39 @@ class ModelBuilder(GraphBuilder):
             for other in shapes:
                 shape = self._stretching(shape, other)
             narrowed.append(shape)
+        for axis in range(-max(map(len, shapes)), 0) if self._stretches_late else ():
+            sizes = dict.fromkeys(
+                x[axis] for x in narrowed if -axis <= len(x) and x[axis] is not ONE
+            )
+            if any(map(self._is_late, sizes)):
+                common = reduce(self._stretched, sizes)
+                narrowed = [_with_size(x, axis, common) for x in narrowed]
         return super().broadcast_shape(*narrowed)
 
     def broadcast(self, x: Value, sizes: Sequence[SizeLike]) -> Value:
-        shape = self._stretching(shape_of(x), as_shape(sizes))
+        wanted = as_shape(sizes)
+        for axis in range(-min(len(shape_of(x)), len(wanted)), 0) if self._stretches_late else ():
+            size, new = shape_of(x)[axis], wanted[axis]
+            if size not in (ONE, new) and (self._is_late(size) or self._is_late(new)):
+                x = self.stretch(x, axis, new)
+        shape = self._stretching(shape_of(x), wanted)
         return super().broadcast(self.slice(x, [ZERO] * len(shape), [1] * len(shape), shape), sizes)
+
+    def stretch(self, x: Value, axis: int, new: Expr) -> Value:
+        """Broadcasts an axis that turns out at run time to have the `new` size, or a size of 1."""
+        size, none = shape_of(x)[axis], (ZERO,) * len(shape_of(x))
+        fits = apply(OR, equal(size, 1), equal(size, new))
+        self.require(fits, "a size that comes from data does not broadcast with the other")
+        return pad(self, x, none, _with_size(none, axis, sub(new, size)), "edge")
+
+    def _is_late(self, size: Expr) -> bool:
+        return not size.variables <= self._sizes.keys()
+
+    def _stretched(self, a: Expr, b: Expr) -> Expr:
+        """The size that broadcasting gives, if these two allow it."""
+        if isinstance(a, Const) or isinstance(b, Const):
+            return a if isinstance(a, Const) else b
+        return self.name_size(select(equal(a, 1), b, a))
 
     def _stretching(self, shape: Shape, other: Shape) -> Shape:
         """`shape`, with a plain 1 for each symbolic size that this call stretches to `other`'s."""
@@ -148,3 +189,8 @@ class ModelBuilder(GraphBuilder):
         reached = set(post_order(roots, sources))
         sizes = (x for x in reached if isinstance(x, Dim) and x not in self._definers)
         return Undecided((name for name, x in self.inputs.items() if x in reached), sizes)
+
+
+def _with_size(shape: Shape, axis: int, size: Expr) -> Shape:
+    """`axis` counts from the end, and may lie before the shape's start."""
+    return tuple(size if n == axis else old for n, old in enumerate(shape, -len(shape)))

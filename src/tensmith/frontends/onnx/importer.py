@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
 from tensmith.frontends.onnx.external import DataFiles
 from tensmith.frontends.onnx.functions import domain_of, versions_of
 from tensmith.frontends.onnx.node import TRANSLATORS, Translator
-from tensmith.frontends.onnx.reading import read_dtype
+from tensmith.frontends.onnx.reading import read_dtype, read_initializer
 from tensmith.frontends.onnx.scopes import Scope, Translation, initializers_of
 from tensmith.frontends.onnx.sequences import nothing
 from tensmith.graph.dialect import Graph
@@ -29,6 +29,7 @@ from tensmith.loops.expr import Expr
 from tensmith.loops.sizes import portable_size
 
 Arrays = Mapping[str, NDArray[Any]]
+Ones = Literal["declared", "pinned", "any"]
 
 
 class NeedsCall(UnsupportedError):
@@ -65,6 +66,7 @@ class Importer:
         outputs: Sequence[str] | None = None,
         translators: Mapping[str, Translator] | None = None,
         constants: Mapping[str, object] | None = None,
+        state: Collection[str] = (),
     ) -> None:
         self._model, self._files = model, DataFiles(path)
         self._initializers = initializers_of(model.graph)
@@ -78,7 +80,7 @@ class Importer:
         )
         # An initialiser that is listed as an input is that input's default.
         fed = [name for name in self._declared if name not in self._constants]
-        omissible = {*self._initializers, *self._omissible}
+        omissible = {*self._initializers, *self._omissible} - {*state}
         self.required = [name for name in fed if name in pins or name not in omissible]
         self.optional = [name for name in fed if name not in self.required]
         declared = [output.name for output in model.graph.output]
@@ -96,15 +98,21 @@ class Importer:
         output = next(each for each in self._model.graph.output if each.name == name)
         return _spec(output, inputs.declared_shape(output))
 
-    def graph(self, call: Arrays | None = None, *, pin_sizes: bool = False) -> Graph:
+    def default(self, name: str) -> NDArray[Any] | None:
+        """An input's initialiser."""
+        tensor = self._initializers.get(name)
+        return None if tensor is None else read_initializer(tensor, self._files).copy()
+
+    def graph(self, call: Arrays | None = None, ones: Ones = "declared") -> Graph:
         """The graph for every call; or, given a call's arrays, for those that are like it.
 
-        An input whose value decides the graph is left out of the graph's. With `pin_sizes`, so is
-        a small one that sizes are read from, in case one of them is a 1 that stretches.
+        An input whose value decides the graph is left out of the graph's. `ones` says which
+        sizes may be a 1 that stretches: those that the inputs' shapes give; those too that are read
+        from small inputs, which are then pinned; or any.
         """
         pins = _Pins()
         while True:
-            scope = self._top_scope(call, pins)
+            scope = self._top_scope(call, pins, ones)
             try:
                 scope.run(self._model.graph.node, self.output_names)
             except ArgumentError:
@@ -117,7 +125,7 @@ class Importer:
             shared = scope.shared
             open_questions = [
                 *shared.undecided.values(),
-                *(shared.builder.sizes_from_data() if pin_sizes else ()),
+                *(shared.builder.sizes_from_data() if ones == "pinned" else ()),
             ]
             if (
                 call is not None
@@ -138,7 +146,7 @@ class Importer:
             raise ArgumentError(f"{option}= names {unknown[0]!r}; the inputs are {names}")
         return given or {}
 
-    def _top_scope(self, call: Arrays | None, pins: _Pins) -> Scope:
+    def _top_scope(self, call: Arrays | None, pins: _Pins, ones: Ones) -> Scope:
         types, sizes, arrays = {}, dict[Expr, Expr](), {}
         unsupported, undecided = dict[str, str](), {}
         names = [*self._constants, *(self.required if call is None else call)]
@@ -165,7 +173,7 @@ class Importer:
                 undecided[f"the rank of {place}"] = Undecided((), ())
             else:
                 types[name] = TensorType(shape, dtype)
-        builder = ModelBuilder(types, sizes)
+        builder = ModelBuilder(types, sizes, stretches_late=ones == "any")
         local = {(domain_of(f), f.name, f.overload): f for f in self._model.functions}
         shared = Translation(builder, self._translators, local, self._files, unsupported, undecided)
         values = {**builder.inputs, **{name: builder.constant(x) for name, x in arrays.items()}}

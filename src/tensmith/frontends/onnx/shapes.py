@@ -9,7 +9,7 @@ from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import padding, reductions
+from tensmith.graph.decompose import reductions
 from tensmith.graph.decompose.arithmetic import known_scalar, widen
 from tensmith.graph.decompose.terms import Term, counting
 from tensmith.graph.types import dtype_of, shape_of
@@ -140,14 +140,11 @@ def _expand(b: GraphBuilder, node: Node) -> Value:
     for axis in range(-min(len(shape_of(x)), len(wanted)), 0):
         size, new = shape_of(x)[axis], wanted[axis]
         if size is not ONE and b.is_read(new):
-            # Either side may turn out to be 1. A size of 1 stretches by repeating its edge.
+            # Either side may turn out to be 1.
             wanted[axis] = size if size.low > 1 else b.as_size(select(equal(new, 1), size, new))
             fits = apply(OR, apply(OR, equal(size, 1), equal(new, 1)), equal(size, new))
             b.require(fits, f"a size of {size} does not broadcast with the one that is asked for")
-            extra = [ZERO] * len(shape_of(x))
-            after = [*extra]
-            after[axis] = sub(wanted[axis], size)
-            x = padding.pad(b, x, extra, after, "edge")
+            x = node.builder.stretch(x, axis, wanted[axis])
     return b.broadcast(x, b.broadcast_shape(shape_of(x), _checked_shape(b, wanted)))
 
 
