@@ -26,8 +26,9 @@ def test_every_sample(name, variant):
     found = samples(name, variant)
     if not found:
         pytest.skip("PyTorch has no such samples")
-    for sample in found:
-        check(name, variant, sample)
+    # Half of the time for one sample is PyTorch's own cost for each graph.
+    for start in range(0, len(found), 16):
+        check(name, variant, *found[start : start + 16])
 
 
 def test_the_core_operators_that_we_lack_are_those_in_the_manual():

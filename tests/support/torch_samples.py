@@ -75,10 +75,10 @@ def assert_matches(got, want):
         torch.testing.assert_close(ours, theirs, equal_nan=True, **limits)
 
 
-def check(name, variant, sample):
-    """Fails too if an operator is left to PyTorch."""
+def check(name, variant, *batch):
+    """The samples share one graph. Fails too if an operator is left to PyTorch."""
     dtype, is_dynamic, has_gradients = VARIANTS[variant]
-    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
+    leaves, structure = tree_flatten([(x.input, x.args, x.kwargs) for x in batch])
     places = [number for number, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
     # Dynamo takes this whole, since it cannot follow some of the samples' own wrappers.
@@ -86,18 +86,15 @@ def check(name, variant, sample):
     def call(*tensors):
         given = dict(zip(places, tensors, strict=True))
         filled = [given.get(number, leaf) for number, leaf in enumerate(leaves)]
-        first, others, keywords = tree_unflatten(filled, structure)
-        results = tuple(tree_leaves(operators()[name].op(first, *others, **keywords)))
+        calls = tree_unflatten(filled, structure)
+        results = [operators()[name].op(first, *others, **named) for first, others, named in calls]
         # Narrow types have ties, and PyTorch does not say which of those topk picks.
-        return (
-            results[:1]
-            if name == "topk" and dtype not in (torch.float32, torch.float64)
-            else results
-        )
+        has_ties = name == "topk" and dtype not in (torch.float32, torch.float64)
+        return tuple(tree_leaves([x.values for x in results] if has_ties else results))
 
     def run(function):
         """The results, the gradients, and the arguments afterwards."""
-        torch.manual_seed(1)
+        torch.default_generator.manual_seed(1)
         tensors = [_copy(leaves[number]) for number in places]
         results = function(*tensors)
         return [*results, *(_gradients(results, tensors) if has_gradients else ()), *tensors]
