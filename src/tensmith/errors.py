@@ -1,4 +1,17 @@
-"""The errors that Tensmith raises on purpose."""
+"""The errors that Tensmith raises on purpose, and the place in the user's code that they name."""
+
+import sys
+from types import FrameType
+
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "tensmith"})
+
+
+def calling_frame() -> FrameType:
+    """The innermost frame that is running outside Tensmith, NumPy and the standard library."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return frame
 
 
 class Error(Exception):

@@ -83,6 +83,11 @@ class Recorder:
     def item(self, place: int, key: object) -> int:
         return self.read(operator.getitem, place, self.constant(key))
 
+    def is_fixed(self, place: int) -> bool:
+        """Whether every call has this very object there."""
+        constant = self._places.get((id(self.values[place]),), -1)
+        return place == constant or Step("check", operator.is_, (place, constant)) in self._places
+
     def step_at(self, place: int) -> Step:
         return self.steps[place - FIRST_PLACE]
 

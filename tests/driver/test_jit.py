@@ -181,7 +181,14 @@ def counts(x):
     ("function", "error", "message"),
     [
         (branches, ts.UnsupportedError, r"cannot branch.*np\.where.*ts\.cond"),
-        (lambda x: max(x[0], x[1]), ts.UnsupportedError, r"np\.maximum"),
+        (lambda x: sorted(x), ts.UnsupportedError, r"np\.sort"),
+        (lambda x: x * len(f"{x.sum():.2f}"), ts.UnsupportedError, "text of a traced value"),
+        (lambda x: np.vectorize(abs)(x), ts.UnsupportedError, "needs its elements now"),
+        (
+            lambda x: np.linalg.matrix_power(np.outer(x, x), -1),
+            ts.UnsupportedError,
+            "matrix_power, with these arguments, cannot",
+        ),
         (lambda x: [x for _ in range(x.argmax())], ts.UnsupportedError, r"ts\.fori_loop"),
         (lambda x: list(x[x > 0]), ts.UnsupportedError, r"depends on data; use np\.where"),
         (
@@ -226,8 +233,8 @@ def test_errors_name_the_users_line(function, error, message):
 
 def test_print_warns_that_it_runs_once(capsys):
     with pytest.warns(RuntimeWarning, match="not at each call"):
-        ts.jit(lambda x: print(x))(normal(2))
-    assert capsys.readouterr().out == "<traced float32[2]>\n"
+        ts.jit(lambda x: print(x, f"{x[0]:.1f}"))(normal(2))
+    assert capsys.readouterr().out == "<traced float32[2]> <traced float32[]>\n"
 
 
 def test_options():

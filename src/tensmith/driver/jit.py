@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 import sys
 import threading
 import types
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from tensmith import recipe
 from tensmith.abi import ENTRY
@@ -25,9 +24,6 @@ from tensmith.runtime.native import NativeKernel
 from tensmith.runtime.routes import Routes, layout_of, make_route
 from tensmith.runtime.threads import thread_count
 from tensmith.target import Target, as_target
-
-if TYPE_CHECKING:
-    from tensmith.frontends.numpy.outside import Outside
 
 MOST_VERSIONS = 64
 
@@ -126,10 +122,11 @@ class Jitted:
         return version, values
 
     def _compile(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Version:
-        from tensmith.driver.jit_calls import lift_module  # noqa: PLC0415 (keeps `import` quick)
+        # Imported here to keep `import tensmith` quick.
+        from tensmith.driver.jit_calls import lift_jitted, lift_module  # noqa: PLC0415
         from tensmith.frontends.numpy.tracing import trace_call  # noqa: PLC0415
 
-        lifters = {Module: lift_module, Jitted: _inline}
+        lifters = {Module: lift_module, Jitted: lift_jitted}
         graph, plan = trace_call(self.function, args, keywords, self._history, lifters)
         module = compile(graph, dialects=[KernelDialect], **self._options) if graph else None
         return _Version(plan, module)
@@ -160,13 +157,6 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<ts.jit of {getattr(self, '__qualname__', self.function)}>"
-
-
-def _inline(outside: Outside, place: int, name: str) -> Any:
-    """Inside another trace, a jitted function is just its Python."""
-    jitted = outside.host.values[place]
-    outside.host.check(operator.is_, place, jitted)
-    return outside.lift(outside.host.constant(jitted.function), name)
 
 
 @overload

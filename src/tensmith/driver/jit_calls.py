@@ -1,4 +1,4 @@
-"""Compiled modules, called from inside a function that `ts.jit` is tracing."""
+"""Compiled modules and functions, called from inside a function that `ts.jit` is tracing."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tensmith.driver.weights import resident_arrays
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.array import fresh, is_python_number
 from tensmith.frontends.numpy.dispatch import writable
+from tensmith.frontends.numpy.mirrors import wrapper
 from tensmith.frontends.numpy.operands import as_type, common_dtype, dtype_for
 from tensmith.frontends.numpy.outside import Outside
 from tensmith.frontends.numpy.trace import Trace
@@ -31,6 +32,13 @@ from tensmith.runtime.function import Function, match_names
 from tensmith.runtime.module import Module
 from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed
+
+
+def lift_jitted(outside: Outside, place: int, name: str) -> Any:
+    """Inside another trace, a jitted function is just its Python."""
+    jitted = outside.host.values[place]
+    outside.host.check(operator.is_, place, jitted)
+    return wrapper(outside, place, name, outside.lift(outside.host.constant(jitted.function), name))
 
 
 def lift_module(outside: Outside, place: int, name: str) -> Any:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-from types import FrameType
 from typing import NamedTuple, TypeVar
 
-from tensmith.errors import Error
+from tensmith.errors import Error, calling_frame
 
 Failure = TypeVar("Failure", bound=Error)
 
@@ -20,14 +18,6 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}:{self.line}" if self.line else self.name
-
-
-def calling_frame() -> FrameType:
-    """The innermost frame that is running outside Tensmith."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensmith."):
-        frame = frame.f_back
-    return frame
 
 
 def calling_line() -> Location:

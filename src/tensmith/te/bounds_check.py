@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
-from tensmith.errors import BoundsError
+from tensmith.errors import BoundsError, calling_frame
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import lower_bound, upper_bound
 from tensmith.loops.build import all_of, apply, checked_index, conjuncts, less, load, slack_of
@@ -19,10 +18,7 @@ from tensmith.loops.walk import rewriter
 
 
 def users_line() -> str:
-    """Where the innermost call from outside this package stands."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tensmith."):
-        frame = frame.f_back
+    frame = calling_frame()
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 

@@ -1,6 +1,8 @@
 """`ts.fori_loop`, `ts.while_loop` and `ts.cond`, against the same code run by Python."""
 
+import dataclasses
 import re
+import typing
 
 import numpy as np
 import pytest
@@ -133,11 +135,35 @@ def nested(x):
     return ts.fori_loop(0, 6, row, 0.0), counts
 
 
+@dataclasses.dataclass(frozen=True)
+class Motion:
+    place: np.ndarray
+    speed: float
+
+
+class Pair(typing.NamedTuple):
+    a: np.ndarray
+    b: float = 2.0
+
+    def swapped(self):
+        return Pair(self.a * self.b, self.a[0])
+
+
+def carries_records(x):
+    def step(i, state):
+        motion, pair = state
+        motion.place[i] += motion.speed
+        return Motion(motion.place, motion.speed * 2), pair.swapped()
+
+    motion, pair = ts.fori_loop(0, 3, step, (Motion(x, 1.0), Pair(x)))
+    return dataclasses.asdict(motion), pair
+
+
 @pytest.mark.parametrize(
     "function",
     [swaps, python_numbers, fills_an_outer_array, slides, grows, newton, never_starts, branches,
      writes_in_one_branch, nested, keeps_a_history, reads_before_it_writes,
-     returns_one_array_twice],
+     returns_one_array_twice, carries_records],
 )  # fmt: skip
 def test_matches_python(function):
     check(function, normal(6))
@@ -174,6 +200,17 @@ def counts_in_python(x):
     return ts.fori_loop(0, 3, body, x) + total
 
 
+def counts_in_a_class(x):
+    class Steps:
+        count = 0
+
+    def body(i, s):
+        Steps.count += 1
+        return s
+
+    return ts.fori_loop(0, 3, body, x) + Steps.count
+
+
 def advances(x):
     steps = iter([1, 2, 3])
     return ts.fori_loop(0, 3, lambda i, s: s + next(steps), x)
@@ -190,6 +227,7 @@ def asks_many(x):
         (changes_structure, r"different structures, \(_, _\) and _"),
         (appends, "changes a variable or a list outside itself"),
         (counts_in_python, "return the value as part of the state"),
+        (counts_in_a_class, "return the value as part of the state"),
         (advances, "can reach an iterator"),
         (asks_many, r"use \.any\(\) or \.all\(\)"),
     ],

@@ -165,6 +165,9 @@ def test_an_enum_that_cannot_be_checked_or_is_changed():
         "lambda i, s, *, L=[]: L.append(1) or s * len(L)",
         "lambda i, s, L=set(): L.add(len(L)) or s * len(L)",
         "lambda i, s, n=types.SimpleNamespace(k=1): setattr(n, 'k', n.k + 1) or s * n.k",
+        "lambda i, s, L=[[[[[[[]]]]]]]: L[0][0][0][0][0][0].append(1) or s",
+        "lambda i, s, add=[].append: add(1) or s",
+        "lambda i, s, b=bytearray(1): b.__setitem__(0, b[0] + 1) or s * b[0]",
     ],
 )
 def test_a_loop_body_cannot_change_its_defaults(body):
@@ -173,9 +176,37 @@ def test_a_loop_body_cannot_change_its_defaults(body):
         ts.jit(function)(normal(3))
 
 
-def test_a_bool_from_data_is_not_tested_by_identity():
-    with pytest.raises(ts.UnsupportedError, match=r"outside.py:\d+: .* `is True`"):
-        ts.jit(lambda x: x + ((float(x[0]) > 1) is True))(normal(3))
+def is_on(flag):
+    match flag:
+        case True:
+            return 1
+    return 0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, flag: x + ((float(x[0]) > 1) is True),
+        lambda x, flag: x + ((float(x[0]) > 1) is flag),
+        lambda x, flag: x + (flag is bool(x[0])),
+        lambda x, flag: x + ((x[0] > 1) is np.True_),
+        lambda x, flag: x + is_on(bool(x[0])),
+    ],
+)
+def test_a_bool_from_data_is_not_tested_by_identity(function):
+    with pytest.raises(ts.UnsupportedError, match=r"outside.py:\d+: `is` cannot test a bool"):
+        ts.jit(function)(normal(3), True)
+
+
+def test_other_things_are_tested_by_identity_beside_a_bool_from_data():
+    def f(x, flag, mode):
+        done = x.any()
+        scaled = x * is_on(flag) * bool(x[0]) * (done is not x)
+        return scaled * done * (mode is Mode.UP)
+
+    before = sys.gettrace()
+    check(f, normal(3), True, Mode.UP)
+    assert sys.gettrace() is before
 
 
 def test_a_loop_body_may_read_its_defaults():

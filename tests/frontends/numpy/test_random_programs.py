@@ -6,6 +6,7 @@ whole numbers and halves, so that no rounding can excuse a difference or flip a 
 
 import os
 import random
+import re
 import warnings
 
 import numpy as np
@@ -131,9 +132,16 @@ def test_random_program(seed):
         text = rng.choice(templates(STATEMENTS if writes else EXPRESSIONS if exact else ENDINGS))
         made = [] if writes else [f"v{len(lines)}"]
         line = " = ".join([*made, text.format_map(Choices(rng, names))])
-        if all(is_sound(define([*lines, line], names + made), args, exact) for args in calls):
+        # NumPy's `at` forgets to refuse a read-only array.
+        strict = re.sub(r"\.at\((\w+)", r".at(\1.__iadd__(False)", line)
+        if all(is_sound(define([*lines, strict], names + made), args, exact) for args in calls):
             lines, names = [*lines, line], names + made
     print(kinds, sizes, *lines, sep="\n")
     compiled = ts.jit(define(lines, names))
-    for args in calls * 3:
-        check_call(compiled, *args)
+    try:
+        for args in calls * 3:
+            check_call(compiled, *args)
+    except ts.UnsupportedError as error:
+        if "depends on how NumPy lays out memory" not in str(error):
+            raise
+        pytest.skip("it writes to a reshape that may be a view or a copy, which is refused")

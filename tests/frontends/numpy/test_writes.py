@@ -165,3 +165,18 @@ def test_a_failed_call_leaves_its_arguments_alone():
     with pytest.raises(ts.BoundsError, match=r"index 3 is outside.*test_writes.py"):
         f(x, np.array([3]))
     np.testing.assert_array_equal(x, [3, 0, 3])
+
+
+def test_each_view_of_an_argument_is_returned_as_a_view():
+    def views(x, k):
+        windows = np.lib.stride_tricks.sliding_window_view(x, 2, 0)
+        return x[k[0], 1:], x[:, k[1] :], x.diagonal(), np.broadcast_to(x[0], (2, 3)), windows
+
+    compiled, x = ts.jit(views), np.zeros((3, 3))
+    for k in np.array([[0, 1], [-1, 2], [1, 0]]):
+        got, want = compiled(x, k), views(x, k)
+        x += np.arange(9).reshape(3, 3)
+        np.testing.assert_equal(got, want)
+        assert [view.flags.writeable for view in got] == [view.flags.writeable for view in want]
+    with pytest.raises(ts.BoundsError, match="index 3"):
+        compiled(x, np.array([3, 0]))

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import dis
 import functools
-import itertools
+import math
 import operator
-import types
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.dtypes import INT64
 from tensmith.frontends.numpy import number
 from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, Traced
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
-from tensmith.frontends.numpy.views import PlainView, ReadOnly, Strides, View, dense_strides
+from tensmith.frontends.numpy.views import Picked, ReadOnly, Strides, View, dense_strides, wide_axes
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.ir.location import calling_frame
+from tensmith.ir.location import calling_line
 from tensmith.loops.expr import Const, Expr
 from tensmith.loops.polynomial import product
 
@@ -29,10 +27,14 @@ _LIKE_ATTRIBUTES: dict[str, Any] = {
     "T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag,
 }  # fmt: skip
 
+PLACEHOLDER = "<traced "
+# No array is as long, and no loop gets as far.
+LONGEST = 2.0**56
+
 _BRANCH = (
     "Python cannot branch on this value, which is not known until the compiled code runs; write "
     "np.where(test, a, b) or ts.cond(test, f, g) for `if`, ts.while_loop for `while`, & | ~ for "
-    "`and`, `or` and `not`, and np.maximum or np.minimum for max or min"
+    "`and`, `or` and `not`, and np.sort for `sorted`"
 )
 _NUMBER = (
     "Python needs this number now, but it is not known until the compiled code runs; write "
@@ -49,15 +51,17 @@ class Array(Traced):
 
     A scalar cannot change. A `weak` one is a Python number that comes from data. One that follows
     from the call's own numbers has `on_host`, which has Python work it out too and gives its place.
+    `limit` is a bound on the magnitude of a weak int.
     """
 
-    __slots__ = ("is_scalar", "on_host", "storage", "views", "weak")
+    __slots__ = ("__weakref__", "is_scalar", "limit", "on_host", "storage", "views", "weak")
 
     def __init__(self, storage: Storage, views: tuple[View, ...] = ()) -> None:
         self.owner = storage.trace
         self.storage = storage
         self.views = views
         self.is_scalar = self.weak = False
+        self.limit = math.inf
         self.on_host: Callable[[], int] | None = None
 
     @property
@@ -97,7 +101,7 @@ class Array(Traced):
             return None
         self.storage.check()
         for view in self.views:
-            if not isinstance(view, PlainView) or any(size.variables for size in view.sizes):
+            if isinstance(view, Picked) or any(size.variables for size in view.sizes):
                 return None
             array = view.of_array(array, *(size.high for size in view.sizes))
         return array
@@ -154,6 +158,12 @@ class Array(Traced):
     def __getattr__(self, name: str) -> Any:
         if name in _LIKE_ATTRIBUTES:
             return self.owner.call(_LIKE_ATTRIBUTES[name], self)
+        if name == "flat":
+            return _Flat(self)
+        if name == "device":
+            return "cpu"
+        if name == "is_integer" and self.is_scalar:
+            return lambda: self.owner.call(bool, operator.mod(self, 1) == 0)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         if not callable(method := getattr(np.ndarray, name)):
@@ -199,8 +209,14 @@ class Array(Traced):
         array.flags.writeable = False
         return array
 
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        return self.owner.stand_ins[np]
+
     def __divmod__(self, other: Any) -> Any:
-        return self.owner.call(np.divmod, self, other)
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
 
     def __copy__(self, memo: object = None) -> Any:
         return self if self.is_scalar else self.owner.call(np.copy, self)
@@ -208,46 +224,69 @@ class Array(Traced):
     __deepcopy__ = __copy__
 
     def __format__(self, spec: str) -> str:
-        return format(self.concrete(_NUMBER, lambda x: x[()]), spec) if spec else str(self)
+        return self._text(lambda x: format(x[()], spec))
 
     def __str__(self) -> str:
-        is_known = self.on_host or self.known() is not None
-        return str(self.concrete(_NUMBER, str)) if is_known else repr(self)
+        return self._text(str)
+
+    def __repr__(self) -> str:
+        return self._text(repr)
+
+    def _text(self, convert: Callable[[Any], str]) -> str:
+        """A placeholder will do for a debugger, for `print` and for an error's message."""
+        if not number.is_traced_code(sys._getframe(2)):
+            return self._placeholder()
+        if self.on_host or self.known() is not None:
+            return str(self.concrete(_NUMBER, convert))
+        self.owner.placeholder_at = calling_line()
+        return self._placeholder()
+
+    def _placeholder(self) -> str:
+        return f"{PLACEHOLDER}{self.dtype}{list(self.dims)}>"
 
     def __hash__(self) -> int:
         if not self.is_scalar:
             raise TypeError("unhashable type: 'numpy.ndarray'")
         return int(self.concrete(_NUMBER, hash))
 
-    def __repr__(self) -> str:
-        return f"<traced {self.dtype}{list(self.dims)}>"
+
+class _Flat:
+    """What `.flat` gives."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array.flatten()[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        line = self._array.flatten()
+        line[key] = value
+        self._array[...] = line.reshape(self._array.shape)
+
+    def __len__(self) -> int:
+        return len(self._array.flatten())
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        raise self._array.owner.unsupported(".flat compiles for indexing and loops; write .ravel()")
 
 
 def fresh(trace: Trace, value: Value, *, is_dense: bool = True) -> Array:
     """An array with memory of its own."""
+    is_dense = is_dense or len(wide_axes(shape_of(value))) <= 1
     return Array(Storage(trace, value, shape_of(value), dtype_of(value).numpy, is_dense))
 
 
-def scalar(trace: Trace, value: Value, *, weak: bool = False) -> Array:
+def scalar(trace: Trace, value: Value, *, weak: bool = False, limit: float = math.inf) -> Array:
     result = fresh(trace, value)
-    result.is_scalar = True
-    if weak:
-        _make_weak(result)
+    result.is_scalar, result.weak, result.limit = True, weak, limit
+    if result.dtype == bool:
+        trace.has_open_bool = True
+        trace.bools[id(result)] = result
     return result
-
-
-def _make_weak(array: Array) -> None:
-    if array.dtype == bool and _tests_bools(calling_frame().f_code):
-        raise array.owner.unsupported(
-            "this bool is not known until the compiled code runs, so the `is True` or `is False` "
-            "in this function could not test it; write == there"
-        )
-    array.weak = True
-
-
-def _tests_bools(code: types.CodeType) -> bool:
-    pairs = itertools.pairwise(dis.get_instructions(code))
-    return any(b.opname == "IS_OP" and isinstance(a.argval, bool) for a, b in pairs)
 
 
 def size_for_user(trace: Trace, size: Expr) -> Any:
@@ -255,14 +294,14 @@ def size_for_user(trace: Trace, size: Expr) -> Any:
         return int(size.value)
     if trace.is_hosted(size):
         return Number(trace, trace.place_of(size), size)
-    return scalar(trace, trace.b.cast(trace.b.reshape(trace.b.sizes([size]), ()), INT64), weak=True)
+    return scalar(trace, trace.b.reshape(trace.b.sizes([size]), ()), weak=True, limit=LONGEST)
 
 
 def is_python_number(value: object) -> bool:
     return type(value) in (*PYTHON_NUMBERS, Number) or (isinstance(value, Array) and value.weak)
 
 
-_UFUNCS = {
+UFUNCS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
     "floordiv": np.floor_divide, "mod": np.remainder, "and": np.bitwise_and, "or": np.bitwise_or,
     "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "matmul": np.matmul,
@@ -279,14 +318,9 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[..., Any]:
         if name == "pow" and is_mask and others[0].__class__ is int and others[0] == 2:
             # NumPy's operator squares here, which gives another type than np.power does.
             return self.owner.call(np.square, self)
-        if not all(map(is_python_number, operands)):
-            return self.owner.call(_UFUNCS[name], *operands)
-        if name not in ("and", "or", "xor"):
-            # Python does arithmetic on its bools as on ints.
-            operands = [self.owner.call(int, x) if isinstance(x, bool) else x for x in operands]
-        result = self.owner.call(_UFUNCS[name], *operands)
-        _make_weak(result)
-        return result
+        if all(map(is_python_number, operands)):
+            return self.owner.call(number.operate, name, *operands)
+        return self.owner.call(UFUNCS[name], *operands)
 
     return method
 
@@ -295,7 +329,7 @@ def _in_place(name: str) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Any:
         if self.is_scalar:
             return NotImplemented
-        return self.owner.call(_UFUNCS[name], self, other, out=self)
+        return self.owner.call(UFUNCS[name], self, other, out=self)
 
     return method
 

@@ -1,6 +1,6 @@
 """Loops and branches that `ts.jit` compiles. Anywhere else they run as the Python below.
 
-Their state is a number, an array, or a nest of tuples, lists and dicts of those.
+Their state is a number, an array, or a nest of tuples, lists, dicts and dataclasses of those.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensmith.frontends.numpy.trees import mapped
+from tensmith.frontends.numpy.trees import is_state, mapped
 
 State = TypeVar("State")
 
@@ -39,5 +39,5 @@ def cond(
 
 
 def _copy(state: State) -> State:
-    copied: State = mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, state)
+    copied: State = mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, state, is_state)
     return copied

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensmith.errors import Error, UnsupportedError
+from tensmith.frontends.numpy import signatures
 from tensmith.frontends.numpy.array import Array, fresh, scalar
 from tensmith.frontends.numpy.number import Number, Traced
 from tensmith.frontends.numpy.operands import (
@@ -32,19 +32,21 @@ Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 class Rule(NamedTuple):
     """`build` takes the trace, then NumPy's arguments. It may return graph values for new arrays.
 
-    One that `aliases` can return a view, so it is used on constants too.
+    One that `aliases` can return a view, so it is used on constants too. NumPy's signature of
+    `model` tells the names and the defaults of the arguments.
     """
 
     build: Callable[..., Any]
     aliases: bool
+    model: Any
 
 
-# Filled as the files of functions are imported. Ufuncs go by name, so that SciPy's are found too.
+# Filled as the files of functions are imported. Ufuncs and SciPy's functions go by name.
 RULES: dict[object, Rule] = {}
 
 # These change their first argument.
 _WRITERS = (operator.setitem, np.copyto, np.ndarray.fill, np.ndarray.sort, np.fill_diagonal,
-            np.put_along_axis, np.putmask)  # fmt: skip
+            np.put_along_axis, np.putmask, np.put, np.ndarray.put)  # fmt: skip
 
 
 def implements(
@@ -54,7 +56,9 @@ def implements(
 
     def register(build: Implementation) -> Implementation:
         methods = [getattr(np.ndarray, method)] if method else []
-        RULES.update(dict.fromkeys([*functions, *methods], Rule(build, aliases)))
+        for function in (*functions, *methods):
+            model = function if function in functions else (*functions, function)[0]
+            RULES[function] = Rule(build, aliases, model)
         return build
 
     return register
@@ -73,12 +77,9 @@ def dispatch(t: Trace, function: Any, args: Sequence[Any], keywords: Mapping[str
         if can_write and (rule is None or len(arrays) == len(traced)):
             return _on_constants(t, function, args, keywords, arrays, written)
     if rule is None:
-        raise t.unsupported(
-            f"{name_of(function)} cannot be compiled; write it with the functions that ts.jit "
-            "supports, or call it outside the compiled function and pass its result in"
-        )
+        raise t.unsupported(lacking(name_of(function)))
     try:
-        result = _build(t, function, rule, (*ufunc, *args), dict(keywords), arrays)
+        result = _build(t, function, rule, ufunc, args, keywords, arrays)
     except UnsupportedError as error:
         if str(error).startswith(str(calling_line())) or error is t.refusal:
             raise
@@ -86,6 +87,13 @@ def dispatch(t: Trace, function: Any, args: Sequence[Any], keywords: Mapping[str
     if isinstance(result, Array) and result.is_scalar and not keywords:
         result.on_host = result.on_host or _host_version(t, function, args)
     return result
+
+
+def lacking(what: str) -> str:
+    return (
+        f"{what} cannot be compiled; write it with the functions that ts.jit supports, "
+        "or call it outside the compiled function and pass its result in"
+    )
 
 
 def name_of(function: Any) -> str:
@@ -106,11 +114,13 @@ def _rule_for(function: Any) -> tuple[Rule | None, tuple[np.ufunc, ...]]:
         return RULES.get(f"ufunc.{function.__name__}"), (owner,)
     if isinstance(function, type) and issubclass(function, np.generic):
         return RULES[np.generic], (function,)  # type: ignore[return-value]
+    if str(getattr(function, "__module__", "")).startswith("scipy."):
+        return RULES.get(f"{function.__module__.split('.')[1]}.{function.__name__}"), ()
     return RULES.get(function), ()
 
 
 def _written_by(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Array]:
-    targets = [keywords.get("out")]
+    targets = [keywords.get("out"), signatures.positional_out(function, args)]
     if function in _WRITERS or getattr(function, "__name__", "") == "at":
         targets.append(args[0])
     if isinstance(function, np.ufunc):
@@ -122,12 +132,16 @@ def _build(
     t: Trace,
     function: Any,
     rule: Rule,
+    ufunc: Sequence[np.ufunc],
     args: Sequence[Any],
-    keywords: dict[str, Any],
+    keywords: Mapping[str, Any],
     arrays: Sequence[Array],
 ) -> Any:
-    signature = inspect.signature(rule.build)
+    signature = signatures.signature_of(rule.build)
+    model = function if ufunc else rule.model
+    args, keywords = signatures.suited(signature, model, args, keywords)
     out = None if "out" in signature.parameters else keywords.pop("out", None)
+    args = (*ufunc, *args)
     try:
         signature.bind(t, *args, **keywords)
     except TypeError as error:
@@ -137,7 +151,10 @@ def _build(
     if out is None:
         return result
     target = writable(t, out[0] if isinstance(out, tuple) else out)
-    if (array := as_array(t, result)).dtype != target.dtype or array.ndim != target.ndim:
+    array = as_array(t, result)
+    # With any other type, NumPy would do the work itself in that one.
+    is_rounded = array.dtype.kind == target.dtype.kind == "f" and array.itemsize > target.itemsize
+    if (array.dtype != target.dtype and not is_rounded) or array.ndim != target.ndim:
         raise t.unsupported("out= must have the result's shape and dtype; write out[...] = result")
     target.write(assigned(t, array, target.dims, target.dtype))
     return target

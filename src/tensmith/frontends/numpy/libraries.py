@@ -7,33 +7,31 @@ makes can later be written with one. Whatever depends on more than its arguments
 from __future__ import annotations
 
 import dis
-import math
 import sys
 import types
-import warnings
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from tensmith.frontends.numpy.array import Array
+from tensmith.frontends.numpy.built_ins import BUILT_INS
 from tensmith.frontends.numpy.dispatch import RULES, name_of
-from tensmith.frontends.numpy.number import Number, Traced, on_host
 from tensmith.frontends.numpy.trace import Trace
-from tensmith.ir.location import calling_line
 
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "ml_dtypes", "tensmith"})
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "ml_dtypes", "tensmith"})
+# Their functions are compiled, or run at once on constants, or are refused.
+_NUMERICAL = ("numpy.", "scipy.linalg.", "scipy.ndimage.", "scipy.signal.", "scipy.special.")
 _PURE = frozenset({
     "abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses",
     "decimal", "enum", "fractions", "functools", "heapq", "itertools", "math", "ml_dtypes",
-    "numbers", "numpy", "operator", "re", "statistics", "string", "tensmith", "types", "typing",
-    "warnings",
+    "numbers", "operator", "re", "statistics", "string", "tensmith", "types", "typing", "warnings",
 })  # fmt: skip
 _IMPURE = frozenset({
     "builtins.breakpoint", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.input",
     "numpy.fromfile", "numpy.genfromtxt", "numpy.load", "numpy.loadtxt", "numpy.memmap",
     "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed",
+    "scipy.linalg._sketches.clarkson_woodruff_transform",
 })  # fmt: skip
 _BUILT_IN = (
     types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType,
@@ -41,10 +39,6 @@ _BUILT_IN = (
 )  # fmt: skip
 _INDEXED = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
 _SYS_CONSTANTS = ("byteorder", "float_info", "maxsize")
-_UFUNC_NAMES = {
-    "pow": "power", "atan2": "arctan2",
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-}  # fmt: skip
 
 
 def _module_of(value: object) -> str:
@@ -52,14 +46,20 @@ def _module_of(value: object) -> str:
     return name if isinstance(name, str) else ""
 
 
+def _is_numerical(module: str) -> bool:
+    return f"{module}.".startswith(_NUMERICAL)
+
+
 def is_library(value: object) -> bool:
     """The user's module may have a standard one's name, and the user's wrapper a library's."""
     home = _module_of(value)
     if isinstance(value, types.FunctionType):
+        # SciPy wraps its own functions.
         home = value.__globals__.get("__name__", "")
+        home = _module_of(value) if home.startswith("scipy._lib.") else home
     root = home.partition(".")[0]
     if root not in sys.stdlib_module_names:
-        return root in _LIBRARIES
+        return root in _LIBRARIES or _is_numerical(home)
     file = getattr(sys.modules.get(root), "__file__", None)
     return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
 
@@ -69,7 +69,7 @@ def owns(value: object) -> bool:
     if isinstance(value, (np.ufunc, *_INDEXED, type(np.s_), type(np.sum))):
         return True
     if isinstance(value, types.FunctionType):
-        is_decorated = value.__closure__ and not _module_of(value).startswith("numpy")
+        is_decorated = value.__closure__ and not _is_numerical(_module_of(value))
         return is_library(value) and not is_decorated
     if isinstance(value, types.ModuleType | type):
         return is_library(value)
@@ -85,7 +85,11 @@ def is_pure(value: Any) -> bool:
     if not (isinstance(owner, types.NoneType | types.ModuleType) or isinstance(value, type)):
         return isinstance(owner, np.ufunc | str)
     is_listed = module.startswith("numpy.random") or f"{module}.{value.__name__}" in _IMPURE
-    return module.partition(".")[0] in _PURE and not is_listed
+    return _is_pure_module(module) and not is_listed
+
+
+def _is_pure_module(name: str) -> bool:
+    return name.partition(".")[0] in _PURE or _is_numerical(name)
 
 
 def errstate_of(value: Any) -> Any:
@@ -108,18 +112,16 @@ def _new_stand_in(t: Trace, value: Any) -> Any:
         return _Library(t, value)
     if isinstance(value, _INDEXED):
         return _Indexed(partial(t.call, type(value).__getitem__, value))
-    if not callable(value):
+    if not callable(value) or isinstance(value, types.GenericAlias):
         return value
-    if value is len or value is print:
-        return Function(value, partial(_length if value is len else _print, t))
+    if value in BUILT_INS:
+        return Function(value, partial(BUILT_INS[value], t))
     if not is_pure(value) and not (isinstance(value, type) and issubclass(value, Exception)):
         return Function(value, partial(_refuse, t, value))
-    module = _module_of(value)
     if isinstance(value, type | np.ufunc):
         return value
-    if module.startswith("numpy") or value in RULES:
-        return Function(value, partial(t.call, value))
-    return Function(value, partial(_math, t, value)) if module == "math" else value
+    is_numerical = _is_numerical(_module_of(value)) or value in RULES
+    return Function(value, partial(t.call, value)) if is_numerical else value
 
 
 def as_loaded(t: Trace, value: Any, frame: types.FrameType) -> Any:
@@ -170,6 +172,11 @@ class Function:
     def __repr__(self) -> str:
         return repr(self._real)
 
+    def __copy__(self, memo: object = None) -> Function:
+        return self
+
+    __deepcopy__ = __copy__
+
 
 class _Library:
     def __init__(self, trace: Trace, module: types.ModuleType) -> None:
@@ -182,7 +189,7 @@ class _Library:
             return value
         if owns(value):
             return as_loaded(t, stand_in(t, value), sys._getframe(1))
-        if module.__name__.partition(".")[0] not in _PURE or (
+        if not _is_pure_module(module.__name__) or (
             callable(value) and _module_of(value).startswith("numpy.random")
         ):
             return partial(_refuse, t, value) if callable(value) else _refuse(t, module)
@@ -202,33 +209,3 @@ def _refuse(t: Trace, function: Any, /, *args: Any, **keywords: Any) -> None:
         f"{name_of(function)} would be used once, while tracing, and not at each call; "
         "use it outside the compiled function and pass its result in"
     )
-
-
-def _math(t: Trace, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    if keywords or not any(isinstance(x, Traced) for x in args):
-        return function(*args, **keywords)
-    if function in (math.prod, math.fsum, math.dist):
-        return function(*args)
-    numbers = [
-        t.call(float if x.dtype.kind == "f" else int, x) if isinstance(x, Array) else x
-        for x in args
-    ]
-    if not any(isinstance(x, Array) for x in numbers):
-        return on_host(t, function, *numbers)
-    ufunc = getattr(np, _UFUNC_NAMES.get(function.__name__, function.__name__), None)
-    if not isinstance(ufunc, np.ufunc) or ufunc.nin != len(args) or ufunc is np.remainder:
-        raise t.unsupported(f"{name_of(function)} cannot take traced data; use NumPy's functions")
-    result = t.call(ufunc, *numbers, **({"dtype": float} if ufunc is np.power else {}))
-    kind = int if function in (math.floor, math.ceil, math.trunc) else float
-    return t.call(bool if result.dtype.kind == "b" else kind, result)
-
-
-def _length(t: Trace, value: Any, /) -> Any:
-    return value.shape[0] if isinstance(value, Array) and value.dims else len(value)
-
-
-def _print(t: Trace, /, *args: Any, **keywords: Any) -> None:
-    place = calling_line()
-    message = "print in a compiled function runs while it is traced, and not at each call"
-    warnings.warn_explicit(message, RuntimeWarning, place.name, place.line)
-    print(*(x.example if isinstance(x, Number) else x for x in args), **keywords)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import dis
 import inspect
 import operator
 import sys
 import types
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from tensmith.frontends.numpy import libraries
+from tensmith.frontends.numpy.number import is_traced_code
+from tensmith.frontends.numpy.trees import items_of
 
 if TYPE_CHECKING:
     from tensmith.frontends.numpy.outside import Outside
@@ -21,6 +24,7 @@ _NOT_FORWARDED = frozenset({
     "__class__", "__class_getitem__", "__del__", "__delattr__", "__getattr__", "__getattribute__",
     "__init__", "__init_subclass__", "__new__", "__setattr__", "__subclasshook__",
 })  # fmt: skip
+_COPYING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 _MISSING = object()
 
 
@@ -38,22 +42,39 @@ class Original:
 class Mirror:
     """One that is made while tracing keeps its attributes in its own `__dict__`."""
 
-    __slots__ = ("__dict__", "_original")
-    _original: Original
+    _original: ClassVar[Original]
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """The user's code gets the class's stand-in. `isinstance` needs the real one."""
         kind, frame = self._original.kind, sys._getframe(1)
         is_read = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("LOAD_")
-        is_users = type(frame.f_globals) is not dict
-        is_lifted = (is_read and is_users) or libraries.is_callee(frame)
+        is_lifted = (is_read and is_traced_code(frame)) or libraries.is_callee(frame)
         return _lift_constant(self._original, kind) if is_lifted else kind
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise self._original.outside.trace.unsupported(
             f"{self._original.name} cannot be copied in a compiled function; call its class"
         )
+
+    def __copy__(self, memo: dict[int, Any] | None = None) -> Any:
+        outside, kind = self._original.outside, self._original.kind
+        if callable(self) and libraries.is_library(kind):
+            return self
+        if issubclass(type(self), tuple):
+            return self if memo is None else self._make(copy.deepcopy(items_of(self), memo))
+        if not (kind is types.SimpleNamespace or _is_copied_by_attributes(kind)):
+            self.__reduce_ex__(None)
+        result = _make(Original(outside, kind, None, kind.__name__))
+        slots = dict(inspect.getmembers_static(kind, inspect.ismemberdescriptor))
+        state = {x: getattr(self, x) for x in slots if x != "__dict__" and hasattr(self, x)}
+        state |= getattr(self, "__dict__", {})
+        if memo is not None:
+            memo[id(self)] = result
+        vars(result).update(state if memo is None else copy.deepcopy(state, memo))
+        return result
+
+    __deepcopy__ = __copy__
 
     def __getattr__(self, name: str) -> Any:
         value = _attribute(self, name)
@@ -120,14 +141,50 @@ def mirror(outside: Outside, place: int, name: str, is_argument: bool) -> Any:
     return _make(Original(outside, type(value), place, name, is_argument))
 
 
-def _make(original: Original) -> Mirror:
+def wrapper(outside: Outside, place: int, name: str, function: Any) -> Any:
+    """It has the attributes of the decorated function at `place`, and calls `function`."""
+    original = Original(outside, type(outside.host.values[place]), place, name)
+    bind = lambda self, instance, _: self if instance is None else types.MethodType(self, instance)  # noqa: E731
+    return _make(original, __call__=staticmethod(function), __get__=bind)
+
+
+def is_named_tuple(kind: type) -> bool:
+    """With the constructor that was generated for it."""
+    return issubclass(kind, tuple) and "_fields" in vars(_owner(kind, "__new__"))
+
+
+def tuple_class(outside: Outside, kind: type) -> Any:
+    """Its instances are real named tuples, but what the user put in their class is lifted."""
+    if kind not in outside.trace.stand_ins:
+        members: dict[str, Any] = {"_original": Original(outside, kind, None, kind.__name__)}
+        for base in [x for x in kind.__mro__ if not libraries.is_library(x)]:
+            for name, member in vars(base).items():
+                is_data = name[0] != "_" and name not in getattr(kind, "_fields", ())
+                if is_data or _function_in(member) in own_methods(kind):
+                    members[name] = property(partial(_attribute, name=name))
+        outside.trace.stand_ins[kind] = type(kind.__name__, (Mirror, kind), members)
+    return outside.trace.stand_ins[kind]
+
+
+def _owner(kind: type, name: str) -> Any:
+    return next((base for base in kind.__mro__ if name in vars(base)), None)
+
+
+def _is_copied_by_attributes(kind: type) -> bool:
+    own = [getattr(kind, x) for x in _COPYING if _owner(kind, x) not in (object, None)]
+    return all(getattr(method, "__module__", None) == "dataclasses" for method in own)
+
+
+def _make(original: Original, **own: Any) -> Mirror:
     """Python looks special methods up on the class, so each mirror gets a class to suit."""
 
     def forwarder(name: str) -> Any:
         return lambda self, /, *args, **keywords: _attribute(self, name)(*args, **keywords)
 
     kind = original.kind
-    members: dict[str, Any] = {"is_made_while_tracing": original.place is None}
+    members: dict[str, Any] = {"_original": original}
+    for label in ("__doc__", "__module__"):
+        members[label] = property(partial(_attribute, name=label))
     if issubclass(kind, type):
         real = original.outside.host.values[original.place or 0]
         members["__call__"] = _instantiate
@@ -140,8 +197,7 @@ def _make(original: Original) -> Mirror:
         members["__dataclass_fields__"] = kind.__dataclass_fields__
     if original.place is not None:
         members["__dict__"] = property(lambda self: _attribute(self, "__dict__"))
-    result: Mirror = object.__new__(type(kind.__name__, (Mirror,), members))
-    object.__setattr__(result, "_original", original)
+    result: Mirror = object.__new__(type(kind.__name__, (Mirror,), members | own))
     if original.place is not None:
         original.outside.watchers.append(lambda: original.name if _OWN.__get__(result) else None)
     return result
@@ -155,6 +211,10 @@ def _attribute(self: Mirror, name: str) -> Any:
         host.check(operator.is_, host.attribute(host.constant(original.kind), name), found)
         return _lift_constant(original, found.fget)(self)
     if place is None:
+        if isinstance(found, cached_property):
+            return vars(self).setdefault(name, _lift_constant(original, found.func)(self))
+        if found is _MISSING:
+            host.pin(host.read(hasattr, host.constant(original.kind), host.constant(name)))
         if isinstance(found, types.MemberDescriptorType) or found is _MISSING:
             raise AttributeError(f"{original.kind.__name__!r} object has no attribute {name!r}")
         return _bound(self, original.kind, name)
@@ -180,8 +240,15 @@ def _bound(self: Any, kind: type, name: str) -> Any:
     outside = self._original.outside
     place = outside.host.constant(kind)
     value = outside.attribute(place, name, f"{kind.__name__}.{name}", is_argument=False)
-    is_method = isinstance(inspect.getattr_static(kind, name), types.FunctionType)
-    return types.MethodType(value, self) if is_method else value
+    found = inspect.getattr_static(kind, name)
+    if isinstance(found, staticmethod | classmethod) or not hasattr(type(found), "__get__"):
+        return value
+    if not callable(found):
+        raise outside.trace.unsupported(
+            f"{kind.__name__}.{name} is a descriptor, which compiles only for an object that is "
+            "made outside the compiled function; use a property"
+        )
+    return types.MethodType(value, self)
 
 
 def _real_class(kind: Any) -> Any:
@@ -190,8 +257,13 @@ def _real_class(kind: Any) -> Any:
     return kind._original.outside.host.values[kind._original.place or 0]
 
 
-def _instantiate(self: Mirror, /, *args: Any, **keywords: Any) -> Mirror:
+def _instantiate(self: Mirror, /, *args: Any, **keywords: Any) -> Any:
     outside, kind = self._original.outside, _real_class(self)
+    if is_named_tuple(kind):
+        place = outside.host.constant(kind.__new__)
+        given = outside.attribute(place, "__defaults__", kind.__name__, is_argument=False) or ()
+        defaults = dict(zip(reversed(kind._fields[len(args) :]), reversed(given), strict=False))
+        return tuple_class(outside, kind)(*args, **defaults | keywords)
     if kind.__new__ is not object.__new__ or hasattr(kind, "__getattr__"):
         raise outside.trace.unsupported(
             f"a {kind.__name__} cannot be made in a compiled function, because of its __new__ or "

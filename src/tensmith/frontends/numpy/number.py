@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,16 @@ _ON_SIZES: dict[object, Callable[..., Expr]] = {
     operator.floordiv: ix.floordiv,
     operator.mod: ix.mod,
 }
+
+
+def is_traced_code(frame: types.FrameType) -> bool:
+    """Its globals are stand-ins."""
+    return type(frame.f_globals) is not dict
+
+
+def operate(name: str, *numbers: Any) -> Any:
+    """One of Python's operators, on Python's own numbers."""
+    return getattr(operator, f"__{name}__")(*numbers)
 
 
 class Traced:
@@ -95,12 +106,20 @@ class Number(Traced):
         return format(self.pinned(), spec)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(name)
         return getattr(self.pinned(), name)
 
     def __divmod__(self, other: Any) -> Any:
         return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return operator.floordiv(other, self), operator.mod(other, self)
+
+    def __copy__(self, memo: object = None) -> Number:
+        return self
+
+    __deepcopy__ = __copy__
 
     def __round__(self, *digits: Any) -> Any:
         return on_host(self.owner, round, self, *digits)

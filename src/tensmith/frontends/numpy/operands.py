@@ -137,9 +137,16 @@ def as_size(t: Trace, value: Any) -> Expr:
     return t.settle(size)
 
 
+def rank_of(value: Any) -> int:
+    """As `np.ndim`, which cannot look into a list of traced values."""
+    if isinstance(value, tuple | list | range):
+        return 1 + (rank_of(value[0]) if value else 0)
+    return int(value.ndim) if isinstance(value, np.ndarray) else 0
+
+
 def as_items(value: Any) -> Sequence[Any]:
     """For the arguments that take one thing or several."""
-    return tuple(value) if isinstance(value, tuple | list | range) or np.ndim(value) else (value,)
+    return tuple(value) if rank_of(value) else (value,)
 
 
 def as_sizes(t: Trace, value: Any) -> Shape:

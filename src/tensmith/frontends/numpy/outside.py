@@ -51,8 +51,9 @@ class Outside:
     def __init__(self, trace: Trace, history: History, lifters: Mapping[type, Lifter]) -> None:
         self.trace, self.host = trace, trace.host
         self.arrays: list[Storage] = []
-        # Each gives the name of what the user's code has changed outside itself, or None.
-        self.watchers: list[Callable[[], str | None]] = []
+        self.watchers = trace.watchers
+        # The names and the strings that the user's code has.
+        self.words: set[object] = set()
         self.cells: dict[int, types.CellType] = {}
         # What the user's code gets as it is, and the places of `__dict__`s that must not grow.
         self.held: dict[int, object] = {}
@@ -77,6 +78,7 @@ class Outside:
         if type(value) in (int, float) or isinstance(value, np.number | np.bool_):
             return self._number(place, name)
         if isinstance(value, _VALUES) and not _holds_objects(value):
+            self.words.add(value)
             return self.host.pin(place)
         if id(value) in self._known:
             first, stand_in = self._known[id(value)]
@@ -101,8 +103,21 @@ class Outside:
             if is_compared and not isinstance(value, type | types.ModuleType):
                 by_type.setdefault(type(value), []).append(place)
         for places in by_type.values():
-            if len(places) > 1:
+            if len(places) > 1 and not all(map(self.host.is_fixed, places)):
                 self.host.relate(recipe.are_distinct, *places)
+
+    def places_of(self, kind: type) -> list[int]:
+        return [place for place, stand_in in self._known.values() if type(stand_in) is kind]
+
+    def copy_attributes(self, copy: Any, place: int, name: str, is_argument: bool) -> Any:
+        """For a stand-in that is a real function, and so cannot lift them as they are read."""
+        at, name = self.host.attribute(place, "__dict__"), f"the attributes of {name}"
+        if self.host.values[at]:
+            copy.__dict__ = self.lift(at, name, is_argument=is_argument)
+        else:
+            self.watchers.append(lambda: name if vars(copy) else None)
+            self.namespaces.append(at)
+        return copy
 
     def attribute(self, place: int, attribute: str, name: str, *, is_argument: bool) -> Any:
         return self.lift(self.host.attribute(place, attribute), name, is_argument=is_argument)
@@ -117,7 +132,8 @@ class Outside:
             return lifter(self, place, name)
         if errstate := libraries.errstate_of(value):
             host.check(operator.is_, place, value)
-            return errstate(self.attribute(place, "__wrapped__", name, is_argument=is_argument))
+            inner = self.attribute(place, "__wrapped__", name, is_argument=is_argument)
+            return mirrors.wrapper(self, place, name, errstate(inner))
         if libraries.owns(value):
             host.check(operator.is_, place, value)
             return mirrors.Type(self) if value is type else libraries.stand_in(self.trace, value)
@@ -128,9 +144,12 @@ class Outside:
         match value:
             case tuple() | list() | dict() if _is_plain_nest(value):
                 held.hold_class(self, type(value))
-                if hasattr(value, "__dict__"):
-                    self.namespaces.append(host.attribute(place, "__dict__"))
+                self._keep_bare(place)
                 return self.nest(place, name, is_argument)
+            case tuple() if mirrors.is_named_tuple(type(value)) and _is_bare(value):
+                self._keep_bare(place)
+                kind = mirrors.tuple_class(self, type(value))
+                return kind._make(part(field, name=f"{name}.{field}") for field in kind._fields)
             case set() | frozenset():
                 host.check(operator.eq, place, frozenset(value))
                 members = self._keys(place, name, is_argument)
@@ -143,9 +162,10 @@ class Outside:
                 return types.MethodType(part("__func__"), part("__self__"))
             case functools.partial():
                 keywords = part("keywords", name=f"{name}.keywords")
-                return functools.partial(part("func"), *part("args"), **keywords)
+                bound = functools.partial(part("func"), *part("args"), **keywords)
+                return self.copy_attributes(bound, place, name, is_argument)
             case functools._lru_cache_wrapper():
-                return part("__wrapped__")
+                return mirrors.wrapper(self, place, name, part("__wrapped__"))
             case type() if _stays_itself(value):
                 host.check(operator.is_, place, value)
                 if issubclass(value, enum.Enum):
@@ -163,6 +183,10 @@ class Outside:
                     f"{name} is a {type(value).__name__}; apply np.asarray to it before the call"
                 )
         return mirrors.mirror(self, place, name, is_argument)
+
+    def _keep_bare(self, place: int) -> None:
+        if hasattr(self.host.values[place], "__dict__"):
+            self.namespaces.append(self.host.attribute(place, "__dict__"))
 
     def _number(self, place: int, name: str) -> Any:
         t, value = self.trace, self.host.values[place]
@@ -264,4 +288,8 @@ def _stays_itself(kind: type) -> bool:
 
 
 def _is_plain_nest(nest: object) -> bool:
-    return not (mirrors.own_methods(type(nest)) or getattr(nest, "__dict__", None))
+    return not mirrors.own_methods(type(nest)) and _is_bare(nest)
+
+
+def _is_bare(nest: object) -> bool:
+    return not getattr(nest, "__dict__", None)

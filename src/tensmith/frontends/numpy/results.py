@@ -5,29 +5,34 @@ from __future__ import annotations
 import enum
 import types
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensmith import recipe
-from tensmith.frontends.numpy.array import Array
+from tensmith.frontends.numpy.array import PLACEHOLDER, Array
 from tensmith.frontends.numpy.mirrors import Mirror
 from tensmith.frontends.numpy.number import Number
 from tensmith.frontends.numpy.operands import as_array
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import is_nest, items_of, leaves, with_items
-from tensmith.frontends.numpy.views import PlainView, Sliced
+from tensmith.frontends.numpy.views import Picked, Sliced, View
 from tensmith.graph import ops
 from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.bounds import estimate
+from tensmith.loops.expr import Expr
 from tensmith.loops.polynomial import product
 from tensmith.recipe import Step
 
 _CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
+TEXT_MESSAGE = (
+    "the text of a traced value is not known until the compiled code runs; return the value, and "
+    "format it outside the compiled function"
+)
 # Writing back a slice by itself takes about as long as copying this many more elements.
 _LEAST_SAVED = 4096
 
@@ -49,7 +54,7 @@ class Results:
         self.t = t
         self.outputs: dict[Value, None] = {}
         self._parts: dict[int, _Part] = {}
-        returned = {id(x): x for x in leaves(result) if isinstance(x, Array)}
+        returned = {id(x): x for x in _arrays_in(result)}
         self._sharers = Counter(x.storage for x in returned.values())
         for storage in arrays:
             storage.check()
@@ -101,11 +106,19 @@ class Results:
         ]
         return [_Later(np.copyto, pair) for pair in parts]
 
-    def _is_plain(self, view: PlainView) -> bool:
+    def _is_plain(self, view: View) -> bool:
         return all(map(self.t.is_hosted, view.sizes))
 
-    def _view(self, whole: _Part, view: PlainView) -> _Part:
-        return _Later(view.of_array, [whole, *map(self.t.place_of, view.sizes)])
+    def _view(self, whole: _Part, view: View) -> _Part:
+        return _Later(view.of_array, [whole, *map(self._size, view.sizes)])
+
+    def _size(self, size: Expr) -> _Part:
+        if self.t.is_hosted(size):
+            return self.t.place_of(size)
+        return self._number(self.t.b.reshape(self.t.b.sizes([size]), ()))
+
+    def _number(self, value: Value) -> _Part:
+        return _Later(np.ndarray.item, [self._output(value)])
 
     def _part(self, value: Any) -> _Part:
         if id(value) not in self._parts:
@@ -115,15 +128,17 @@ class Results:
     def _new_part(self, value: Any) -> _Part:
         if isinstance(value, Number):
             return value.place
-        if isinstance(value, Mirror):
-            if (place := value._original.place) is not None:
-                return place
+        if isinstance(value, Mirror) and value._original.place is not None:
+            return value._original.place
+        if _is_new_object(value):
             make = partial(_make_object, value.__class__, tuple(vars(value)))
             return _Later(make, list(map(self._part, vars(value).values())))
         if isinstance(value, Array | np.ndarray):
             return self._array(as_array(self.t, value))
         if is_nest(value):
             return self._nest(value, list(map(self._part, items_of(value))))
+        if isinstance(value, str) and PLACEHOLDER in value:
+            raise self.t.unsupported(TEXT_MESSAGE)
         if isinstance(value, _CONSTANTS) or (type(value) is type):
             return self.t.host.constant(value)
         raise self.t.unsupported(
@@ -144,24 +159,48 @@ class Results:
         items = _Later(recipe.make_tuple, parts)
         if type(nest) in (tuple, list):
             return items if type(nest) is tuple else _Later(list, [items])
+        if isinstance(nest, Mirror):
+            return _Later(nest.__class__._make, [items])
         return _Later(partial(with_items, with_items(nest, [None] * len(nest))), [items])
 
     def _array(self, array: Array) -> _Part:
         t, storage = self.t, array.storage
         if array.owner is not t:
             raise t.unsupported("the result was made by a call that has ended")
+        if array.weak:
+            return self._number(array.read())
         if array.is_scalar:
-            unwrap: Any = np.ndarray.item if array.weak else recipe.as_scalar
-            return _Later(unwrap, [self._output(array.read())])
-        views = [x for x in array.views if isinstance(x, PlainView) and self._is_plain(x)]
-        is_shared = storage.source or self._sharers[storage] > 1
-        if not is_shared or len(views) < len(array.views):
+            return _Later(recipe.as_scalar, [self._output(array.read())])
+        if not (storage.source or self._sharers[storage] > 1):
             return self._output(array.read())
         # A view of an argument or of another result is a real view, as it is in NumPy.
         if id(storage) not in self._parts:
             whole = storage.source.place if storage.source else self._output(storage.read())
             self._parts[id(storage)] = whole
-        return reduce(self._view, views, self._parts[id(storage)])
+        part, shape = self._parts[id(storage)], storage.shape
+        for view in array.views:
+            if isinstance(view, Picked):
+                # By way of a gather, so that the kernel checks the position.
+                position = t.b.gather(t.b.iota(shape[view.axis]), [view.index], 0, view.subject)
+                part = _Later(view.of_array, [part, self._number(position)])
+            else:
+                part = self._view(part, view)
+            shape = view.shape
+        return part
+
+
+def _arrays_in(result: Any) -> Iterator[Array]:
+    for leaf in leaves(result):
+        if isinstance(leaf, Array):
+            yield leaf
+        elif _is_new_object(leaf):
+            yield from _arrays_in(vars(leaf))
+
+
+def _is_new_object(value: object) -> bool:
+    if isinstance(value, Mirror):
+        return value._original.place is None and not is_nest(value)
+    return type(value) is types.SimpleNamespace
 
 
 def _has_stand_in(key: Any) -> bool:
@@ -173,7 +212,7 @@ def _count(shape: Shape) -> int:
 
 
 def _make_object(kind: type, names: Sequence[str], *values: Any) -> Any:
-    made: object = object.__new__(kind)
+    made: object = kind() if kind is types.SimpleNamespace else object.__new__(kind)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(made, name, value)
     return made

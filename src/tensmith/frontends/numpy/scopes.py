@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import dis
-import itertools
 import operator
 import sys
 import types
@@ -12,13 +10,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensmith import recipe
-from tensmith.frontends.numpy import libraries, mirrors
+from tensmith.frontends.numpy import identities, libraries, mirrors
 
 if TYPE_CHECKING:
     from tensmith.frontends.numpy.outside import Outside
 
 # Python itself reads or writes these in a function's globals.
 _OWN_NAMES = ("__name__", "__builtins__", "__warningregistry__", "__package__", "__spec__")
+_LABELS = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
 
 
 class _Scope(dict[str, Any]):
@@ -26,12 +25,12 @@ class _Scope(dict[str, Any]):
 
     def __init__(self, outside: Outside, real: dict[str, Any]) -> None:
         super().__init__({name: real[name] for name in _OWN_NAMES if name in real})
-        self["__builtins__"] = {**vars(builtins), "__import__": self._import}
+        self["__builtins__"] = _Builtins(self)
         self._outside, self._real = outside, real
         self._given: dict[str, Any] = {}
         outside.watchers.append(self._changed)
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str, frame: types.FrameType | None = None) -> Any:
         outside, host = self._outside, self._outside.host
         if name not in self._given:
             place = host.constant(self._real)
@@ -40,10 +39,10 @@ class _Scope(dict[str, Any]):
             else:
                 host.pin(host.read(operator.contains, place, host.constant(name)))
                 self._given[name] = _builtin(outside, name)
-        frame, value = sys._getframe(1), self._given[name]
+        value = self._given[name]
         if value is super:
             return partial(mirrors.super_of, outside)
-        return libraries.as_loaded(outside.trace, value, frame)
+        return libraries.as_loaded(outside.trace, value, frame or sys._getframe(1))
 
     def _changed(self) -> str | None:
         assigned = (name for name in self if name not in _OWN_NAMES)
@@ -52,6 +51,21 @@ class _Scope(dict[str, Any]):
     def _import(self, name: str, scope: Any, *args: Any) -> Any:
         module = builtins.__import__(name, self._real, *args)
         return self._outside.lift(self._outside.host.constant(module), name)
+
+
+class _Builtins(dict[str, Any]):
+    """The body of a class reads its globals without `__missing__`, and then comes here."""
+
+    def __init__(self, scope: _Scope) -> None:
+        super().__init__(__import__=scope._import, __build_class__=builtins.__build_class__)
+        # Python finds these in the dict itself, when it copies an iterator or a method.
+        self.update(iter=iter, getattr=getattr, reversed=reversed)
+        self._scope = scope
+
+    def __getitem__(self, name: str) -> Any:
+        if name.startswith("__") and name in self:
+            return super().__getitem__(name)
+        return self._scope.__missing__(name, sys._getframe(1))
 
 
 def _builtin(outside: Outside, name: str) -> Any:
@@ -77,7 +91,8 @@ def rebound(outside: Outside, place: int, name: str, is_argument: bool) -> types
     ]
     scope = _Scope(outside, real.__globals__)
     copy = types.FunctionType(real.__code__, scope, real.__name__, None, tuple(cells))
-    copy.__qualname__ = real.__qualname__
+    for label in _LABELS:
+        setattr(copy, label, getattr(real, label))
     outside.remember(place, copy)
     for number, (variable, cell) in enumerate(zip(real.__code__.co_freevars, cells, strict=True)):
         if is_argument:
@@ -96,24 +111,24 @@ def rebound(outside: Outside, place: int, name: str, is_argument: bool) -> types
         copy.__kwdefaults__ = outside.attribute(
             place, "__kwdefaults__", f"the defaults of {name}", is_argument=is_argument
         )
-    if any(not key.startswith("__") for key in vars(real)):
-        copy.__dict__ = outside.attribute(
-            place, "__dict__", f"the attributes of {name}", is_argument=is_argument
-        )
-    else:
-        outside.watchers.append(lambda: f"the attributes of {name}" if vars(copy) else None)
-        outside.namespaces.append(host.attribute(place, "__dict__"))
-    outside.trace.compares_identities |= _compares_identities(real.__code__)
+    outside.copy_attributes(copy, place, name, is_argument)
+    outside.words |= _words_in(real.__code__)
+    outside.trace.compares_identities |= identities.compares_identities(real.__code__)
     return copy
 
 
-def _compares_identities(code: types.CodeType) -> bool:
-    """Whether it has an `is` whose right side is a bool or is not a constant."""
-    pairs = itertools.pairwise(dis.get_instructions(code))
-    inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
-    sides = (a for a, b in pairs if b.opname == "IS_OP")
-    is_found = any(x.opname != "LOAD_CONST" or isinstance(x.argval, bool) for x in sides)
-    return is_found or any(map(_compares_identities, inner))
+def keep_labels(outside: Outside) -> None:
+    """Few functions read another's name, so it is checked only if their code spells it out."""
+    host = outside.host
+    for label in [x for x in _LABELS if x in outside.words]:
+        for place in outside.places_of(types.FunctionType):
+            host.pin(host.read(repr, host.attribute(place, label)))
+
+
+def _words_in(code: types.CodeType) -> set[object]:
+    inner = [_words_in(x) for x in code.co_consts if isinstance(x, types.CodeType)]
+    tuples = [x for x in code.co_consts if isinstance(x, tuple)]
+    return set(code.co_names).union(code.co_consts, *inner, *tuples)
 
 
 def _fill(outside: Outside, cell: types.CellType, place: int, name: str, is_argument: bool) -> None:

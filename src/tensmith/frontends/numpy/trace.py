@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from tensmith.errors import ArgumentError, Error, UnsupportedError
 from tensmith.graph import GraphBuilder, TensorType
 from tensmith.graph.decompose.reductions import reduce
 from tensmith.graph.types import Shape, shape_of
-from tensmith.ir.location import calling_line
+from tensmith.ir.location import Location, calling_line
 from tensmith.loops.build import equal, less
 from tensmith.loops.expr import FALSE, TRUE, ZERO, Const, Dim, Expr
 from tensmith.loops.polynomial import as_index
@@ -50,6 +51,12 @@ class Trace:
         self.stand_ins: dict[object, Any] = {}
         # Code that uses `is` needs real bools, not Numbers.
         self.compares_identities = self.has_open_bool = False
+        # The traced bool scalars that something still holds, by `id`.
+        self.bools: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # Where the user's code took the text of a traced value, unless it has printed since.
+        self.placeholder_at: Location | None = None
+        # Each gives the name of what the user's code has changed outside itself, or None.
+        self.watchers: list[Callable[[], str | None]] = []
         self._dispatch = dispatch
         self._dim_places: dict[Expr, int] = {}
         self._axis_dims: set[Expr] = set()
@@ -66,6 +73,9 @@ class Trace:
         self.refusal = self.refusal or error
         return error
 
+    def changed_outside(self) -> str | None:
+        return next(filter(None, map(operator.call, self.watchers)), None)
+
     def invalid(self, problem: str) -> ArgumentError:
         """For what NumPy refuses too."""
         return ArgumentError(f"{calling_line()}: {problem}")
@@ -79,7 +89,8 @@ class Trace:
         block = self.blocks[0]
         value = ir.Value(TensorType(shape, as_dtype(dtype)), block)
         block.arguments += (value,)
-        self.b.inputs[f"{name}#{place}" if name in self.b.inputs else name] = value
+        inputs = self.b.inputs
+        inputs[f"{name}#{len(inputs)}" if name in inputs else name] = value
         self.input_places.append(place)
         return value
 

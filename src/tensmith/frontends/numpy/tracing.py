@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tensmith import recipe
 from tensmith.errors import ArgumentError, UnsupportedError, VerifyError
-from tensmith.frontends.numpy import functions, held
+from tensmith.frontends.numpy import functions, held, identities, libraries, scopes
 from tensmith.frontends.numpy.dispatch import dispatch
 from tensmith.frontends.numpy.history import History
 from tensmith.frontends.numpy.mirrors import changed_message
 from tensmith.frontends.numpy.outside import Lifter, Outside
-from tensmith.frontends.numpy.results import Results
+from tensmith.frontends.numpy.results import TEXT_MESSAGE, Results
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph import Graph
 from tensmith.ir.location import Location, calling_line
@@ -35,15 +37,17 @@ def trace_call(
     """There is no graph if nothing is left to compute. The call's own values are not changed."""
     t = Trace(recipe.Recorder(args, keywords), dispatch)
     t.compares_identities = compares_identities
+    libraries.stand_in(t, np)
     try:
-        results = _run(t, Outside(t, history, lifters), function)
+        with identities.watched(t) if compares_identities else contextlib.nullcontext():
+            results = _run(t, Outside(t, history, lifters), function)
     except VerifyError as error:
         # The graph's rules are NumPy's, so what breaks them is the user's shapes.
         raise ArgumentError(str(error)).with_traceback(error.__traceback__) from None
     finally:
         t.has_ended = True
-    if t.compares_identities and t.has_open_bool:
-        # The `is` was in a helper that was reached only after a comparison had been made.
+    if t.compares_identities and t.has_open_bool and not compares_identities:
+        # An `is` may have met a bool that was not a real one.
         return trace_call(function, args, keywords, history, lifters, compares_identities=True)
     t.pass_remaining_sizes()
     name = re.sub(r"\W", "", getattr(function, "__name__", "")) or "function"
@@ -70,12 +74,15 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
     result = outside.lift(host.constant(function), "the function")(*given, **named)
     if t.refusal:
         raise t.refusal
-    if changed := next(filter(None, map(operator.call, outside.watchers)), None):
+    if t.placeholder_at:
+        raise UnsupportedError(f"{t.placeholder_at}: {TEXT_MESSAGE}")
+    if changed := t.changed_outside():
         place = Location(code.co_filename, code.co_firstlineno) if code else calling_line()
         raise UnsupportedError(f"{place}: {changed_message(changed)}")
     outside.keep_distinct()
     results = Results(t, result, outside.arrays)
     held.keep_namespaces(outside)
+    scopes.keep_labels(outside)
     if t.has_written and t.has_asked_layout:
         # What a write reaches depends on whether a reshape was a view.
         for source in [x.source for x in outside.arrays if x.source]:

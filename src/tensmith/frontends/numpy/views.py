@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tensmith.graph import GraphBuilder
+from tensmith.graph import GraphBuilder, ops
+from tensmith.graph.decompose.products import diagonal
 from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO, Expr
-from tensmith.loops.polynomial import mul, product
+from tensmith.loops.polynomial import add, mul, product
 
 # In elements; None where NumPy's own would depend on more than is followed here.
 Strides = tuple[Expr, ...] | None
@@ -46,23 +48,19 @@ class View:
 
     def strides(self, shape: Shape, strides: Shape) -> Strides:
         """From the parent's shape and strides."""
-        return None
-
-
-@dataclass(frozen=True)
-class PlainView(View):
-    """It depends on sizes alone, so that it can be taken of a real array too."""
+        raise NotImplementedError
 
     @property
     def sizes(self) -> Sequence[Expr]:
         return ()
 
     def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        """The same view of a real array, given the values of `sizes`."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Sliced(PlainView):
+class Sliced(View):
     starts: Shape
     steps: tuple[int, ...]
 
@@ -90,7 +88,7 @@ class Sliced(PlainView):
 
 
 @dataclass(frozen=True)
-class Transposed(PlainView):
+class Transposed(View):
     order: tuple[int, ...]
 
     def read(self, b: GraphBuilder, parent: Value) -> Value:
@@ -107,7 +105,7 @@ class Transposed(PlainView):
 
 
 @dataclass(frozen=True)
-class Reshaped(PlainView):
+class Reshaped(View):
     def read(self, b: GraphBuilder, parent: Value) -> Value:
         return b.reshape(parent, self.shape)
 
@@ -133,7 +131,7 @@ class Reshaped(PlainView):
 
 @dataclass(frozen=True)
 class Picked(View):
-    """One position along an axis, which comes from data."""
+    """One position along an axis, which comes from data. `of_array` takes it as its one size."""
 
     axis: int
     index: Value
@@ -148,12 +146,62 @@ class Picked(View):
     def strides(self, shape: Shape, strides: Shape) -> Strides:
         return (*strides[: self.axis], *strides[self.axis + 1 :])
 
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        key: Any = (*[slice(None)] * self.axis, *sizes, ...)
+        return np.asarray(array[key])
+
 
 @dataclass(frozen=True)
 class ReadOnly(View):
-    """A broadcast, a diagonal or sliding windows."""
+    """NumPy refuses to write through it."""
 
-    reader: Callable[[Value], Value]
+
+@dataclass(frozen=True)
+class Stretched(ReadOnly):
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        return b.broadcast(parent, self.shape)
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        kept = (ZERO if size is ONE else step for size, step in zip(shape, strides, strict=True))
+        return (*[ZERO] * (len(self.shape) - len(shape)), *kept)
+
+    @property
+    def sizes(self) -> Sequence[Expr]:
+        return self.shape
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        return np.broadcast_to(array, sizes)
+
+
+@dataclass(frozen=True)
+class Diagonal(ReadOnly):
+    """Of the last two axes."""
 
     def read(self, b: GraphBuilder, parent: Value) -> Value:
-        return self.reader(parent)
+        return diagonal(b, parent, len(self.shape) - 1, len(self.shape))
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        return (*strides[:-2], add(*strides[-2:]))
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        return array.diagonal(0, -2, -1)
+
+
+@dataclass(frozen=True)
+class Windows(ReadOnly):
+    """They slide along `axis`, and each lies along a new last axis."""
+
+    axis: int
+    size: int
+
+    def read(self, b: GraphBuilder, parent: Value) -> Value:
+        last, count = len(self.shape) - 2, self.shape[self.axis]
+        geometry = {"counts": (count,), "sizes": (self.size,), "strides": (1,), "dilations": (1,)}
+        windows = b.emit(ops.Windows, b.move_axis(parent, self.axis, last), **geometry)
+        return b.move_axis(windows, last, self.axis)
+
+    def strides(self, shape: Shape, strides: Shape) -> Strides:
+        return (*strides, strides[self.axis])
+
+    def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
+        return sliding_window_view(array, self.size, self.axis)

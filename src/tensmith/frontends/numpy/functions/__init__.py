@@ -1,6 +1,7 @@
 """NumPy's functions in terms of the graph. Importing this fills `dispatch.RULES`."""
 
 from tensmith.frontends.numpy.functions import (
+    borrowed,
     creation,
     elementwise,
     flow,
@@ -8,12 +9,14 @@ from tensmith.frontends.numpy.functions import (
     joining,
     numerics,
     products,
+    python,
     reductions,
     searching,
     shapes,
+    statistics,
 )
 
 __all__ = [
-    "creation", "elementwise", "flow", "indexing", "joining", "numerics", "products", "reductions",
-    "searching", "shapes",
+    "borrowed", "creation", "elementwise", "flow", "indexing", "joining", "numerics", "products",
+    "python", "reductions", "searching", "shapes", "statistics",
 ]  # fmt: skip

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensmith.frontends.numpy.array import Array, fresh, is_python_number, scalar
+from tensmith.frontends.numpy.array import Array, fresh
 from tensmith.frontends.numpy.dispatch import implements
 from tensmith.frontends.numpy.functions.shapes import copied, is_contiguous, reshaped, view_or_copy
-from tensmith.frontends.numpy.number import Number, on_host
 from tensmith.frontends.numpy.operands import (
     as_array,
     as_size,
@@ -99,19 +99,27 @@ def _arange(t: Trace, /, *bounds: Any, step: Any = None, dtype: Any = None) -> V
 
 @implements(np.linspace)
 def _linspace(
-    t: Trace, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Value:
+    t: Trace,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+) -> Any:
     own = common_dtype(t, start, stop, 0.0)
     first, last = (fresh(t, as_type(t, x, own)) for x in (start, stop))
     gaps = num - 1 if endpoint else num
     rank = max(first.ndim, last.ndim)
     steps = t.call(np.asarray, t.call(np.arange, num))[(..., *[None] * rank)]
-    result = steps.astype(own) * (t.call(np.subtract, last, first) / max(gaps, 1)) + first
+    step = t.call(np.subtract, last, first) / max(gaps, 1)
+    result = steps.astype(own) * step + first
     if endpoint and num > 1:
         result = t.call(np.where, steps == gaps, last, result)
     if dtype is not None and np.issubdtype(dtype, np.integer):
         result = t.call(np.floor, result)
-    return as_type(t, result, own if dtype is None else dtype)
+    points = as_type(t, result, own if dtype is None else dtype)
+    return (points, step if gaps > 0 else np.nan) if retstep else points
 
 
 def _column_offsets(t: Trace, rows: Any, columns: Any) -> Any:
@@ -200,6 +208,19 @@ def _ascontiguousarray(t: Trace, a: Any, dtype: Any = None) -> Any:
     return _array(t, a, dtype, copy=None, order="C", ndmin=1)
 
 
+@implements(np.asfortranarray, aliases=True)
+def _asfortranarray(t: Trace, a: Any, dtype: Any = None) -> Any:
+    return _array(t, a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.fromiter, aliases=True)
+def _fromiter(t: Trace, iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(itertools.islice(iter, None if count < 0 else operator.index(count)))
+    if len(items) < count:
+        raise t.invalid(f"the iterator has {len(items)} items, not {count}")
+    return _array(t, items, dtype)
+
+
 @implements(np.copy)
 def _copy(t: Trace, a: Any, order: str = "K") -> Any:
     return _array(t, a, order=order)
@@ -224,34 +245,3 @@ def _astype(
 @implements(np.generic)
 def _scalar_type(t: Trace, kind: type, value: Any, /) -> Value:
     return as_type(t, value, kind)
-
-
-def _python_number(kind: type, t: Trace, value: Any, /) -> Any:
-    """`float(x)` and its like."""
-    if isinstance(value, Number):
-        return value if value.__class__ is kind else on_host(t, kind, value)
-    array = as_array(t, value)
-    if find := array.on_host:
-        return Number(t, t.host.compute(kind, find()))
-    if any(size is not ONE for size in array.dims):
-        raise t.invalid(f"an array of shape {array.dims} cannot become a Python {kind.__name__}")
-    element = t.b.reshape(array.read(), ())
-    if kind is int and not is_python_number(array) and array.dtype.kind == "f":
-        t.refuse_any((~t.call(np.isfinite, array)).read(), "NaN or infinity cannot become an int")
-    if kind is int and array.dtype == np.uint64:
-        t.refuse_any(t.b.apply("lt", t.b.cast(element, np.int64), 0), "an int needs over 63 bits")
-    return scalar(t, t.b.cast(element, np.dtype(kind)), weak=True)
-
-
-for _kind in (bool, int, float):
-    implements(_kind)(partial(_python_number, _kind))
-
-
-@implements(method="item")
-def _item(t: Trace, a: Array) -> Any:
-    return _python_number(type(a.dtype.type(0).item()), t, a)
-
-
-@implements(method="tolist")
-def _tolist(t: Trace, a: Array) -> Any:
-    return [row.tolist() for row in a] if a.dims else _item(t, a)

@@ -22,6 +22,7 @@ from tensmith.frontends.numpy.operands import (
     common_dtype,
     dtype_for,
     is_row_major,
+    read,
     traced_in,
 )
 from tensmith.frontends.numpy.trace import Trace
@@ -191,7 +192,9 @@ def _where(t: Trace, condition: Any, /, *sides: Any) -> Any:
     if not sides:
         return t.call(np.nonzero, condition)
     dtype = common_dtype(t, *sides)
-    values = [as_type(t, condition, bool), *(as_type(t, side, dtype) for side in sides)]
+    # Here alone, NumPy lets a Python int wrap.
+    wide = [fresh(t, read(t, x)) if dtype.kind in "iu" else x for x in sides]
+    values = [as_type(t, condition, bool), *(as_type(t, x, dtype) for x in wide)]
     values = broadcastable(t, values)
     arrays = [x for x in traced_in((condition, sides)) if isinstance(x, Array)]
     return fresh(t, t.b.select(*values), is_dense=all(map(is_row_major, arrays)))
@@ -268,6 +271,11 @@ def _nan_to_num(
     return on_elements(t.b, replaced, array.read(), *(as_type(t, x, array.dtype) for x in fills))
 
 
-@implements(np.real, np.ndarray.conj)
+@implements(np.real, np.ndarray.conj, np.ndarray.conjugate)
 def _real(t: Trace, val: Any) -> Array:
     return as_array(t, val)
+
+
+@implements(np.imag)
+def _imag(t: Trace, val: Any) -> Any:
+    return t.call(np.zeros_like, val).read()

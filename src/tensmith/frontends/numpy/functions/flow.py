@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import types
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensmith.frontends.numpy import control, libraries
-from tensmith.frontends.numpy.array import fresh, is_python_number, scalar
+from tensmith.frontends.numpy import control
+from tensmith.frontends.numpy.array import LONGEST, fresh, is_python_number, scalar
 from tensmith.frontends.numpy.dispatch import implements
+from tensmith.frontends.numpy.functions.python import limit_of
 from tensmith.frontends.numpy.number import Traced
 from tensmith.frontends.numpy.operands import DType, as_type, dtype_for, is_integer
+from tensmith.frontends.numpy.reach import Reach
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
-from tensmith.frontends.numpy.trees import is_nest, items_of, leaves, mapped
+from tensmith.frontends.numpy.trees import is_state, items_of, keys_of, leaves, mapped
 from tensmith.graph.control import branch, loop
 from tensmith.graph.types import shape_of
 from tensmith.ir import Block, Value
@@ -84,12 +83,13 @@ class _Flow:
         return result
 
     def values(self, state: Any) -> list[Value]:
-        outline, given = mapped(_blank, state), [x for x in leaves(state) if _is_carried(x)]
+        outline = mapped(_blank, state, is_state)
+        given = [x for x in leaves(state, is_state) if _is_carried(x)]
         forms = [self._form(x) for x in given]
         if self.forms is None:
             self.outline, self.forms = outline, forms
-        if repr(outline) != repr(self.outline):
-            shown = f"{self.outline} and {outline}".replace("Ellipsis", "_")
+        if _described(outline) != _described(self.outline):
+            shown = f"{_described(self.outline)} and {_described(outline)}"
             raise self.t.invalid(f"{self.name} got states with different structures, {shown}")
         if (joined := list(map(self._joined, self.forms, forms))) != self.forms:
             self.forms = joined
@@ -106,7 +106,7 @@ class _Flow:
             value, form = next(pairs)
             return scalar(self.t, value, weak=form.weak) if form.is_scalar else fresh(self.t, value)
 
-        return mapped(leaf, self.outline)
+        return mapped(leaf, self.outline, is_state)
 
     def _held(self, values: Sequence[Value]) -> Sequence[Value]:
         return values[len(self.forms or ()) :]
@@ -114,7 +114,8 @@ class _Flow:
     def _form(self, x: Any) -> _Form:
         if not isinstance(x, Traced | np.ndarray | np.generic | int | float):
             raise self.t.unsupported(
-                f"{self.name} cannot carry a {x.__class__.__name__}; use tuples and dicts of arrays"
+                f"{self.name} cannot carry a {x.__class__.__name__}; use arrays and numbers, "
+                "in tuples, dicts or dataclasses"
             )
         rank = x.ndim if isinstance(x, np.ndarray) else 0
         return _Form(dtype_for(self.t, x), rank, not isinstance(x, np.ndarray), is_python_number(x))
@@ -131,45 +132,19 @@ class _Flow:
 
     def call(self, function: Any, *args: Any) -> Any:
         """The body runs once however often the loop does, so it must leave Python's state alone."""
-        before = _captured(function)
-        if any(isinstance(x, Iterator) for x in before):
+        before = Reach(function)
+        if before.has_iterator:
             raise self.t.unsupported(
                 f"a function given to {self.name} can reach an iterator, which it would advance "
                 "only once; index an array in its place"
             )
         result = function(*args)
-        after = _captured(function)
-        if len(before) != len(after) or any(a is not b for a, b in zip(before, after, strict=True)):
+        if Reach(function) != before or self.t.changed_outside():
             raise self.t.unsupported(
                 f"a function given to {self.name} changes a variable or a list outside itself; "
                 "return the value as part of the state, or write into an array"
             )
         return result
-
-
-def _captured(function: Any, depth: int = 4) -> list[Any]:
-    """The objects that a closure can reach in a few steps."""
-    inside: list[Any] = []
-    kind = type(function)
-    if kind is types.FunctionType:
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):
-                inside.append(cell.cell_contents)
-        inside += function.__defaults__ or ()
-        inside += [*(function.__kwdefaults__ or {}).values(), *vars(function).values()]
-    elif issubclass(kind, partial):
-        inside = [function.func, *function.args, *function.keywords.values()]
-    elif kind is types.MethodType:
-        inside = [function.__func__, function.__self__]
-    elif is_nest(function) or issubclass(kind, set | deque | bytearray):
-        inside = items_of(function)
-    elif getattr(
-        kind,
-        "is_made_while_tracing",
-        kind is types.SimpleNamespace or not libraries.is_library(kind),
-    ):
-        inside = list(getattr(function, "__dict__", {}).values())
-    return [*inside, *(x for item in inside for x in _captured(item, depth - 1))] if depth else []
 
 
 def _is_carried(leaf: Any) -> bool:
@@ -178,6 +153,15 @@ def _is_carried(leaf: Any) -> bool:
 
 def _blank(leaf: Any) -> Any:
     return ... if _is_carried(leaf) else leaf
+
+
+def _described(outline: Any) -> str:
+    if not is_state(outline):
+        return "_" if outline is ... else repr(outline)
+    items, kind = map(_described, items_of(outline)), outline.__class__
+    if keys := keys_of(outline):
+        items = map("{!r}: {}".format, keys, items)
+    return f"{'' if kind is tuple else kind.__name__}({', '.join(items)})"
 
 
 def _truth(t: Trace, test: Any) -> Value:
@@ -194,11 +178,11 @@ def _fori_loop(t: Trace, start: Any, stop: Any, body: Any, state: Any) -> Any:
         raise t.invalid("the start and the stop of ts.fori_loop must be integers")
     flow = _Flow(t, "ts.fori_loop")
     first, end = as_type(t, start, np.int64), as_type(t, stop, np.int64)
-    count = t.b.read_size(t.b.apply("sub", end, first))
+    count, limit = t.b.read_size(t.b.apply("sub", end, first)), limit_of(t, start) + LONGEST
 
     def step(number: Value, *carried: Value) -> tuple[None, list[Value], tuple[()]]:
         def inside() -> list[Value]:
-            i = scalar(t, t.b.apply("add", number, first), weak=True)
+            i = scalar(t, t.b.apply("add", number, first), weak=True, limit=limit)
             return flow.values(flow.call(body, i, flow.state(carried)))
 
         return None, flow.run(inside, carried), ()

@@ -26,6 +26,7 @@ from tensmith.frontends.numpy.operands import (
     hosted_index,
     is_integer,
     is_row_major,
+    rank_of,
     traced_in,
 )
 from tensmith.frontends.numpy.trace import Trace
@@ -163,11 +164,13 @@ def _picker(t: Trace, part: Any, sizes: Shape) -> Array:
     array = as_array(t, part)
     if array.dtype.kind != "b":
         return array
-    if array.dims == (ZERO,):
-        # NumPy lets an empty mask pick nothing from an axis of any size.
-        return as_array(t, np.zeros(0, int))
     for own, size in zip(array.dims, sizes, strict=True):
-        t.b.require(equal(own, size), f"a mask of size {own} does not match an axis of size {size}")
+        # NumPy lets an empty axis of a mask pick nothing from one of any size.
+        if own is not ZERO:
+            problem = f"a mask of size {own} does not match an axis of size {size}"
+            t.b.require(equal(own, size), problem)
+    if ZERO in array.dims:
+        return as_array(t, np.zeros(0, int))
     return reshaped(array, (product(sizes),))
 
 
@@ -293,7 +296,7 @@ def _copyto(t: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any
 @implements(np.fill_diagonal)
 def _fill_diagonal(t: Trace, a: Any, val: Any) -> None:
     array = writable(t, a)
-    if array.ndim != 2 or np.ndim(val) > 1:
+    if array.ndim != 2 or rank_of(val) > 1:
         raise t.unsupported("fill_diagonal compiles for a matrix, and a number or a vector")
     rows, columns = array.shape
     square = array[:columns, :rows]

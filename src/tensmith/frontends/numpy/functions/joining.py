@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontends.numpy.array import Array, fresh
+from tensmith.frontends.numpy.built_ins import BUILT_INS
 from tensmith.frontends.numpy.dispatch import implements
 from tensmith.frontends.numpy.number import Traced
 from tensmith.frontends.numpy.operands import (
@@ -20,15 +21,21 @@ from tensmith.frontends.numpy.operands import (
     as_size,
     as_sizes,
     as_type,
+    dtype_for,
     flattened,
+    is_integer,
     is_row_major,
+    rank_of,
     read,
 )
 from tensmith.frontends.numpy.trace import Trace
+from tensmith.frontends.numpy.trees import leaves
 from tensmith.graph.decompose import padding
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
+from tensmith.loops.build import equal
 from tensmith.loops.expr import ONE, ZERO
+from tensmith.loops.index import mod
 from tensmith.loops.polynomial import mul
 from tensmith.te.padding import BORDERS
 
@@ -77,6 +84,57 @@ def _append(t: Trace, arr: Any, values: Any, axis: Any = None) -> Value:
     return _concatenate(t, [arr, values], axis)
 
 
+@implements(np.block)
+def _block(t: Trace, arrays: Any) -> Any:
+    def depth_of(part: Any) -> int:
+        depths = set(map(depth_of, part)) if type(part) is list else {-1}
+        if len(depths) != 1 or type(part) is tuple:
+            raise t.invalid("np.block takes lists that are not empty, and all of one depth")
+        return 1 + depths.pop()
+
+    def joined(part: Any, depth: int) -> Any:
+        if not depth:
+            return t.call(np.array, part, ndmin=rank)
+        return t.call(np.concatenate, [joined(x, depth - 1) for x in part], -depth)
+
+    rank = max(depth_of(arrays), *map(rank_of, leaves(arrays)))
+    return joined(arrays, depth_of(arrays))
+
+
+@implements(np.delete)
+def _delete(t: Trace, arr: Any, obj: Any, axis: Any = None) -> Any:
+    x, axis = along(t, read(t, arr), axis)
+    is_kept = t.call(np.ones, fresh(t, x).shape[axis], bool)
+    is_kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    return t.call(np.compress, is_kept, fresh(t, x), axis)
+
+
+@implements(np.insert)
+def _insert(t: Trace, arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
+    x, axis = along(t, read(t, arr), axis)
+    if not is_integer(obj):
+        raise t.unsupported("np.insert compiles for one position; write np.concatenate")
+    array = fresh(t, x)
+    size = array.shape[axis]
+    t.refuse_any(read(t, (obj < -size) | (obj > size)), "the position is out of bounds")
+    new = t.call(np.moveaxis, t.call(np.array, values, array.dtype, ndmin=array.ndim), 0, axis)
+    shape = [new.shape[axis] if n == axis else own for n, own in enumerate(array.shape)]
+    before, after = _between(array, axis, None, obj), _between(array, axis, obj, None)
+    return _concatenate(t, [before, t.call(np.broadcast_to, new, shape), after], axis)
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(
+    t: Trace, func1d: Any, axis: Any, arr: Any, *args: Any, **keywords: Any
+) -> Any:
+    """The loop is unrolled."""
+    rows, axis = t.call(np.moveaxis, arr, axis, -1), as_axis(t, axis, rank_of(arr))
+    results = [func1d(rows[at], *args, **keywords) for at in np.ndindex(rows.shape[:-1])]
+    whole = t.call(np.array, results, dtype_for(t, results[0]))
+    whole, own = whole.reshape(*rows.shape[:-1], *whole.shape[1:]), range(1 - whole.ndim, 0)
+    return t.call(np.moveaxis, whole, own, range(axis, axis + len(own))).copy()
+
+
 def _between(array: Array, axis: int, start: Any, stop: Any) -> Any:
     return array[(*[slice(None)] * axis, slice(start, stop))]
 
@@ -85,26 +143,27 @@ def _between(array: Array, axis: int, start: Any, stop: Any) -> Any:
 def _array_split(t: Trace, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     array, cuts = as_array(t, ary), indices_or_sections
     axis = as_axis(t, axis, array.ndim)
-    if not np.ndim(cuts):
+    if not rank_of(cuts):
         if (count := operator.index(cuts)) <= 0:
             raise t.invalid("the number of sections must be larger than 0")
-        each, extra = array.shape[axis] // count, int(array.shape[axis] % count)
-        cuts = [n * each + min(n, extra) for n in range(1, count)]
+        each, extra = array.shape[axis] // count, array.shape[axis] % count
+        cuts = [n * each + BUILT_INS[min](t, n, extra) for n in range(1, count)]
     return [_between(array, axis, *ends) for ends in itertools.pairwise([None, *cuts, None])]
 
 
 @implements(np.split, aliases=True)
 def _split(t: Trace, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     array = as_array(t, ary)
-    size = array.shape[as_axis(t, axis, array.ndim)]
-    if not np.ndim(indices_or_sections) and size % indices_or_sections:
-        raise t.invalid(f"an axis of size {size} does not split into {indices_or_sections} parts")
+    size = array.dims[as_axis(t, axis, array.ndim)]
+    if not rank_of(indices_or_sections) and (count := operator.index(indices_or_sections)) > 0:
+        problem = f"an axis of size {size} does not split into {count} parts"
+        t.b.require(equal(mod(size, count), 0), problem)
     return _array_split(t, array, indices_or_sections, axis)
 
 
 @implements(np.hsplit, aliases=True)
 def _hsplit(t: Trace, ary: Any, indices_or_sections: Any) -> list[Any]:
-    return _split(t, ary, indices_or_sections, min(np.ndim(ary) - 1, 1))
+    return _split(t, ary, indices_or_sections, min(rank_of(ary) - 1, 1))
 
 
 implements(np.vsplit, aliases=True)(partial(_split, axis=0))
@@ -120,7 +179,7 @@ def _pad(
     widths = [as_sizes(t, pair) for pair in _pairs(t, pad_width, source.ndim)]
     before, after = ([pair[side] for pair in widths] for side in (0, 1))
     x = source.read()
-    if not np.ndim(constant_values):
+    if not rank_of(constant_values):
         x = padding.pad(t.b, x, before, after, mode, as_type(t, constant_values, source.dtype))
         return fresh(t, x, is_dense=is_row_major(source))
     # Each axis in turn, so that the later ones own the corners.
@@ -186,12 +245,12 @@ def _tile(t: Trace, A: Any, reps: Any) -> Array:
 def _repeat(t: Trace, a: Any, repeats: Any, axis: Any = None) -> Any:
     x, axis = along(t, read(t, a), axis)
     shape = shape_of(x)
-    if np.ndim(repeats):
-        counts = as_array(t, repeats).known()
-        if counts is None:
-            raise t.unsupported("np.repeat with a count for each element that is not a constant")
-        positions = np.repeat(np.arange(t.fixed(shape[axis], "np.repeat")), counts)
-        return t.call(np.take, fresh(t, x), positions, axis)
+    if rank_of(repeats):
+        array = fresh(t, x)
+        counts = t.call(np.broadcast_to, repeats, array.shape[axis]).astype(int, casting="safe")
+        t.refuse_any(read(t, counts < 0), "np.repeat takes no negative counts")
+        positions = counts.cumsum().searchsorted(t.call(np.arange, counts.sum()), "right")
+        return t.call(np.take, array, positions, axis)
     count, before, after = as_size(t, repeats), shape[: axis + 1], shape[axis + 1 :]
     x = t.b.broadcast(t.b.reshape(x, [*before, ONE, *after]), [*before, count, *after])
     return fresh(t, t.b.reshape(x, [*before[:-1], mul(before[-1], count), *after]))
@@ -208,7 +267,7 @@ def _diff(
     if n and (prepend is not None or append is not None):
         edge = [1 if own == axis else size for own, size in enumerate(array.shape)]
         parts = [x for x in (prepend, array, append) if x is not None]
-        parts = [x if np.ndim(x) else t.call(np.broadcast_to, x, edge) for x in parts]
+        parts = [x if rank_of(x) else t.call(np.broadcast_to, x, edge) for x in parts]
         array = t.call(np.concatenate, parts, axis)
     difference = np.not_equal if array.dtype.kind == "b" else np.subtract
     for _ in range(n):

@@ -20,6 +20,8 @@ from tensmith.frontends.numpy.operands import (
     as_type,
     flattened,
     promoted,
+    rank_of,
+    read,
 )
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph.decompose import products
@@ -36,8 +38,9 @@ def _on_numbers(t: Trace, build: Callable[..., Value], values: Sequence[Value]) 
 
 
 @implements("matmul")
-def _matmul(t: Trace, ufunc: np.ufunc, x: Any, y: Any, /) -> Value:
-    left, right = values = promoted(t, x, y)
+def _matmul(t: Trace, ufunc: np.ufunc, x: Any, y: Any, /, *, dtype: Any = None) -> Value:
+    values = promoted(t, x, y) if dtype is None else [as_type(t, z, dtype) for z in (x, y)]
+    left, right = values
     if shape_of(left) and shape_of(right):
         inner, other = shape_of(left)[-1], shape_of(right)[-2:][0]
         shapes = f"{shape_of(left)} and {shape_of(right)}"
@@ -66,15 +69,15 @@ def _tensordot(t: Trace, a: Any, b: Any, axes: Any = 2) -> Array:
 
 @implements(np.dot, method="dot")
 def _dot(t: Trace, a: Any, b: Any) -> Any:
-    if not (np.ndim(a) and np.ndim(b)):
+    if not (rank_of(a) and rank_of(b)):
         return t.call(np.multiply, t.call(np.asarray, a), t.call(np.asarray, b))
-    result = _contract(t, a, b, -1, -min(np.ndim(b), 2))
+    result = _contract(t, a, b, -1, -min(rank_of(b), 2))
     return fresh(t, result) if shape_of(result) else result
 
 
 @implements(np.inner)
 def _inner(t: Trace, a: Any, b: Any) -> Any:
-    return _contract(t, a, b, -1, -1) if np.ndim(a) and np.ndim(b) else _dot(t, a, b)
+    return _contract(t, a, b, -1, -1) if rank_of(a) and rank_of(b) else _dot(t, a, b)
 
 
 @implements(np.vdot)
@@ -88,10 +91,37 @@ def _outer(t: Trace, a: Any, b: Any) -> Any:
     return column[:, None] * row
 
 
+@implements(np.kron)
+def _kron(t: Trace, a: Any, b: Any) -> Any:
+    rank = max(rank_of(a), rank_of(b))
+    x, y = (t.call(np.array, each, ndmin=rank) for each in (a, b))
+    spread = x[(slice(None), None) * rank] * y[(None, slice(None)) * rank]
+    return read(t, spread.reshape(list(map(operator.mul, x.shape, y.shape))))
+
+
+@implements(np.linalg.multi_dot)
+def _multi_dot(t: Trace, arrays: Any) -> Any:
+    letters, count = string.ascii_letters, len(arrays)
+    terms = [letters[n : n + 2] for n in range(count)]
+    first, last = (rank_of(arrays[end]) == 2 for end in (0, -1))
+    terms[0], terms[-1] = terms[0][not first :], terms[-1][: 1 + last]
+    return _einsum(t, f"{','.join(terms)}->{'a' * first}{letters[count] * last}", *arrays)
+
+
 @implements("vecdot")
 def _vecdot(t: Trace, ufunc: np.ufunc, x: Any, y: Any, /, *, axis: Any = -1) -> Value:
     x, y = t.call(np.moveaxis, x, axis, -1), t.call(np.moveaxis, y, axis, -1)
     return (x[..., None, :] @ y[..., None])[..., 0, 0].read()  # type: ignore[no-any-return]
+
+
+@implements("matvec")
+def _matvec(t: Trace, ufunc: np.ufunc, x: Any, y: Any, /) -> Any:
+    return t.call(np.matmul, x, t.call(np.expand_dims, y, -1))[..., 0].read()
+
+
+@implements("vecmat")
+def _vecmat(t: Trace, ufunc: np.ufunc, x: Any, y: Any, /) -> Any:
+    return t.call(np.matmul, t.call(np.expand_dims, x, -2), y)[..., 0, :].read()
 
 
 @implements(np.einsum)
@@ -153,3 +183,11 @@ def _convolve(t: Trace, a: Any, v: Any, mode: str = "full") -> Any:
     if mode not in margins or not count:
         raise t.invalid(f"np.convolve takes vectors with elements, and a mode in {list(margins)}")
     return t.call(sliding_window_view, t.call(np.pad, signal, margins[mode]), count) @ taps[::-1]
+
+
+@implements(np.correlate)
+def _correlate(t: Trace, a: Any, v: Any, mode: str = "valid") -> Any:
+    signal, taps = as_array(t, a), as_array(t, v)
+    if signal.size < taps.size:
+        return _correlate(t, taps, signal, mode)[::-1].copy()
+    return _convolve(t, signal, taps[::-1], mode)

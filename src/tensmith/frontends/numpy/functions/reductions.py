@@ -124,9 +124,26 @@ def _as_floats(t: Trace, a: Any, dtype: Any) -> Value:
     return x
 
 
+def _mean_where(t: Trace, x: Value, where: Any, axis: Any, lost: Any, keepdims: Any) -> Value:
+    mask = fresh(t, assigned(t, where, shape_of(x), np.dtype(bool)))
+    total = fresh(t, widen(t.b, x)).sum(axis, keepdims=keepdims, where=mask)
+    count = t.call(np.maximum, mask.sum(axis, keepdims=keepdims) - lost, 0)
+    return t.b.cast(read(t, total / count), dtype_of(x))
+
+
 @implements(np.mean, method="mean")
-def _mean(t: Trace, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Value:
+def _mean(
+    t: Trace,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    where: Any = True,
+) -> Value:
     x = _as_floats(t, a, dtype)
+    if where is not True:
+        return _mean_where(t, x, where, axis, 0, keepdims)
     axes = as_axes(t, axis, len(shape_of(x)))
     return _finished(t, reductions.mean(t.b, x, axes), axes, keepdims)
 
@@ -141,10 +158,14 @@ def _var(
     ddof: Any = 0,
     keepdims: Any = False,
     correction: Any = None,
+    where: Any = True,
 ) -> Value:
     x = _as_floats(t, a, dtype)
     axes = as_axes(t, axis, len(shape_of(x)))
     lost = float(ddof if correction is None else correction)
+    if where is not True:
+        gaps = t.b.apply("sub", x, _mean_where(t, x, where, axis, 0, keepdims=True))
+        return _mean_where(t, t.b.apply("mul", gaps, gaps), where, axis, lost, keepdims)
     return _finished(t, reductions.variance(t.b, x, axes, lost), axes, keepdims)
 
 
@@ -155,11 +176,18 @@ def _std(t: Trace, *args: Any, **options: Any) -> Any:
 
 @implements(np.average)
 def _average(
-    t: Trace, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False
+    t: Trace,
+    a: Any,
+    axis: Any = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
+    keepdims: Any = False,
 ) -> Any:
-    if weights is None:
+    if weights is None and not returned:
         return _mean(t, a, axis, keepdims=keepdims)
-    a, weights = t.call(np.asarray, a), t.call(np.asarray, weights)
+    a = t.call(np.asarray, a)
+    weights = t.call(np.ones_like, a) if weights is None else t.call(np.asarray, weights)
     if weights.ndim != a.ndim:
         if axis is None or weights.ndim != 1:
             raise t.invalid("the weights must have the array's shape, or lie along one axis")
@@ -168,7 +196,8 @@ def _average(
     dtype = np.result_type(a.dtype, weights.dtype, *[np.float64] * (a.dtype.kind in "biu"))
     total = t.call(np.sum, weights, axis, dtype, keepdims=keepdims)
     t.refuse_any(read(t, total == 0), "the weights sum to zero")
-    return t.call(np.multiply, a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
+    mean = t.call(np.multiply, a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
+    return (mean, total + t.call(np.zeros_like, mean)) if returned else mean
 
 
 def _without_nan(t: Trace, a: Any, fill: float) -> Any:
@@ -185,6 +214,16 @@ def _nanmean(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Va
     x = fresh(t, _as_floats(t, a, None))
     count = t.call(np.sum, ~t.call(np.isnan, x), axis, keepdims=keepdims)
     return as_type(t, _nansum(t, x, axis, keepdims=keepdims) / count, x.dtype)
+
+
+@implements(np.nanvar)
+def _nanvar(t: Trace, a: Any, *args: Any, **options: Any) -> Any:
+    return t.call(np.var, a, *args, **options, where=~t.call(np.isnan, a))
+
+
+@implements(np.nanstd)
+def _nanstd(t: Trace, *args: Any, **options: Any) -> Any:
+    return t.call(np.sqrt, _nanvar(t, *args, **options))
 
 
 def _nan_extreme(
@@ -214,6 +253,17 @@ def _search(
 
 implements(np.argmax, method="argmax")(partial(_search, ARGMAX))
 implements(np.argmin, method="argmin")(partial(_search, ARGMIN))
+
+
+def _nan_search(
+    function: Any, fill: float, t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False
+) -> Any:
+    t.refuse_any(read(t, t.call(np.isnan, a).all(axis)), "a slice has nothing but NaN")
+    return t.call(function, _without_nan(t, a, fill), axis, keepdims=keepdims)
+
+
+implements(np.nanargmax)(partial(_nan_search, np.argmax, -math.inf))
+implements(np.nanargmin)(partial(_nan_search, np.argmin, math.inf))
 
 
 @implements("ufunc.accumulate")

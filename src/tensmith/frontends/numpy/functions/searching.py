@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from tensmith.frontends.numpy.dispatch import implements, writable
 from tensmith.frontends.numpy.operands import (
     along,
     as_array,
-    as_axes,
     as_axis,
     as_items,
     as_size,
     as_type,
+    common_dtype,
     dtype_for,
+    rank_of,
     read,
 )
 from tensmith.frontends.numpy.trace import Trace
@@ -25,8 +27,11 @@ from tensmith.graph.decompose import sorting
 from tensmith.graph.decompose.indexing import true_positions
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
-from tensmith.loops.build import equal
+from tensmith.loops.build import equal, less
 from tensmith.te.reduction import SUM
+
+# For a table whose length depends on data.
+_MOST_DIGITS = 32
 
 
 @implements(np.sort)
@@ -45,24 +50,20 @@ def _argsort(t: Trace, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any 
     return fresh(t, sorting.argsort(t.b, *along(t, read(t, a), axis)))
 
 
-@implements(np.median)
-def _median(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
-    array = t.call(np.asarray, a)
-    axes = as_axes(t, axis, array.ndim)
-    kept = [size for n, size in enumerate(array.shape) if n not in axes]
-    rows = t.call(np.moveaxis, array, axes, range(-len(axes), 0)).copy()
-    count = (
-        t.call(np.prod, rows.shape[len(kept) :], dtype=int) if len(axes) != 1 else rows.shape[-1]
-    )
-    ordered = t.call(np.sort, rows.reshape(*kept, count))
-    middle = ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1)
-    if array.dtype.kind == "f":
-        middle = t.call(np.where, t.call(np.isnan, ordered[..., -1:]).any(-1), np.nan, middle)
-    return read(t, t.call(np.expand_dims, middle, axes) if keepdims else middle)
+def _partitioned(sort: Any, t: Trace, a: Any, kth: Any, axis: Any = -1) -> Any:
+    """NumPy leaves the order on each side open, and sorted is one such order."""
+    result = as_array(t, t.call(sort, a, axis))
+    size, positions = result.shape[axis or 0], t.call(np.asarray, kth)
+    t.refuse_any(read(t, (positions < -size) | (positions >= size)), "kth is out of bounds")
+    return result
+
+
+implements(np.partition)(partial(_partitioned, np.sort))
+implements(np.argpartition, method="argpartition")(partial(_partitioned, np.argsort))
 
 
 def _integers(t: Trace, indices: Any, user: str) -> Value:
-    if dtype_for(t, indices).kind not in "biu" and np.size(indices):
+    if dtype_for(t, indices).kind not in "biu" and t.call(np.size, indices):
         raise t.invalid(f"{user} takes integers, not {dtype_for(t, indices)}")
     return as_type(t, indices, np.int64)
 
@@ -81,7 +82,7 @@ def _take(t: Trace, a: Any, indices: Any, axis: Any = None, *, mode: str = "rais
 
 
 def _along_key(t: Trace, array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
-    if np.ndim(indices) != array.ndim or dtype_for(t, indices).kind not in "iu":
+    if rank_of(indices) != array.ndim or dtype_for(t, indices).kind not in "iu":
         raise t.invalid("the indices must be integers, with as many axes as the array")
     lines = [fresh(t, t.b.iota(size)) for size in array.dims]
     key = [line[(..., *[None] * (array.ndim - 1 - n))] for n, line in enumerate(lines)]
@@ -138,6 +139,48 @@ def _unravelled(position: Any, sizes: Any) -> list[Any]:
     return [*_unravelled(position // sizes[-1], sizes[:-1]), position % sizes[-1]]
 
 
+@implements(np.ravel_multi_index)
+def _ravel_multi_index(t: Trace, multi_index: Any, dims: Any) -> Value:
+    position: Any = 0
+    for given, size in zip(multi_index, as_items(dims), strict=True):
+        index: Any = fresh(t, _integers(t, given, "np.ravel_multi_index"))
+        t.refuse_any(read(t, (index < 0) | (index >= size)), "an index is out of bounds")
+        position = position * size + index
+    return read(t, position)
+
+
+@implements(np.compress)
+def _compress(t: Trace, condition: Any, a: Any, axis: Any = None) -> Any:
+    return t.call(np.take, a, t.call(np.flatnonzero, condition), axis)
+
+
+@implements(method="compress")
+def _compress_method(t: Trace, a: Array, condition: Any, axis: Any = None) -> Any:
+    return _compress(t, condition, a, axis)
+
+
+@implements(np.choose, method="choose")
+def _choose(t: Trace, a: Any, choices: Any) -> Value:
+    index, *options = t.call(np.broadcast_arrays, fresh(t, _integers(t, a, "np.choose")), *choices)
+    t.refuse_any(read(t, index < 0), "np.choose takes no negative numbers")
+    table = t.call(np.stack, options).astype(common_dtype(t, *choices))
+    return read(t, t.call(np.take_along_axis, table, index[None], 0)[0])
+
+
+@implements(np.put, method="put")
+def _put(t: Trace, a: Any, ind: Any, v: Any) -> None:
+    positions = t.call(np.ravel, ind)
+    writable(t, a).flat[positions] = t.call(np.resize, v, positions.shape)
+
+
+@implements(np.putmask)
+def _putmask(t: Trace, a: Any, /, mask: Any, values: Any) -> None:
+    array = writable(t, a)
+    chosen = t.call(np.reshape, mask, array.shape).astype(bool)
+    cycled = t.call(np.resize, values, array.shape) if rank_of(values) else values
+    t.call(np.copyto, array, cycled, "unsafe", chosen)
+
+
 @implements(np.nonzero, method="nonzero")
 def _nonzero(t: Trace, a: Any) -> tuple[Any, ...]:
     array = as_array(t, a)
@@ -162,7 +205,13 @@ def _searchsorted(t: Trace, a: Any, v: Any, side: str = "left") -> Any:
         return (x < y) | (t.call(np.isnan, y) & ~t.call(np.isnan, x))
 
     size, found = table.shape[0], t.call(np.zeros_like, wanted, np.int64)
-    digits = next(n for n in range(64) if size < 1 << n)
+    digits = _MOST_DIGITS
+    if t.is_hosted(table.dims[0]):
+        digits = next(n for n in range(64) if size < 1 << n)
+    else:
+        t.b.require(less(table.dims[0], 1 << digits), "np.searchsorted's table is too long")
+        # There may be no last element to read.
+        table = t.call(np.pad, table, (0, 1))
     for digit in reversed(range(digits)):
         further = found + (1 << digit)
         last = table[t.call(np.minimum, further, size) - 1]

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tensmith.frontends.numpy.array import Array, fresh
 from tensmith.frontends.numpy.dispatch import implements
+from tensmith.frontends.numpy.number import Traced
 from tensmith.frontends.numpy.operands import (
     as_array,
     as_axes,
@@ -22,18 +23,24 @@ from tensmith.frontends.numpy.operands import (
     broadcast_shape,
     constant_array,
     promotable,
+    rank_of,
     traced_in,
 )
 from tensmith.frontends.numpy.trace import Trace
-from tensmith.frontends.numpy.views import ReadOnly, Reshaped, Transposed, is_dense, wide_axes
-from tensmith.graph import ops
-from tensmith.graph.decompose.products import diagonal
-from tensmith.graph.types import Shape, shape_of
-from tensmith.ir import Value
+from tensmith.frontends.numpy.views import (
+    Diagonal,
+    Reshaped,
+    Stretched,
+    Transposed,
+    Windows,
+    is_dense,
+    wide_axes,
+)
+from tensmith.graph.types import Shape
 from tensmith.loops.build import equal, less
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO
 from tensmith.loops.index import exact_quotient, floordiv
-from tensmith.loops.polynomial import add, mul, product, sub
+from tensmith.loops.polynomial import add, as_index, mul, product, sub
 
 
 def reshaped(array: Array, shape: Shape) -> Array:
@@ -217,15 +224,14 @@ implements(np.fliplr, aliases=True)(partial(_flip, axis=1))
 def _broadcast_to(t: Trace, array: Any, shape: Any) -> Array:
     source, sizes = as_array(t, array), as_sizes(t, shape)
     t.b.broadcast(source.read(), sizes)
-    return source.viewed(ReadOnly(sizes, lambda x: t.b.broadcast(x, sizes)))
+    return source.viewed(Stretched(sizes))
 
 
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(t: Trace, *args: Any) -> tuple[Array, ...]:
     arrays = [t.call(np.asarray, x) for x in args]
     shape = broadcast_shape(t, *(array.dims for array in arrays))
-    stretch = ReadOnly(shape, lambda x: t.b.broadcast(x, shape))
-    return tuple(array if array.dims == shape else array.viewed(stretch) for array in arrays)
+    return tuple(x if x.dims == shape else x.viewed(Stretched(shape)) for x in arrays)
 
 
 @implements(sliding_window_view)
@@ -237,16 +243,9 @@ def _windows(t: Trace, x: Any, window_shape: Any, axis: Any = None) -> Array:
     for n, size in zip([as_axis(t, n, array.ndim) for n in axes], sizes, strict=True):
         t.b.require(less(size - 1, array.dims[n]), f"a window of {size} is larger than the array")
         count = t.settle(add(sub(array.dims[n], size), 1))
-        slide = partial(_slide, t, n, size, count)
-        array = array.viewed(ReadOnly(shape_of(slide(array.read())), slide))
+        shape = (*array.dims[:n], count, *array.dims[n + 1 :], as_index(size))
+        array = array.viewed(Windows(shape, n, size))
     return array
-
-
-def _slide(t: Trace, axis: int, size: int, count: Any, x: Value) -> Value:
-    last = len(shape_of(x)) - 1
-    geometry = {"counts": (count,), "sizes": (size,), "strides": (1,), "dilations": (1,)}
-    windows = t.b.emit(ops.Windows, t.b.move_axis(x, axis, last), **geometry)
-    return t.b.move_axis(windows, last, axis)
 
 
 @implements(np.diagonal, method="diagonal")
@@ -254,9 +253,8 @@ def _diagonal(t: Trace, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1)
     offset = operator.index(offset)
     array = _moveaxis(t, a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     *_, rows, columns = array.shape
-    square = array[..., :columns, :rows]
-    last = square.ndim - 1
-    return square.viewed(ReadOnly(square.dims[:-1], lambda x: diagonal(t.b, x, last - 1, last)))  # type: ignore[no-any-return]
+    square: Array = array[..., :columns, :rows]
+    return square.viewed(Diagonal(square.dims[:-1]))
 
 
 @implements(np.shape, aliases=True)
@@ -266,7 +264,7 @@ def _shape(t: Trace, a: Any) -> tuple[Any, ...]:
 
 @implements(np.ndim, aliases=True)
 def _ndim(t: Trace, a: Any) -> int:
-    return len(as_array(t, a).dims) if isinstance(a, Array | list | tuple | range) else 0
+    return rank_of(a)
 
 
 @implements(np.size, aliases=True)
@@ -284,6 +282,11 @@ def _result_type(t: Trace, *args: Any) -> Any:
 @implements(np.isscalar)
 def _isscalar(t: Trace, element: Any) -> bool:
     return not isinstance(element, np.ndarray | list | tuple | dict)
+
+
+@implements(np.iterable)
+def _iterable(t: Trace, y: Any) -> bool:
+    return bool(rank_of(y)) if isinstance(y, Traced) else np.iterable(y)
 
 
 @implements(np.iscomplexobj)
