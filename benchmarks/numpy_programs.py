@@ -180,6 +180,7 @@ def time_calls():
         "a * x + y, 1,024 floats": (lambda a, x, y: a * x + y, 0.5, y, y + 1),
         "rms_norm, 1 x 16": (rms_norm, x, x + 1),
         "rms_norm, 4 x 256": (rms_norm, rows, rows[0]),
+        "x[x > 0], 16 floats": (lambda x: x[x > 0], x),
     }
 
     def nanoseconds(function, *args):

@@ -218,7 +218,8 @@ def test_processes_that_race_leave_one_whole_entry(path, folder):
     for racer in racers:
         racer.communicate()
         assert racer.returncode == 0
-    assert len(list(folder.iterdir())) == 2
+    # The module, the file's own key, and the support library.
+    assert len(list(folder.iterdir())) == 3
     assert is_hit(ts.compile(path))
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import tensmith as ts
 from support import normal
+from support.jit import assert_same
 
 
 def runs_python(function, *args, warm=3, **named):
@@ -163,3 +164,26 @@ def test_memory_that_the_caller_dropped_is_used_again(axpy):
     assert {axpy(1.0, x, x).ctypes.data for _ in range(5)} == {address}
     # Fresh memory would fault at least 19 times in each call, even on huge pages.
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 19
+
+
+def test_results_whose_sizes_depend_on_data():
+    def split(x, k):
+        return x[x > 0], x.sum(), np.argwhere(x < 0), x[k]
+
+    compiled, k = ts.jit(split), np.array([0])
+    inputs = [normal(40, 3, seed=seed) + shift for seed, shift in enumerate((0, 0, 9, -9, 1))]
+    assert not runs_python(compiled, inputs[0], k)
+    assert not runs_python(compiled.module_for(inputs[0], k), inputs[0], k)
+    for got, x in [(compiled(x, k), x) for x in inputs]:
+        assert_same(got, split(x, k))
+        assert got[0].flags.carray
+
+
+def test_such_results_are_freed_even_when_the_call_fails():
+    compiled = ts.jit(lambda x, k: (y := x[x > 0], y[k]))
+    x, before = np.ones(1 << 20), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for _ in range(60):
+        compiled(x, np.array([1]))
+        with pytest.raises(ts.BoundsError):
+            compiled(x, np.array([1 << 30]))
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200 << 10

@@ -57,13 +57,18 @@ def shared_library(source: abi.CSource) -> bytes:
     """Runs the system's compiler, unless the cache has what it gave before."""
     if source.library is not None:
         return source.library
-    key = keys.key_of(source.text, source.flags, toolchain.identity())
-    library: bytes | None = keys.find_note(key) if key else None
-    if library is None:
-        library = toolchain.compile_library(source.text, source.flags)
+    compile = partial(toolchain.compile_library, source.text, source.flags)
+    return _cached(compile, source.text, source.flags, toolchain.identity())
+
+
+def _cached(compile: Callable[[], bytes], *inputs: object) -> bytes:
+    key = keys.key_of(*inputs)
+    code: bytes | None = keys.find_note(key) if key else None
+    if code is None:
+        code = compile()
         if key:
-            keys.keep_note(key, library)
-    return library
+            keys.keep_note(key, code)
+    return code
 
 
 def _open(source: abi.CSource) -> dict[str, int]:
@@ -101,7 +106,7 @@ def support_library() -> Support:
 
 @cache
 def _support() -> Support:
-    return Support(compile_support_library())
+    return Support(_cached(compile_support_library, "support", Target(), object.__basicsize__))
 
 
 class InC:

@@ -18,6 +18,11 @@ from tensmith.runtime.memory import adopt
 _RECEIPT = np.dtype(np.int64)
 
 
+def receipt_for(output: abi.TensorSpec) -> NDArray[Any]:
+    """Where a kernel puts the address and the shape of an output that it allocates."""
+    return np.zeros(1 + len(output.shape), _RECEIPT)
+
+
 def link(code: abi.NativeCode, support: Support, more: Mapping[str, int]) -> Library:
     names = [name for symbols in code.symbols.values() for name in vars(symbols).values()]
     externals = {symbol: address_of(function) for symbol, function in code.externals.items()}
@@ -38,8 +43,7 @@ class NativeKernel:
         self.with_frame = library[symbols.with_frame]
         self.signature, self.support = signature, support
         # When a route fails, Python runs the kernel again, which a C function would notice.
-        is_simple = not (code.externals or any(signature.is_provided))
-        self.can_be_routed = is_simple and support.numpy.is_known
+        self.can_be_routed = not code.externals and support.numpy.is_known
         self._failures = code.failures
         # The code holds only their addresses.
         self._in_use = (constants, code.externals)
@@ -63,7 +67,7 @@ class NativeKernel:
 
     def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
         for number, spec in self._provided.items():
-            arrays[number] = np.zeros(1 + len(spec.shape), _RECEIPT)
+            arrays[number] = receipt_for(spec)
         record = self._call(*arrays)
         for number, spec in self._provided.items():
             address, *shape = arrays[number].tolist()

@@ -32,6 +32,7 @@ class NumpyApi:
         if self.is_known:
             self.scalar, self.new_array = table[60], table[94]
             self.equivalent_types, self.set_allocator = table[182], table[304]
+            self.set_base = table[282]
             wrap = python_api("PyCapsule_New", anything, pointer, text, pointer)
             self.allocator = wrap(allocator, _ALLOCATOR_NAME, None)
             self._set_allocator = ctypes.PYFUNCTYPE(anything, anything)(self.set_allocator)

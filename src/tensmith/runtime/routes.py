@@ -17,7 +17,7 @@ import numpy as np
 from tensmith import abi, recipe
 from tensmith.recipe import Recipe, Step
 from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
-from tensmith.runtime.native import NativeKernel
+from tensmith.runtime.native import NativeKernel, receipt_for
 from tensmith.runtime.numpy_api import ALIGNED, C_CONTIGUOUS, WRITEABLE
 
 # Those in one bucket are tried in turn, the newest first.
@@ -166,28 +166,36 @@ class _Builder:
         return self.emit("recycled", [allocator], *data, self.numpy.set_allocator)
 
     def run(self, inputs: Sequence[int], targets: Sequence[int]) -> bool:
-        signature, first = self.kernel.signature, len(self.registers)
-        outputs = range(first, first + sum(signature.is_output))
-        self.registers += [self.registers[place] for place in targets] or [
-            self._new_array(self.values[place]) for place in outputs
-        ]
-        sides = iter(inputs), iter(outputs)
-        places = [next(sides[is_output]) for is_output in signature.is_output]
-        descriptors = (abi.BufferDescriptor * len(places))()
-        tags, operands = [], []
-        for place, spec, descriptor in zip(places, signature.params, descriptors, strict=True):
-            value = self.values[place]
-            if not (tag := _tag(value, spec.dtype)):
-                return False
-            tags.append(tag)
-            operands.append(self._passed(place, spec.dtype))
+        signature, given, out = self.kernel.signature, iter(inputs), iter(targets)
+        descriptors = (abi.BufferDescriptor * len(signature.params))()
+        tags, operands, receipts = [], [], []
+        for number, spec in enumerate(signature.params):
+            if signature.is_provided[number]:
+                value, dtype = (receipt := receipt_for(spec)), receipt.dtype
+                operand = self._new_array(receipt)
+                receipts.append((len(self.registers), operand, self.emit("owner", [operand])))
+            elif signature.is_output[number]:
+                value, dtype = self.values[len(self.registers)], spec.dtype
+                operand = self.registers[next(out)] if targets else self._new_array(value)
+            else:
+                value, dtype = self.values[place := next(given)], spec.dtype
+                operand = self._passed(place, dtype)
+            self.registers += [operand] * signature.is_output[number]
+            operands.append(operand)
+            tags.append(_tag(value, dtype))
             shape = ctypes.cast(self._address(np.shape(value)), ctypes.POINTER(ctypes.c_int64))
-            descriptor.shape, descriptor.rank = shape, len(spec.shape)
-            descriptor.dtype = abi.dtype_code(spec.dtype)
+            descriptors[number].shape, descriptors[number].rank = shape, np.ndim(value)
+            descriptors[number].dtype = abi.dtype_code(dtype)
+        if not all(tags) or (targets and receipts):
+            return False
         self.kept.append(descriptors)
         data = (self.kernel.with_frame, self._address(tags), ctypes.addressof(descriptors))
         self.emit("run", operands, *data)
         self.committed = len(self.steps)
+        for place, *parts in receipts:
+            ndarray, own, rank, _ = self._describe(self.values[place])
+            adoption = (ndarray, own, self.numpy.new_array, rank, self.numpy.set_base)
+            self.registers[place] = self.emit("adopt", parts, *adoption)
         return True
 
     def constant(self, value: object) -> _Register:
@@ -216,11 +224,11 @@ class _Builder:
         return route
 
 
-def _tag(value: Any, dtype: np.dtype[Any]) -> int | None:
-    """How native code can pass it. A Python int goes only where no value is out of range."""
+def _tag(value: Any, dtype: np.dtype[Any]) -> int:
+    """How native code can pass it, or 0. A Python int goes only where no value is out of range."""
     if type(value) is np.ndarray:
         return abi.TAG_BUFFER
     if dtype.kind == "f":
         return abi.TAG_FLOAT
     fits = isinstance(value, bool | np.integer) or (type(value) is int and dtype == np.int64)
-    return abi.TAG_INTEGER if fits else None
+    return abi.TAG_INTEGER if fits else 0

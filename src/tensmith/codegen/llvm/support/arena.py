@@ -1,6 +1,7 @@
 """Gives each call an arena. A function keeps one between calls; concurrent calls get their own."""
 
 from tensmith import abi
+from tensmith.codegen.llvm.support.text import loop
 
 # An arena starts with its capacity and its number of slots, on a cache line of their own. A
 # growable block starts with its capacity.
@@ -66,17 +67,11 @@ count:
   %slots.from = getelementptr i64, ptr %block, i64 1
   %slots = load i64, ptr %slots.from
   %table = getelementptr i8, ptr %block, i64 {_HEADER}
-  br label %each
-each:
-  %number = phi i64 [0, %count], [%number.next, %free]
-  %more = icmp ult i64 %number, %slots
-  br i1 %more, label %free, label %done
-free:
+  {loop("number", "%slots", "done")}
   %slot = getelementptr ptr, ptr %table, i64 %number
   %grown = load ptr, ptr %slot
   call void @os.free(ptr %grown)
-  %number.next = add i64 %number, 1
-  br label %each
+  br label %number.again
 done:
   call void @os.free(ptr %block)
   ret void

@@ -1,8 +1,7 @@
 """Checks a call's tagged arguments against a table, so that no entry point needs code for it."""
 
-import ctypes
-
 from tensmith import abi
+from tensmith.codegen.llvm.support.text import TAGGED, loop
 
 SOURCE = f"""
 ; The table row is a tag that may stand in for a buffer, a dtype code, a rank, then each size or -1.
@@ -39,10 +38,7 @@ type:
   %same.type = and i1 %same.dtype, %same.rank
   br i1 %same.type, label %axes, label %no
 axes:
-  %axis = phi i64 [0, %type], [%axis.next, %size]
-  %more = icmp slt i64 %axis, %wanted.rank
-  br i1 %more, label %size, label %yes
-size:
+  {loop("axis", "%wanted.rank", "yes")}
   %given.from = getelementptr i64, ptr %shape, i64 %axis
   %given = load i64, ptr %given.from
   %wanted.from = getelementptr i64, ptr %wanted.shape, i64 %axis
@@ -51,8 +47,7 @@ size:
   %valid = icmp sge i64 %given, 0
   %equal = icmp eq i64 %given, %wanted
   %fits = select i1 %any, i1 %valid, i1 %equal
-  %axis.next = add i64 %axis, 1
-  br i1 %fits, label %axes, label %no
+  br i1 %fits, label %axis.again, label %no
 yes:
   ret i1 true
 no:
@@ -68,19 +63,14 @@ entry:
   %same = icmp eq i64 %given, %wanted
   br i1 %same, label %each, label %fail
 each:
-  %position = phi i64 [0, %entry], [%position.next, %check]
-  %row = phi ptr [%rows, %entry], [%row.next, %check]
-  %more = icmp slt i64 %position, %wanted
-  br i1 %more, label %check, label %done
-check:
-  %argument = getelementptr [{ctypes.sizeof(abi.TaggedValue)} x i8], ptr %args, i64 %position
+  {loop("position", "%wanted", "done", cursor="row rows")}
+  %argument = getelementptr {TAGGED}, ptr %args, i64 %position
   %matches = call i1 @argument.matches(ptr %argument, ptr %row)
   %rank.from = getelementptr i64, ptr %row, i64 2
   %rank = load i64, ptr %rank.from
   %length = add i64 %rank, 3
   %row.next = getelementptr i64, ptr %row, i64 %length
-  %position.next = add i64 %position, 1
-  br i1 %matches, label %each, label %fail
+  br i1 %matches, label %position.again, label %fail
 fail:
   store i64 {abi.STATUS_BAD_ARGUMENT}, ptr %frame
   br label %done

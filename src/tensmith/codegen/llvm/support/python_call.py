@@ -4,9 +4,8 @@ It is a METH_FASTCALL function over arrays. Its `self` is a bytes object of 64-b
 address to call, then a dtype code for each array. It returns None, or the error record as a tuple.
 """
 
-import ctypes
-
 from tensmith import abi
+from tensmith.codegen.llvm.support.text import DESCRIPTOR, FRAME, TAGGED, loop
 
 # Py_buffer is part of CPython's stable ABI from 3.11 on.
 _VIEW = "{ ptr, ptr, i64, i64, i32, i32, ptr, ptr, ptr, ptr, ptr }"
@@ -14,9 +13,6 @@ _VIEW_RANK, _VIEW_SHAPE = 5, 7
 # PyBUF_ND: give the shape, and refuse an array that is not C-contiguous.
 _CONTIGUOUS_WITH_SHAPE = 8
 
-_DESCRIPTOR = f"[{ctypes.sizeof(abi.BufferDescriptor) // 8} x i64]"
-_TAGGED = f"[{ctypes.sizeof(abi.TaggedValue) // 8} x i64]"
-_FRAME = f"[{ctypes.sizeof(abi.Frame) // 8} x i64]"
 
 SOURCE = f"""
 declare ptr @PyBytes_AsString(ptr)
@@ -50,8 +46,8 @@ define internal void @python.describe(ptr %view, i64 %code, ptr %descriptor, ptr
 }}
 
 define internal ptr @python.run(ptr %function, ptr %args, i64 %count) {{
-  %frame = alloca {_FRAME}
-  store {_FRAME} zeroinitializer, ptr %frame
+  %frame = alloca {FRAME}
+  store {FRAME} zeroinitializer, ptr %frame
   %count.narrow = trunc i64 %count to i32
   %thread = call ptr @PyEval_SaveThread()
   call void %function(ptr %args, i32 %count.narrow, ptr %frame)
@@ -70,15 +66,10 @@ define internal ptr @python.run(ptr %function, ptr %args, i64 %count) {{
 define ptr @{abi.CALL_FROM_PYTHON}(ptr %self, ptr %objects, i64 %count) {{
 entry:
   %views = alloca {_VIEW}, i64 %count
-  %descriptors = alloca {_DESCRIPTOR}, i64 %count
-  %args = alloca {_TAGGED}, i64 %count
+  %descriptors = alloca {DESCRIPTOR}, i64 %count
+  %args = alloca {TAGGED}, i64 %count
   %words = call ptr @PyBytes_AsString(ptr %self)
-  br label %each
-each:
-  %held = phi i64 [0, %entry], [%held.next, %describe]
-  %more = icmp slt i64 %held, %count
-  br i1 %more, label %hold, label %run
-hold:
+  {loop("held", "%count", "run")}
   %object.from = getelementptr ptr, ptr %objects, i64 %held
   %object = load ptr, ptr %object.from
   %view = getelementptr {_VIEW}, ptr %views, i64 %held
@@ -86,29 +77,23 @@ hold:
   %refused = icmp ne i32 %error, 0
   br i1 %refused, label %finish, label %describe
 describe:
-  %held.next = add i64 %held, 1
-  %code.from = getelementptr i64, ptr %words, i64 %held.next
+  %word = add i64 %held, 1
+  %code.from = getelementptr i64, ptr %words, i64 %word
   %code = load i64, ptr %code.from, align 1
-  %descriptor = getelementptr {_DESCRIPTOR}, ptr %descriptors, i64 %held
-  %tagged = getelementptr {_TAGGED}, ptr %args, i64 %held
+  %descriptor = getelementptr {DESCRIPTOR}, ptr %descriptors, i64 %held
+  %tagged = getelementptr {TAGGED}, ptr %args, i64 %held
   call void @python.describe(ptr %view, i64 %code, ptr %descriptor, ptr %tagged)
-  br label %each
+  br label %held.again
 run:
   %function = load ptr, ptr %words, align 1
   %outcome = call ptr @python.run(ptr %function, ptr %args, i64 %count)
   br label %finish
 finish:
-  %result = phi ptr [null, %hold], [%outcome, %run]
-  br label %unwind
-unwind:
-  %left = phi i64 [%held, %finish], [%left.next, %release]
-  %any = icmp sgt i64 %left, 0
-  br i1 %any, label %release, label %done
-release:
-  %left.next = sub i64 %left, 1
-  %last = getelementptr {_VIEW}, ptr %views, i64 %left.next
-  call void @PyBuffer_Release(ptr %last)
-  br label %unwind
+  %result = phi ptr [null, %held.body], [%outcome, %run]
+  {loop("n", "%held", "done")}
+  %taken = getelementptr {_VIEW}, ptr %views, i64 %n
+  call void @PyBuffer_Release(ptr %taken)
+  br label %n.again
 done:
   ret ptr %result
 }}

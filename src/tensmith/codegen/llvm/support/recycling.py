@@ -6,6 +6,7 @@ lives. NumPy calls these with the interpreter's lock held.
 """
 
 from tensmith import abi
+from tensmith.codegen.llvm.support.text import loop
 from tensmith.target import CACHE_LINE
 
 _SLOTS = 16
@@ -37,23 +38,17 @@ define internal ptr @recycler.allocate(ptr %context, i64 %bytes) {{
 entry:
   %turn = load i64, ptr @recycler.turn
   %spare = lshr i64 %bytes, 2
-  br label %each
-each:
-  %age = phi i64 [0, %entry], [%age.next, %look], [%age.next, %measure]
-  %more = icmp slt i64 %age, {_SLOTS}
-  br i1 %more, label %look, label %fresh
-look:
-  %age.next = add i64 %age, 1
+  {loop("age", _SLOTS, "fresh")}
   %when = sub i64 %turn, %age
   %slot = call ptr @recycler.slot(i64 %when)
   %kept = load ptr, ptr %slot
   %absent = icmp eq ptr %kept, null
-  br i1 %absent, label %each, label %measure
+  br i1 %absent, label %age.again, label %measure
 measure:
   %capacity = load i64, ptr %kept
   %over = sub i64 %capacity, %bytes
   %fits = icmp ule i64 %over, %spare
-  br i1 %fits, label %take, label %each
+  br i1 %fits, label %take, label %age.again
 take:
   %less = sub i64 0, %capacity
   call void @recycler.put(ptr %slot, ptr null, i64 %less)

@@ -1,8 +1,15 @@
 """What each step of a route does, through the documented C interfaces of CPython and NumPy."""
 
-import ctypes
-
 from tensmith import abi
+from tensmith.codegen.llvm.support.text import (
+    DESCRIPTOR,
+    FRAME,
+    TAGGED,
+    element,
+    field,
+    loop,
+    words,
+)
 
 # What a handler returns in place of an object when it has only checked something.
 DONE = "inttoptr (i64 1 to ptr)"
@@ -11,30 +18,7 @@ DONE = "inttoptr (i64 1 to ptr)"
 # whose inline functions compile these offsets into every extension.
 _HEAD = object.__basicsize__
 TYPE, DATA, RANK, SIZES, DTYPE, FLAGS = (_HEAD + at for at in (-8, 0, 8, 16, 40, 48))
-
-_DESCRIPTOR = f"[{ctypes.sizeof(abi.BufferDescriptor) // 8} x i64]"
-_TAGGED = f"[{ctypes.sizeof(abi.TaggedValue) // 8} x i64]"
-_FRAME = f"[{ctypes.sizeof(abi.Frame) // 8} x i64]"
-
-
-def field(name: str, kind: str, base: str, offset: int) -> str:
-    return (
-        f"%{name}.at = getelementptr i8, ptr %{base}, i64 {offset}\n"
-        f"  %{name} = load {kind}, ptr %{name}.at"
-    )
-
-
-def words(base: str, *fields: str) -> str:
-    """Loads consecutive words, each given as "type name"."""
-    parts = (field.split() for field in fields)
-    return "\n  ".join(field(name, kind, base, 8 * n) for n, (kind, name) in enumerate(parts))
-
-
-def element(name: str, kind: str, base: str, index: str) -> str:
-    return (
-        f"%{name}.at = getelementptr i64, ptr %{base}, i64 %{index}\n"
-        f"  %{name} = load {kind}, ptr %{name}.at"
-    )
+_WRITEABLE = 0x400
 
 
 def _handler(name: str, operands: str, body: str) -> str:
@@ -104,15 +88,11 @@ form:
   %same.form = and i1 %same.rank, %has.flags
   br i1 %same.form, label %axes, label %no
 axes:
-  %axis = phi i64 [0, %form], [%axis.next, %compare]
-  %more = icmp slt i64 %axis, %rank
-  br i1 %more, label %compare, label %element
-compare:
+  {loop("axis", "%rank", "element")}
   {element("size", "i64", "own.sizes", "axis")}
   {element("wanted", "i64", "shape", "axis")}
-  %axis.next = add i64 %axis, 1
   %fits = icmp eq i64 %size, %wanted
-  br i1 %fits, label %axes, label %no
+  br i1 %fits, label %axis.again, label %no
 element:
   %same.dtype = icmp eq ptr %own.dtype, %dtype
   br i1 %same.dtype, label %yes, label %ask
@@ -152,6 +132,36 @@ make:
   call void @Py_DecRef(ptr %ours)
   call void @Py_DecRef(ptr %usual)
   ret ptr %array"""),
+    # It frees what the kernel puts in the receipt, even if the call then fails.
+    _handler("owner", "receipt", f"""
+  {field("slot", "ptr", "receipt", DATA)}
+  store ptr null, ptr %slot
+  %owner = call ptr @PyCapsule_New(ptr %receipt, ptr null, ptr @route.disown)
+  %failed = icmp eq ptr %owner, null
+  br i1 %failed, label %done, label %keep
+keep:
+  call void @Py_IncRef(ptr %receipt)
+  br label %done
+done:
+  ret ptr %owner"""),
+    _handler("adopt", "receipt owner", f"""
+  {words("data", "ptr ndarray", "ptr dtype", "ptr create", "i64 rank", "ptr set.base")}
+  %rank.narrow = trunc i64 %rank to i32
+  {field("slot", "ptr", "receipt", DATA)}
+  %memory = load ptr, ptr %slot
+  %shape = getelementptr i64, ptr %slot, i64 1
+  call void @Py_IncRef(ptr %dtype)
+  %array = call ptr %create(
+    ptr %ndarray, ptr %dtype, i32 %rank.narrow, ptr %shape, ptr null, ptr %memory,
+    i32 {_WRITEABLE}, ptr null)
+  %failed = icmp eq ptr %array, null
+  br i1 %failed, label %done, label %attach
+attach:
+  call void @Py_IncRef(ptr %owner)
+  call i32 %set.base(ptr %array, ptr %owner)
+  br label %done
+done:
+  ret ptr %array"""),
     _handler("scalar", "array", f"""
   %create = load ptr, ptr %data
   {field("element", "ptr", "array", DATA)}
@@ -169,15 +179,11 @@ make:
   %failed = icmp eq ptr %tuple, null
   br i1 %failed, label %done, label %each
 each:
-  %n = phi i64 [0, %entry], [%n.next, %put]
-  %more = icmp slt i64 %n, %count
-  br i1 %more, label %put, label %done
-put:
+  {loop("n", "%count", "done")}
   {element("item", "ptr", "operands", "n")}
   call void @Py_IncRef(ptr %item)
   call i32 @PyTuple_SetItem(ptr %tuple, i64 %n, ptr %item)
-  %n.next = add i64 %n, 1
-  br label %each
+  br label %n.again
 done:
   ret ptr %tuple"""),
     _handler("dict", "", f"""
@@ -185,16 +191,12 @@ done:
   %failed = icmp eq ptr %dict, null
   br i1 %failed, label %done, label %each
 each:
-  %n = phi i64 [0, %entry], [%n.next, %put]
-  %more = icmp slt i64 %n, %count
-  br i1 %more, label %put, label %done
-put:
+  {loop("n", "%count", "done", step=2)}
   %pair = getelementptr ptr, ptr %operands, i64 %n
   {words("pair", "ptr key", "ptr value")}
   %error = call i32 @PyDict_SetItem(ptr %dict, ptr %key, ptr %value)
-  %n.next = add i64 %n, 2
   %fine = icmp eq i32 %error, 0
-  br i1 %fine, label %each, label %no
+  br i1 %fine, label %n.again, label %no
 no:
   call void @Py_DecRef(ptr %dict)
   ret ptr null
@@ -203,18 +205,13 @@ done:
     # The data is the function, each parameter's tag, and each one's descriptor but for its address.
     _handler("run", "", f"""
   {words("data", "ptr function", "ptr tags", "ptr templates")}
-  %frame = alloca {_FRAME}
-  %args = alloca {_TAGGED}, i64 %count
-  %descriptors = alloca {_DESCRIPTOR}, i64 %count
-  br label %each
-each:
-  %n = phi i64 [0, %entry], [%n.next, %next]
-  %more = icmp slt i64 %n, %count
-  br i1 %more, label %describe, label %run
-describe:
+  %frame = alloca {FRAME}
+  %args = alloca {TAGGED}, i64 %count
+  %descriptors = alloca {DESCRIPTOR}, i64 %count
+  {loop("n", "%count", "run")}
   {element("object", "ptr", "operands", "n")}
   {element("tag", "i64", "tags", "n")}
-  %tagged = getelementptr {_TAGGED}, ptr %args, i64 %n
+  %tagged = getelementptr {TAGGED}, ptr %args, i64 %n
   %payload = getelementptr i8, ptr %tagged, i64 {abi.TaggedValue.payload.offset}
   store i64 %tag, ptr %tagged
   switch i64 %tag, label %array [
@@ -222,14 +219,14 @@ describe:
     i64 {abi.TAG_INTEGER}, label %integer
   ]
 array:
-  %template.at = getelementptr {_DESCRIPTOR}, ptr %templates, i64 %n
-  %template = load {_DESCRIPTOR}, ptr %template.at
-  %descriptor = getelementptr {_DESCRIPTOR}, ptr %descriptors, i64 %n
-  store {_DESCRIPTOR} %template, ptr %descriptor
+  %template.at = getelementptr {DESCRIPTOR}, ptr %templates, i64 %n
+  %template = load {DESCRIPTOR}, ptr %template.at
+  %descriptor = getelementptr {DESCRIPTOR}, ptr %descriptors, i64 %n
+  store {DESCRIPTOR} %template, ptr %descriptor
   {field("elements", "ptr", "object", DATA)}
   store ptr %elements, ptr %descriptor
   store ptr %descriptor, ptr %payload
-  br label %next
+  br label %n.again
 float:
   %real = call double @PyFloat_AsDouble(ptr %object)
   store double %real, ptr %payload
@@ -241,14 +238,11 @@ integer:
 converted:
   %error = call ptr @PyErr_Occurred()
   %fine = icmp eq ptr %error, null
-  br i1 %fine, label %next, label %no
-next:
-  %n.next = add i64 %n, 1
-  br label %each
+  br i1 %fine, label %n.again, label %no
 no:
   ret ptr null
 run:
-  store {_FRAME} zeroinitializer, ptr %frame
+  store {FRAME} zeroinitializer, ptr %frame
   %count.narrow = trunc i64 %count to i32
   %thread = call ptr @PyEval_SaveThread()
   call void %function(ptr %args, i32 %count.narrow, ptr %frame)
@@ -257,9 +251,21 @@ run:
   %holds = icmp eq i64 %status, 0{_VERDICT}"""),
 ]  # fmt: skip
 
+_DISOWN = f"""
+define internal void @route.disown(ptr %owner) {{
+  %receipt = call ptr @PyCapsule_GetPointer(ptr %owner, ptr null)
+  {field("slot", "ptr", "receipt", DATA)}
+  %memory = load ptr, ptr %slot
+  call void @os.free(ptr %memory)
+  call void @Py_DecRef(ptr %receipt)
+  ret void
+}}"""
+
 SOURCE = """
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
+declare ptr @PyCapsule_GetPointer(ptr, ptr)
+declare ptr @PyCapsule_New(ptr, ptr, ptr)
 declare ptr @PyDict_New()
 declare i32 @PyDict_SetItem(ptr, ptr, ptr)
 declare void @PyErr_Clear()
@@ -279,4 +285,4 @@ declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare i64 @PyTuple_Size(ptr)
-""" + "".join(_HANDLERS)
+""" + "".join([_DISOWN, *_HANDLERS])

@@ -14,7 +14,8 @@ its handler, its own length, the number of its operands, their registers, and th
 """
 
 from tensmith import abi
-from tensmith.codegen.llvm.support.route_steps import DONE, RANK, SIZES, TYPE, element, field, words
+from tensmith.codegen.llvm.support.route_steps import DONE, RANK, SIZES, TYPE
+from tensmith.codegen.llvm.support.text import element, field, loop, words
 
 _HEADER = 5
 
@@ -36,27 +37,15 @@ entry:
   call void @llvm.memcpy(ptr %third, ptr %table, i64 %table.bytes, i1 false)
   %results = getelementptr ptr, ptr %registers, i64 %given
   %first = getelementptr i64, ptr %table, i64 %constants
-  br label %each
-each:
-  %done = phi i64 [0, %entry], [%done.next, %keep]
-  %step = phi ptr [%first, %entry], [%step.next, %keep]
-  %more = icmp slt i64 %done, %steps
-  br i1 %more, label %begin, label %finish
-begin:
+  {loop("done", "%steps", "finish", cursor="step first")}
   {words("step", "ptr handler", "i64 length", "i64 count")}
   %places = getelementptr i64, ptr %step, i64 3
-  br label %gather
-gather:
-  %n = phi i64 [0, %begin], [%n.next, %fetch]
-  %wants = icmp slt i64 %n, %count
-  br i1 %wants, label %fetch, label %act
-fetch:
+  {loop("n", "%count", "act")}
   {element("place", "i64", "places", "n")}
   {element("operand", "ptr", "registers", "place")}
   %to = getelementptr ptr, ptr %operands, i64 %n
   store ptr %operand, ptr %to
-  %n.next = add i64 %n, 1
-  br label %gather
+  br label %n.again
 act:
   %data = getelementptr i64, ptr %places, i64 %count
   %value = call ptr %handler(ptr %operands, i64 %count, ptr %data)
@@ -65,9 +54,8 @@ act:
 keep:
   %register = getelementptr ptr, ptr %results, i64 %done
   store ptr %value, ptr %register
-  %done.next = add i64 %done, 1
   %step.next = getelementptr i64, ptr %step, i64 %length
-  br label %each
+  br label %done.again
 finish:
   {element("result", "ptr", "registers", "answer")}
   call void @Py_IncRef(ptr %result)
@@ -88,19 +76,13 @@ forget:
   br label %leave
 leave:
   %outcome = phi ptr [%result, %finish], [{DONE}, %stop], [null, %examine], [{DONE}, %forget]
-  br label %unwind
-unwind:
-  %left = phi i64 [%done, %leave], [%left.next, %look], [%left.next, %release]
-  %any = icmp sgt i64 %left, 0
-  br i1 %any, label %look, label %exit
-look:
-  %left.next = sub i64 %left, 1
-  {element("held", "ptr", "results", "left.next")}
+  {loop("made", "%done", "exit")}
+  {element("held", "ptr", "results", "made")}
   %is.object = icmp ne ptr %held, {DONE}
-  br i1 %is.object, label %release, label %unwind
+  br i1 %is.object, label %release, label %made.again
 release:
   call void @Py_DecRef(ptr %held)
-  br label %unwind
+  br label %made.again
 exit:
   ret ptr %outcome
 }}
@@ -108,35 +90,26 @@ exit:
 define internal i64 @route.bucket(ptr %args, ptr %ndarray) {{
 entry:
   %count = call i64 @PyTuple_Size(ptr %args)
-  br label %each
-each:
-  %n = phi i64 [0, %entry], [%n.next, %look], [%n.next, %axes]
-  %hash = phi i64 [0, %entry], [%hash, %look], [%partial, %axes]
-  %more = icmp slt i64 %n, %count
-  br i1 %more, label %look, label %done
-look:
+  %hash.at = alloca i64
+  store i64 0, ptr %hash.at
+  {loop("n", "%count", "done")}
   %object = call ptr @PyTuple_GetItem(ptr %args, i64 %n)
-  %n.next = add i64 %n, 1
   {field("type", "ptr", "object", TYPE)}
   %is.array = icmp eq ptr %type, %ndarray
-  br i1 %is.array, label %measure, label %each
+  br i1 %is.array, label %measure, label %n.again
 measure:
   {field("rank", "i32", "object", RANK)}
   {field("sizes", "ptr", "object", SIZES)}
   %rank.wide = sext i32 %rank to i64
-  br label %axes
-axes:
-  %axis = phi i64 [0, %measure], [%axis.next, %mix]
-  %partial = phi i64 [%hash, %measure], [%mixed, %mix]
-  %left = icmp slt i64 %axis, %rank.wide
-  br i1 %left, label %mix, label %each
-mix:
+  {loop("axis", "%rank.wide", "n.again")}
+  %partial = load i64, ptr %hash.at
   {element("size", "i64", "sizes", "axis")}
   %scaled = mul i64 %partial, {abi.ROUTE_MIXER}
   %mixed = add i64 %scaled, %size
-  %axis.next = add i64 %axis, 1
-  br label %axes
+  store i64 %mixed, ptr %hash.at
+  br label %axis.again
 done:
+  %hash = load i64, ptr %hash.at
   %bucket = urem i64 %hash, {abi.ROUTE_BUCKETS}
   ret i64 %bucket
 }}
@@ -153,24 +126,18 @@ entry:
   %routes = call ptr @PyList_GetItem(ptr %holder, i64 %bucket)
   call void @Py_IncRef(ptr %routes)
   %count = call i64 @PyTuple_Size(ptr %routes)
-  br label %each
-each:
-  %n = phi i64 [0, %entry], [%n.next, %try]
-  %more = icmp slt i64 %n, %count
-  br i1 %more, label %try, label %otherwise
-try:
+  {loop("n", "%count", "otherwise")}
   %route = call ptr @PyTuple_GetItem(ptr %routes, i64 %n)
   %words = call ptr @PyBytes_AsString(ptr %route)
   %outcome = call ptr @route.follow(ptr %words, ptr %args, ptr %named)
-  %n.next = add i64 %n, 1
   %missed = icmp eq ptr %outcome, {DONE}
-  br i1 %missed, label %each, label %exit
+  br i1 %missed, label %n.again, label %exit
 otherwise:
   %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 1)
   %slowly = call ptr @PyObject_Call(ptr %fallback, ptr %args, ptr %keywords)
   br label %exit
 exit:
-  %result = phi ptr [%outcome, %try], [%slowly, %otherwise]
+  %result = phi ptr [%outcome, %n.body], [%slowly, %otherwise]
   call void @Py_DecRef(ptr %routes)
   ret ptr %result
 }}
