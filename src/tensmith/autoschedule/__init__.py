@@ -14,6 +14,7 @@ from tensmith.autoschedule.dots import gather_words
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
 from tensmith.autoschedule.nesting import nest_stages
+from tensmith.autoschedule.phases import plan_phases
 from tensmith.autoschedule.plan import Plan, keep_terms_inside
 from tensmith.autoschedule.scatter import Scatter
 from tensmith.autoschedule.streaming import plan_streaming
@@ -21,7 +22,7 @@ from tensmith.loops.expr import Expr
 from tensmith.schedule import Schedule
 from tensmith.target import Target, as_target
 from tensmith.te.scatter import Scattered
-from tensmith.te.tensor import Computed, Constant, Tensor, Weight
+from tensmith.te.tensor import Tensor, constant_tensors
 
 
 def auto_schedule(outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu") -> Schedule:
@@ -38,8 +39,8 @@ def choose_primitives(
 
     Returns the sizes that would want another schedule if they were 1.
     """
-    constants = _constant_tensors(schedule)
-    inline_stages(schedule)
+    constants = constant_tensors(schedule.tensors)
+    inline_stages(schedule, constants)
     chosen = gather_words(schedule, target, constants)
     split_long_reductions(schedule, target, constants)
     chosen |= {tensor for tensor, x in schedule.stages.items() if x.layout.indices != x.layout.axes}
@@ -57,7 +58,11 @@ def choose_primitives(
             ones = {axis: 1 for axis in stage.axes if axis.extent is single}
             role = replace(role, lengths=role.lengths | ones)
             accesses = Accesses(stage, target, constants, role, free_layout=is_free)
-            options = [*plan_contraction(accesses), *plan_streaming(accesses)]
+            options = [
+                *plan_contraction(accesses),
+                *plan_phases(accesses),
+                *plan_streaming(accesses),
+            ]
             plans[tensor] = min(options, key=lambda plan: plan.cycles)
             if is_free:
                 plans[tensor].choose_layout()
@@ -75,13 +80,3 @@ def choose_primitives(
             keep_terms_inside(schedule[role.host], row_loop)
             schedule[tensor].compute_at(role.host, row_loop)
     return {size for plan in plans.values() for size in plan.needs_many}
-
-
-def _constant_tensors(schedule: Schedule) -> set[Tensor]:
-    known: set[Tensor] = set()
-    for tensor in schedule.tensors:
-        is_derived = isinstance(tensor, Computed) and tensor.body.buffers <= known
-        is_static = not any(size.variables for size in tensor.dims)
-        if isinstance(tensor, Constant | Weight) or (is_derived and is_static):
-            known.add(tensor)
-    return known

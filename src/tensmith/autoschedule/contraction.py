@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from tensmith.autoschedule.accesses import Access, Accesses, steps
 from tensmith.autoschedule.dots import dot_for
 from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles, sum_in_blocks
+from tensmith.autoschedule.steps import has_dots, needs_of
 from tensmith.autoschedule.tiles import Tile, choose_tile
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Dim, Expr
@@ -42,7 +43,9 @@ def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
     itself = accesses.stage.definition.itself
     operands = [read for read in accesses.reads if read.in_reduction]
     # With more arithmetic than this to a term, loads are not what it waits for.
-    is_light = accesses.reducing and accesses.operations <= _MOST_OPERATIONS
+    is_light = accesses.reducing and (
+        accesses.operations <= _MOST_OPERATIONS or has_dots(accesses.stage)
+    )
     for column in reversed(accesses.spatial if is_light else []):
         panels = [read for read in operands if read.varies_with(column)]
         rows = [x for x in accesses.spatial if not any(read.varies_with(x) for read in panels)]
@@ -71,7 +74,7 @@ class Contraction(Plan):
         # One instruction can do several steps, if their terms lie together in each row.
         is_dense = all(read.strides[self.terms[-1]] is ONE for read in self.scalars)
         self.dot = dot_for(accesses.stage, accesses.target, self.lanes) if is_dense else None
-        self.item //= self.dot.length if self.dot else 1
+        self.item = self.item * len(panels) // (self.dot.length if self.dot else 1)
         self.is_inside = bool(accesses.role.rows or accesses.role.host)
         is_fixed = all(isinstance(axis.extent, Const) for axis in self.terms)
         self.depth = steps(self.terms) if is_fixed else max(steps(self.terms), _ASSUMED_DEPTH)
@@ -141,7 +144,8 @@ class Contraction(Plan):
             spaced *= axis.extent.high
         count, columns = product(map(self._extent, rows)), self._extent(self.column)
         spaced = 1 if any(axis in self.accesses.role.lengths for axis in rows) else spaced
-        return choose_tile(count, columns, spaced, self.lanes, self.accesses.target)
+        needs = needs_of(self.accesses, self.panels, self.lanes)
+        return choose_tile(count, columns, spaced, self.lanes, self.accesses.target, needs)
 
     def _extent(self, axis: Axis) -> Expr:
         is_cut = axis in self.accesses.role.lengths and isinstance(axis.extent, Const)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 
 from tensmith.autoschedule.plan import is_short
 from tensmith.loops import operators as ops
@@ -13,20 +14,32 @@ from tensmith.loops.walk import find, loads_of, post_order
 from tensmith.schedule import Schedule, Stage
 from tensmith.te.intrinsics import is_widened_byte
 from tensmith.te.reduction import reduction_in
-from tensmith.te.tensor import Constant, Weight, through_views
+from tensmith.te.tensor import Constant, Tensor, Weight, through_views
 
 # A longer chain is cut, which keeps compile time linear and costs little beside its arithmetic.
 _MOST_NODES = 400
 _MANY_READS = 24
 
 
-def inline_stages(schedule: Schedule) -> None:
+def inline_stages(schedule: Schedule, constants: Set[Tensor] = frozenset()) -> None:
     """Consumers go first, so that two reads that end up in one place are seen to be one."""
     for tensor, stage in reversed(list(schedule.stages.items())):
         consumers = schedule.consumers(tensor)
         is_plain = not stage.definition.itself and len(stage.tensor.family) == 1
+        if tensor in constants and _is_saved_work(stage, consumers, constants):
+            continue
         if is_plain and tensor not in schedule.outputs and _should_inline(stage, consumers):
             stage.inline()
+
+
+def _is_saved_work(stage: Stage, consumers: list[Stage], constants: Set[Tensor]) -> bool:
+    """Whether a constant, by being stored, takes a reduction's worth of work out of each call."""
+    is_widened = (
+        isinstance(stage.body, Cast) and stage.body.value.dtype.bits < stage.body.dtype.bits
+    )
+    is_free = _is_view(stage.body) or (is_widened and isinstance(stage.body.args[0], Load))
+    live = [user for user in consumers if user.tensor not in constants]
+    return not is_free and any(stage.reduction or user.reduction for user in live)
 
 
 def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:

@@ -28,13 +28,28 @@ class Tile:
     cycles: float
 
 
-def choose_tile(rows: Expr, columns: Expr, evenly_spaced: int, lanes: int, target: Target) -> Tile:
+@dataclass(frozen=True)
+class Needs:
+    """The registers that a step takes beside the accumulators, and the limits that follow.
+
+    A plain step holds a row of the panel, and one broadcast value.
+    """
+
+    per_vector: int = 1
+    spare: int = 1
+    most_vectors: int = _MOST_VECTORS
+    most_row_pointers: int = _MOST_ROW_POINTERS
+
+
+def choose_tile(
+    rows: Expr, columns: Expr, evenly_spaced: int, lanes: int, target: Target, needs: Needs
+) -> Tile:
     """Each run of `evenly_spaced` rows has one constant stride."""
     tiles = []
-    for vectors in range(1, _MOST_VECTORS + 1):
-        # Beside the accumulators: a row of the panel, and one broadcast value.
-        for count in range(1, (target.vector_registers - vectors - 1) // vectors + 1):
-            if count <= _MOST_ROW_POINTERS or evenly_spaced % count == 0:
+    for vectors in range(1, needs.most_vectors + 1):
+        free = target.vector_registers - vectors * needs.per_vector - needs.spare
+        for count in range(1, max(free // vectors, vectors == 1) + 1):
+            if count <= needs.most_row_pointers or evenly_spaced % count == 0:
                 covering = _pieces(rows, count) * _pieces(columns, vectors * lanes)
                 tiles.append(Tile(count, vectors, covering * _step_cycles(count, vectors, target)))
     return min(tiles, key=lambda tile: tile.cycles)

@@ -134,6 +134,10 @@ class Reduce(Expr):
 
     def step(self, totals: Exprs, terms: Exprs) -> Exprs:
         """`totals` with one more term taken in."""
+        match terms:
+            case [Apply(ops.MULADD, (a, b, Apply(ops.MUL, (c, d))))] if self.reducer is SUM:
+                # Two products, which both fuse with the addition.
+                return [apply(ops.MULADD, a, b, apply(ops.MULADD, c, d, *totals))]
         if not self.is_sum_of_products:
             return self.reducer.combine(totals, terms)
         if self.dtype.is_float:

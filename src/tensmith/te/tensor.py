@@ -210,3 +210,14 @@ def reachable(outputs: Iterable[Tensor]) -> list[Tensor]:
         return [source for member in tensor.family for source in tensors_read(member.body)]
 
     return post_order(outputs, sources)
+
+
+def constant_tensors(tensors: Iterable[Tensor]) -> set[Tensor]:
+    """Those that depend on no input and no symbolic size. Producers must come first."""
+    known: set[Tensor] = set()
+    for tensor in tensors:
+        is_derived = isinstance(tensor, Computed) and tensor.body.buffers <= known
+        is_static = not any(size.variables for size in tensor.dims)
+        if isinstance(tensor, Constant | Weight) or (is_derived and is_static):
+            known.add(tensor)
+    return known

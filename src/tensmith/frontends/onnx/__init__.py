@@ -7,6 +7,7 @@ from tensmith.frontends.onnx import (  # noqa: F401
     indexing,
     microsoft,
     microsoft_attention,
+    microsoft_qlinear,
     microsoft_quantized,
     movement,
     norms,

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators on quantised weights. Packed ones are unpacked once, when compiling."""
+"""ONNX Runtime's operators on quantised weights."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from tensmith.frontends.onnx.node import Node, axis_in, of_rank, translates
 from tensmith.frontends.onnx.reuse import refuse, standard, term
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import products
+from tensmith.graph.decompose.blocks import block_product
 from tensmith.graph.decompose.terms import Term, counting, number
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
@@ -50,14 +51,20 @@ def _unpacked(packed: Term, bits: int, length: Expr) -> Term:
     return fields.reshape(*outer, mul(count, 8 // bits)).part(len(outer), 0, length)
 
 
+def _zero_points(node: Node, scales: Term, zeros: Term | None) -> Term:
+    """One for each block, or else the middle of the fields' range."""
+    bits = node.attributes.get("bits", 4)
+    if zeros is None:
+        return number(scales.b, 2 ** (bits - 1), scales.dtype)
+    is_packed = zeros.dtype is UINT8
+    return _unpacked(zeros, bits, scales.shape[-1]).astype(scales.dtype) if is_packed else zeros
+
+
 def _dequantized(node: Node, packed: Term, scales: Term, zeros: Term | None, length: Expr) -> Term:
     """The last axis has `length` elements, in blocks that each have a scale and a zero point."""
     bits, block = node.attributes.get("bits", 4), node.attributes.get("block_size", 128)
     *outer, blocks = scales.shape
-    if zeros is None:
-        zeros = number(packed.b, 2 ** (bits - 1), scales.dtype).broadcast(*scales.shape)
-    elif zeros.dtype is UINT8:
-        zeros = _unpacked(zeros, bits, blocks).astype(scales.dtype)
+    zeros = _zero_points(node, scales, zeros).broadcast(*scales.shape)
 
     def spread(x: Term) -> Term:
         repeated = x.reshape(*outer, blocks, 1).broadcast(*outer, blocks, block)
@@ -68,6 +75,7 @@ def _dequantized(node: Node, packed: Term, scales: Term, zeros: Term | None, len
 
 @translates("com.microsoft.MatMulNBits")
 def _matmul_bits(b: GraphBuilder, node: Node) -> Value:
+    """Accuracy level 4 lets the input be quantised. At any other, the weights are unpacked once."""
     refuse(node, 4, attributes=["weight_prepacked"])
     depth, columns, block = (node.attributes.get(name, 0) for name in ("K", "N", "block_size"))
     if min(depth, columns, block) < 1:
@@ -79,6 +87,14 @@ def _matmul_bits(b: GraphBuilder, node: Node) -> Value:
         )
     packed = Term(b, node[1]).reshape(columns, mul(blocks, block * bits // 8))
     scales = Term(b, node[2]).reshape(columns, blocks)
+    if node.attributes.get("accuracy_level") == 4 and bits <= 4 and block % 8 == 0:
+        x = Term(b, node[0])
+        if not x.shape:
+            raise VerifyError("a matrix product does not take scalars")
+        x = x.part(len(x.shape) - 1, 0, b.same_size(x.shape[-1], as_index(depth)))
+        fields = _unpacked(packed, bits, mul(blocks, block)).reshape(columns, blocks, block)
+        total = block_product(x, fields, scales, _zero_points(node, scales, zeros))
+        return plus(total, term(node, 5)).value
     weights = _dequantized(node, packed, scales, zeros, as_index(depth)).transpose(1, 0)
     return plus(Term(b, products.matmul(b, node[0], weights.value)), term(node, 5)).value
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, of_rank, translates
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import norms, pooling, reductions, windows
+from tensmith.graph.decompose import norms, pooling, quantized, reductions, windows
 from tensmith.graph.decompose.arithmetic import power, widen
 from tensmith.graph.decompose.terms import Term, counting, size_term
 from tensmith.graph.decompose.windows import Window
@@ -76,7 +76,9 @@ def _padded_evenly(node: Node, window: Window, totals: Sequence[Expr]) -> Window
 @translates("Conv")
 def _conv(b: GraphBuilder, node: Node) -> Value:
     window, groups = sliding_window(node, kernel_sizes(node, 1)), node.attributes.get("group", 1)
-    return with_bias(b, windows.convolution(b, node[0], node[1], window, groups), node.optional(2))
+    return with_bias(
+        b, quantized.convolution(b, node[0], node[1], window, groups), node.optional(2)
+    )
 
 
 @translates("ConvTranspose")

@@ -1,5 +1,6 @@
 """The primitive operators. Everything else decomposes into these."""
 
+from tensmith.graph.ops.blocks import BlockProduct
 from tensmith.graph.ops.control import Branch, Loop, NameSize, ReadSizes
 from tensmith.graph.ops.entropy import Entropy
 from tensmith.graph.ops.indexing import Gather, Scatter
@@ -15,6 +16,7 @@ from tensmith.graph.ops.views import Broadcast, Reshape, Slice, Transpose, Windo
 __all__ = [
     "ArgSort",
     "Bitcast",
+    "BlockProduct",
     "Branch",
     "Broadcast",
     "Cast",

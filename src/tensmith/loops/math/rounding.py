@@ -5,6 +5,9 @@ from __future__ import annotations
 from tensmith.loops.math.floats import format_of, with_sign_of
 from tensmith.loops.math.terms import Term, where
 
+# Adding this to a float32 under 2^22 rounds it, and leaves the integer in the sum's low bits.
+WHOLE = 1.5 * 2**23
+
 
 def _nearest(size: Term) -> Term:
     whole = format_of(size).whole
