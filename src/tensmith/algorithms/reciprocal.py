@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensmith.algorithms.rewriting import rewrite_tensors
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, const, load
-from tensmith.loops.expr import Apply, Buffer, Expr, Load
+from tensmith.loops.expr import Apply, Expr, Load
 from tensmith.loops.polynomial import product
-from tensmith.loops.walk import load_rewriter, rewriter
-from tensmith.te.tensor import Computed, Tensor, reachable, through_views
+from tensmith.loops.walk import rewriter
+from tensmith.te.tensor import Computed, Tensor, through_views
 
 
 def multiply_by_reciprocals(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -17,19 +18,10 @@ def multiply_by_reciprocals(outputs: Sequence[Tensor]) -> list[Tensor]:
 
     A square root is never so small or so large that its reciprocal overflows or goes subnormal.
     """
-    replaced: dict[Buffer, Tensor] = {}
-    for tensor in reachable(outputs):
-        if isinstance(tensor, Computed):
-            reread = load_rewriter(
-                replaced, lambda x: load(replaced[x.buffer], x.indices, x.predicate)
-            )
-            body = _rewrite(tensor, reread(tensor.body))
-            if body is not tensor.body:
-                replaced[tensor] = tensor.with_body(body)
-    return [replaced.get(tensor, tensor) for tensor in outputs]
+    return rewrite_tensors(outputs, _rewrite)
 
 
-def _rewrite(tensor: Computed, body: Expr) -> Expr:
+def _rewrite(tensor: Computed) -> Expr:
     def rule(node: Expr) -> Expr:
         match node:
             case Apply(ops.DIV, (x, divisor)):
@@ -42,4 +34,4 @@ def _rewrite(tensor: Computed, body: Expr) -> Expr:
                         return apply(ops.MUL, x, load(shared, indices, predicate))
         return node
 
-    return rewriter(rule)(body)
+    return rewriter(rule)(tensor.body)

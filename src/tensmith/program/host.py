@@ -43,7 +43,9 @@ from tensmith.program.kernel import (
     compile_group,
     structure_of,
 )
+from tensmith.program.rounding import round_activations
 from tensmith.target import Target
+from tensmith.te.intrinsics import dot_bf16
 
 # Makes the buffer that a value of this type is to be written to, in row-major order.
 Sink = Callable[[TensorType], Buffer]
@@ -51,6 +53,8 @@ Sink = Callable[[TensorType], Buffer]
 
 def lower_graph(graph: Graph, target: Target, precision: Precision = "float32") -> Function:
     _refuse_other_operations(graph)
+    if precision == "bfloat16" and dot_bf16.is_fast_on(target):
+        graph = round_activations(graph)
     host = Host(graph, target, precision)
     named = zip(graph.output_names, graph.outputs, strict=True)
     outputs = [Buffer(name, shape_of(value), dtype_of(value)) for name, value in named]
