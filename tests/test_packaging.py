@@ -28,7 +28,7 @@ def build_wheel(folder):
     subprocess.run(command, check=True)
     (wheel,) = folder.glob("tensmith-*-py3-none-any.whl")
     files = [Path(name) for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
-    assert {file.suffix for file in files} == {".py", ".typed"}
+    assert {file.suffix for file in files} == {".py", ".typed", ".html", ".css"}
     return wheel
 
 

@@ -93,6 +93,7 @@ from tensmith.te.reducing import all, any, argmax, argmin, max, min, prod, reduc
 from tensmith.te.scan import scan
 from tensmith.te.scatter import scatter
 from tensmith.te.tensor import Tensor
+from tensmith.tuning.tune import tune
 
 __all__ = [
     "ArgumentError",
@@ -191,6 +192,7 @@ __all__ = [
     "tanh",
     "trunc",
     "truncdiv",
+    "tune",
     "where",
     "while_loop",
 ]  # fmt: skip

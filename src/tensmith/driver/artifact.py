@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -93,6 +93,11 @@ class Artifact:
 
     def export(self, path: Path, prefix: str | None) -> None:
         export(self.executable, self.stages(), path, prefix)
+
+    def profile(self, module: Module, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        from tensmith.driver.profiling.profile import profile  # noqa: PLC0415 (it loads jinja2)
+
+        return profile(module, args, named)
 
     def reduce(self, threads: int | None) -> tuple[Any, ...]:
         pieces = self._with_library().pieces()

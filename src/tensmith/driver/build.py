@@ -9,6 +9,7 @@ from tensmith.codegen.c.module import emit_module
 from tensmith.codegen.interface import interface_of
 from tensmith.codegen.llvm.bridge import compile_bridge
 from tensmith.codegen.llvm.module import compile_module
+from tensmith.codegen.unit import Entry
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.weights import start_weights
 from tensmith.errors import ArgumentError
@@ -57,21 +58,25 @@ def make_artifact(
         raise ArgumentError(f"the module has no function {entry!r} for its entry; it has {names}")
     signatures = tuple(map(signature_of, ordered))
 
-    code = c_source = None
     if target.backend == "interpreter":
         stages = [Staged(function, _NO_SETUP, ()) for function in ordered]
     else:
         stages = [share_packed_tables(hoist_constant_work(function)) for function in ordered]
     finish_weights = start_weights(stages, target, threads)
     entries = [(staged.main, staged.resident) for staged in stages]
-    if target.backend == "c":
-        interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)
-        c_source = emit_module(interface, target, linked=False)
-        code = compile_bridge(interface, c_source, target)
-    elif target.backend != "interpreter":
-        code = compile_module(entries, target, entry)
+    code, c_source = generate_code(entries, target, entry)
     weights, offsets = finish_weights()
     executable = abi.Executable(
         target.backend, target.machine, entry, signatures, code, weights, offsets, c_source, states
     )
     return Artifact(executable, stages, graph)
+
+
+def generate_code(
+    entries: Sequence[Entry], target: Target, entry: str | None
+) -> tuple[abi.NativeCode | None, abi.CSource | None]:
+    if target.backend == "c":
+        interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)
+        c_source = emit_module(interface, target, linked=False)
+        return compile_bridge(interface, c_source, target), c_source
+    return None if target.backend == "interpreter" else compile_module(entries, target, entry), None

@@ -69,7 +69,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.compilations = 0
-        self._options = options
+        self.options = options
         self._versions: list[_Version] = []
         self._history = History()
         self._compiling = threading.RLock()
@@ -90,6 +90,13 @@ class Jitted:
     def module_for(self, /, *args: Any, **keywords: Any) -> Module | None:
         """The module that such a call would run; None if it would compute nothing."""
         return (self._find(args, keywords) or self._add(args, keywords))[0].module
+
+    def profile(self, /, *args: Any, **keywords: Any) -> Any:
+        """As `Module.profile`, for such a call. The arguments are not written to."""
+        version, values = self._find(args, keywords) or self._add(args, keywords)
+        if version.module is None:
+            raise ArgumentError(f"{self!r} computes nothing in this call, so it has no profile")
+        return version.module.profile(*[values[place] for place in version.recipe.inputs])
 
     def _find(
         self, args: tuple[Any, ...], keywords: dict[str, Any]
@@ -128,7 +135,7 @@ class Jitted:
 
         lifters = {Module: lift_module, Jitted: lift_jitted}
         graph, plan = trace_call(self.function, args, keywords, self._history, lifters)
-        module = compile(graph, dialects=[KernelDialect], **self._options) if graph else None
+        module = compile(graph, dialects=[KernelDialect], **self.options) if graph else None
         return _Version(plan, module)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -141,8 +148,8 @@ class Jitted:
         for part in name.split("."):
             found = getattr(found, part, None)
         if found is self and self.__module__ == "__main__" and inspect.isfunction(self.function):
-            return Jitted, (self.traveller, self._options)
-        return name if found is self else (Jitted, (self.function, self._options))
+            return Jitted, (self.traveller, self.options)
+        return name if found is self else (Jitted, (self.function, self.options))
 
     @functools.cached_property
     def traveller(self) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -121,6 +122,17 @@ class Specializing(Module):
                 self._recent = {}
             self._recent[shapes] = variant
             return results
+
+    def profile(self, /, *args: Any, **named: Any) -> Any:
+        """Of the code that takes this call."""
+        if isinstance(self._general, Module):
+            with contextlib.suppress(ArgumentError):
+                self._general(*args, **named)
+                return self._general.profile(*args, **named)
+        self(*args, **named)
+        arrays, _ = self._bind(args, named)
+        module = self._recent[tuple([(name, x.shape) for name, x in arrays.items()])].module
+        return module.profile(*[arrays[spec.name] for spec in module.inputs])
 
     def __getattr__(self, name: str) -> Any:
         """What the methods of Module find in `self`, they find in the general module."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 
 from tensmith.abi import Formula, Signature, Size, SizeSource, TensorSpec
@@ -14,6 +14,7 @@ from tensmith.loops.expr import Apply, Buffer, Const, Dim, Expr, Poly, Select
 from tensmith.loops.index import maximum
 from tensmith.loops.polynomial import Index, as_index, constant_of, factor_out
 from tensmith.loops.stmt import Function, free_symbols
+from tensmith.loops.walk import substitute
 
 # Even at eight bytes each, a few such arrays together stay within 64 bits.
 MOST_ELEMENTS = 2.0**57
@@ -51,6 +52,11 @@ def solvable_sizes(position: int, param: Buffer) -> list[tuple[Dim, SizeSource]]
             if isinstance(size, Dim) and scale is not None and scale > 0 and offset is not None:
                 found.append((size, SizeSource(size.name, position, axis, scale, offset)))
     return found
+
+
+def size_at(size: Expr, sizes: Mapping[str, int]) -> Expr:
+    """With these values for the sizes of these names."""
+    return substitute(size, {Dim(name): as_index(value) for name, value in sizes.items()})
 
 
 def fits_in_memory(dims: Sequence[Expr]) -> Expr:

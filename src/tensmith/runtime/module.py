@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,6 +23,7 @@ class Origin(Protocol):
     def save(self, path: Path) -> None: ...
     def export(self, path: Path, prefix: str | None) -> None: ...
     def reduce(self, threads: int | None) -> tuple[Any, ...]: ...
+    def profile(self, module: Module, args: Sequence[Any], named: Mapping[str, Any]) -> Any: ...
 
 
 def as_path(path: FilePath) -> Path:
@@ -93,6 +94,10 @@ class Module:
     def graph(self) -> Any:
         """The Graph that was compiled, if there was one. Clone it before changing it."""
         return self.origin.graph()
+
+    def profile(self, /, *args: Any, **named: Any) -> Any:
+        """Times each kernel in calls with these inputs. In a notebook, it shows as a report."""
+        return self.origin.profile(self, args, named)
 
     def save(self, path: FilePath) -> None:
         """Writes one file, which `ts.load` reads."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -10,6 +12,17 @@ from tensmith.target import Target
 
 
 def compile_to_object(source: str, target: Target) -> bytes:
+    with _optimized(source, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def compile_to_assembly(source: str, target: Target) -> str:
+    with _optimized(source, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _optimized(source: str, target: Target) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
     machine = _target_machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple = target.llvm_triple
@@ -19,7 +32,7 @@ def compile_to_object(source: str, target: Target) -> bytes:
         _lean_pipeline().run(
             module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions())
         )
-        return bytes(machine.emit_object(module))
+        yield machine, module
 
 
 def _target_machine(target: Target) -> llvm.TargetMachine:

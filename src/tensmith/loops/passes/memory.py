@@ -71,6 +71,7 @@ class Plan:
     temporaries: Layout
     slots: dict[Buffer, int]
     slot_count: int
+    lives: Mapping[Buffer, range]
 
 
 def plan_memory(function: Function) -> Plan:
@@ -84,7 +85,7 @@ def plan_memory(function: Function) -> Plan:
     for size in sizes:
         starts.append(add(starts[-1], size))
     layout = Layout({buffer: starts[slot] for buffer, slot in places.items()}, starts[-1])
-    return Plan(layout, slots, count)
+    return Plan(layout, slots, count, lives)
 
 
 def _lives(body: Stmt) -> dict[Buffer, range]:

@@ -1,0 +1,1 @@
+"""Shows what a compiled module does, and where its time goes."""

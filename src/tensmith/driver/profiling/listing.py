@@ -1,0 +1,122 @@
+"""The kernels of a compiled function, and their text at each stage."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from tensmith.codegen.llvm.machine import compile_to_assembly
+from tensmith.codegen.llvm.module import LlvmUnit
+from tensmith.loops.expr import Buffer
+from tensmith.loops.stmt import (
+    Call,
+    Function,
+    Site,
+    Stmt,
+    block,
+    buffers_written,
+    free_buffers,
+    map_children,
+    parts_of,
+    walk,
+)
+from tensmith.target import Target
+
+# The place that the ONNX front end gives starts with the operator's type.
+_ONNX_NODE = re.compile(r"(\w+) node ")
+_DIRECTIVE = re.compile(r"\s+\.(text|file|type|size|p2align|prefalign|section|cfi_\w+)\b")
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """One kernel. Equal layers share one, which then has several `sites`."""
+
+    steps: tuple[Function, ...]
+    sites: list[Site] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.steps[0].name
+
+    @property
+    def title(self) -> str:
+        """The operators that do its work, by the model's names for them where it has any."""
+        names = (
+            x[1] if (x := _ONNX_NODE.match(place)) else label for label, place in self._working
+        )
+        return " + ".join(dict.fromkeys(names)) or self.name
+
+    @property
+    def origin(self) -> str:
+        """Where its first run starts, to tell it from others with its title."""
+        return next((place for _, place in self._working), "")
+
+    @property
+    def _working(self) -> Sequence[tuple[str, str]]:
+        """A kernel is named after its operators, but for the views."""
+        sources = self.sites[0].sources
+        return [x for x in sources if f"_{x[0]}_" in f"_{self.name}_"] or sources
+
+    @property
+    def result(self) -> Buffer | None:
+        return next((x for x in self.steps[-1].params if x in self.steps[-1].outputs), None)
+
+    @property
+    def schedule(self) -> str:
+        notes = self.steps[-1].notes
+        return notes.schedule if notes else ""
+
+    def loops(self) -> str:
+        return "\n\n".join(map(str, self.steps))
+
+    def assembly(self, target: Target) -> str:
+        unit = LlvmUnit(target)
+        for step in self.steps:
+            unit.callee(step)
+        text = compile_to_assembly("\n\n".join(unit.definitions), target)
+        # What comes before the kernel is the same in all.
+        _, _, own = text.partition(".Lfunc_end0:")
+        own = own or text
+        return "\n".join(itertools.filterfalse(_DIRECTIVE.match, own.splitlines())).strip()
+
+
+def kernels_in(main: Function) -> list[Listing]:
+    """In the order of their first runs."""
+    listings: dict[tuple[Function, ...], Listing] = {}
+    runs = itertools.groupby(calls_in(as_calls(main).body), lambda call: call.site)
+    for site, calls in runs:
+        assert site
+        steps = tuple(call.callee for call in calls)
+        listings.setdefault(steps, Listing(steps)).sites.append(site)
+    return list(listings.values())
+
+
+def places_of(site: Site) -> tuple[str, ...]:
+    """The nodes or lines of the user's program that are fused there."""
+    return tuple(dict.fromkeys(place for _, place in site.sources))
+
+
+def calls_in(body: Stmt) -> Iterator[Call]:
+    return (part for part in walk(body) if isinstance(part, Call))
+
+
+def as_calls(main: Function) -> Function:
+    """A function that is one kernel, or was saved with no notes, in the form that a model's has."""
+    if any(call.site for call in calls_in(main.body)):
+        return main
+    numbers = itertools.count()
+
+    def number(part: Stmt) -> Stmt:
+        if isinstance(part, Call):
+            return replace(part, site=Site(next(numbers), ()))
+        return map_children(part, number)
+
+    if any(calls_in(main.body)):
+        return replace(main, body=number(main.body))
+    steps = [
+        Function(main.name, (*free_buffers(x),), frozenset(buffers_written(x)), x, notes=main.notes)
+        for x in parts_of(main.body)
+    ]
+    return replace(main, body=block(Call(x, x.params, Site(0, ())) for x in steps), notes=None)

@@ -1,0 +1,101 @@
+"""A batch of candidates, which runs in a process of its own so that a crash costs only one."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from tensmith.errors import UnsupportedError
+from tensmith.target import Machine, Target
+
+# Past its own limits, a process must have stopped without using the processor.
+_PATIENCE_SECONDS = 120
+
+Verdict = Literal["timed", "wrong", "crashed"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`functions` is an archive of the automatic function, and then of `count` candidates.
+
+    The parameters at `weights` are constants. In a model, kernels that read `cold_bytes` of other
+    weights come between two runs of this one. No candidate is started after `seconds`.
+    """
+
+    functions: bytes
+    count: int
+    weights: tuple[int, ...]
+    sizes: Mapping[str, int]
+    machine: Machine
+    backend: str
+    threads: int
+    cold_bytes: int | None
+    seconds: float
+    first: int = 0
+
+
+class Trial(NamedTuple):
+    """The automatic function's time over a candidate's: the median, and a bound below it."""
+
+    verdict: Verdict
+    speedup: float = 0
+    least: float = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`trials` are for the first candidates. With a `problem`, the kernel cannot be timed at all."""
+
+    trials: list[Trial]
+    seconds: float
+    problem: str | None = None
+
+
+def run_job(job: Job) -> Outcome:
+    if job.machine.obstacle() or job.machine.target(job.backend).machine != job.machine:
+        problem = job.machine.obstacle() or f"it has {Target().llvm_cpu}, not {job.machine.cpu}"
+        raise UnsupportedError(f"a worker cannot time code for the target: {problem}")
+    start, trials = time.monotonic(), list[Trial]()
+    while len(trials) < job.count and (left := job.seconds - time.monotonic() + start) > 0:
+        lines, failure = _run_process(replace(job, first=len(trials), seconds=left))
+        # The first line says that the automatic function has run.
+        trials += [Trial(*json.loads(line)) for line in lines[1:]]
+        if failure and not lines:
+            return Outcome(trials, time.monotonic() - start, failure)
+        if not failure:
+            break
+        trials.append(Trial("crashed"))
+    return Outcome(trials[: job.count], time.monotonic() - start)
+
+
+def _run_process(job: Job) -> tuple[list[bytes], str | None]:
+    """The lines that it wrote, and why it failed, if it did."""
+    # Not multiprocessing: a Dask worker may not have such children, and a script would run again.
+    command = [sys.executable, "-P", "-m", "tensmith.tuning.trials"]
+    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+    try:
+        done = subprocess.run(
+            command,
+            input=pickle.dumps(job),
+            capture_output=True,
+            env=environment,
+            timeout=job.seconds + _PATIENCE_SECONDS,
+        )
+    except subprocess.TimeoutExpired as late:
+        return (late.stdout or b"").splitlines(), "it took too long"
+    failure = None
+    if done.returncode < 0:
+        failure = signal.strsignal(-done.returncode)
+    elif done.returncode:
+        failure = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it failed"
+    return done.stdout.splitlines(), failure
