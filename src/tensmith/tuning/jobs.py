@@ -53,7 +53,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`trials` are for the first candidates. With a `problem`, the kernel cannot be timed at all."""
+    """`trials` are for the first candidates. With a `problem`, the kernel cannot be timed."""
 
     trials: list[Trial]
     seconds: float

@@ -138,7 +138,7 @@ class Search:
     def _novelties(self) -> Iterator[Candidate]:
         sizes: dict[Expr, Expr] = {Dim(name): as_index(n) for name, n in self.blank.sizes.items()}
         most = max(2 * most_copies(self.automatic.function.body), _MOST_COPIES)
-        parents = [*(x for x in self.kept if x.speedup >= LEAST_GAIN)][:4] + [self.automatic]
+        parents = [*(x for x in self.kept[:4] if x.speedup >= LEAST_GAIN), self.automatic]
         weights = [*(0.5**rank for rank in range(len(parents) - 1)), 0.3]
         misses = 0
         while (misses := misses + 1) < _MOST_MISSES:

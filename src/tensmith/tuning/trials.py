@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from tensmith import processors
 from tensmith.driver import records
 from tensmith.driver.build import make_artifact
-from tensmith.driver.weights import resident_arrays, start_weights
+from tensmith.driver.weights import make_weights, resident_arrays
 from tensmith.dtypes import UINT8, as_dtype
 from tensmith.errors import BoundsError
 from tensmith.loops.expr import ZERO, Buffer, Dim
@@ -56,7 +56,7 @@ class Contender:
         params = [param for param in function.params if param not in given]
         bound = replace(function, params=tuple(params), constants={**function.constants, **given})
         staged = hoist_constant_work(bound)
-        weights, _ = start_weights([staged], target, job.threads)()
+        weights, _ = make_weights([staged], target, job.threads)
         # A size need not follow from this kernel's own operands.
         sizes = [Buffer("size", (Dim(name), ZERO), UINT8) for name in job.sizes]
         main = replace(staged.main, params=(*sizes, *staged.resident, *params), constants={})
