@@ -12,9 +12,9 @@ from statistics import geometric_mean, median
 import numpy as np
 
 import tensmith as ts
-from benchmarks.peak import measure_peak
 from benchmarks.worker import Worker, new_process, suspended
 from benchmarks.workloads import groups
+from tensmith.driver.profiling.limits import measure_peak
 from tensmith.runtime.threads import thread_count
 
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-10}

@@ -4,12 +4,10 @@ python -m benchmarks.generation [--context 900] [--threads N] [--model distilgpt
 """
 
 import argparse
-import ctypes
 import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,15 +15,11 @@ import numpy as np
 
 import tensmith as ts
 from benchmarks.worker import new_process
-from tensmith.codegen.llvm.machine import compile_to_object
-from tensmith.runtime.linker import Library
-from tensmith.runtime.memory import constant_pool
+from tensmith.driver.profiling.limits import measure_bandwidth
 from tensmith.runtime.threads import thread_count
 
 # Long enough for the last engine's threads to stop spinning.
 SETTLE_SECONDS = 0.3
-# A core keeps more reads in flight when it follows several streams.
-STREAMS = 8
 _rewind = _step = None
 
 
@@ -92,31 +86,6 @@ def _bytes_per_token(path, context):
         for x in graph.input[1:]
     )
     return 4 * int(weights + sum(map(np.prod, shapes)))
-
-
-def measure_bandwidth(size, threads, repeats=5):
-    """The best of a few runs of a loop that only reads `size` bytes, in bytes a second."""
-    lines = ["define void @read(ptr %p0, i64 %length) {", "entry:"]
-    lines += [f"%p{s + 1} = getelementptr i8, ptr %p{s}, i64 %length" for s in range(STREAMS)]
-    lines += ["br label %loop", "loop:", "%i = phi i64 [0, %entry], [%next, %loop]"]
-    for s in range(STREAMS):
-        lines += [f"%a{s} = getelementptr i8, ptr %p{s}, i64 %i"]
-        lines += [f"%v{s} = load volatile <16 x float>, ptr %a{s}, align 64"]
-    lines += ["%next = add i64 %i, 64", "%more = icmp ult i64 %next, %length"]
-    lines += ["br i1 %more, label %loop, label %done", "done:", "ret void", "}"]
-    library = Library(compile_to_object("\n".join(lines), ts.Target()), ["read"], {})
-    read = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library["read"])
-    length = size // (threads * STREAMS * 64) * 64
-    blocks = [constant_pool(length * STREAMS) for _ in range(threads)]
-    for block in blocks:
-        block.fill(1)
-    times = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(repeats):
-            start = time.perf_counter()
-            list(pool.map(lambda block: read(block.ctypes.data, length), blocks))
-            times.append(time.perf_counter() - start)
-    return length * STREAMS * threads / min(times)
 
 
 def _export(path):

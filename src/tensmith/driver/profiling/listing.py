@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tensmith.codegen.llvm.machine import compile_to_assembly
 from tensmith.codegen.llvm.module import LlvmUnit
 from tensmith.loops.expr import Buffer
+from tensmith.loops.sizes import size_at
 from tensmith.loops.stmt import (
     Call,
     Function,
@@ -33,12 +34,9 @@ _DIRECTIVE = re.compile(r"\s+\.(text|file|type|size|p2align|prefalign|section|cf
 class Listing:
     """One kernel. Equal layers share one, which then has several `sites`."""
 
+    name: str
     steps: tuple[Function, ...]
     sites: list[Site] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.steps[0].name
 
     @property
     def title(self) -> str:
@@ -59,9 +57,10 @@ class Listing:
         sources = self.sites[0].sources
         return [x for x in sources if f"_{x[0]}_" in f"_{self.name}_"] or sources
 
-    @property
-    def result(self) -> Buffer | None:
-        return next((x for x in self.steps[-1].params if x in self.steps[-1].outputs), None)
+    def result_type(self, sizes: Mapping[str, int]) -> str:
+        """With the axes in the order that memory holds them."""
+        last = self.steps[-1]
+        return ", ".join(type_text(x, sizes) for x in last.params if x in last.outputs)
 
     @property
     def schedule(self) -> str:
@@ -89,32 +88,37 @@ def kernels_in(main: Function) -> list[Listing]:
     for site, calls in runs:
         assert site
         steps = tuple(call.callee for call in calls)
-        listings.setdefault(steps, Listing(steps)).sites.append(site)
+        listings.setdefault(steps, Listing(steps[0].name, steps)).sites.append(site)
     return list(listings.values())
 
 
+def type_text(buffer: Buffer, sizes: Mapping[str, int]) -> str:
+    return f"{buffer.dtype}{[size_at(size, sizes) for size in buffer.dims]}"
+
+
 def places_of(site: Site) -> tuple[str, ...]:
-    """The nodes or lines of the user's program that are fused there."""
-    return tuple(dict.fromkeys(place for _, place in site.sources))
+    """The nodes or lines of the user's program that are fused there, in the order that they end."""
+    return tuple(dict.fromkeys(place for _, place in reversed(site.sources)))[::-1]
 
 
 def calls_in(body: Stmt) -> Iterator[Call]:
     return (part for part in walk(body) if isinstance(part, Call))
 
 
+def map_calls(main: Function, change: Callable[[Call], Call]) -> Function:
+    def visit(part: Stmt) -> Stmt:
+        return change(part) if isinstance(part, Call) else map_children(part, visit)
+
+    return replace(main, body=visit(main.body))
+
+
 def as_calls(main: Function) -> Function:
     """A function that is one kernel, or was saved with no notes, in the form that a model's has."""
     if any(call.site for call in calls_in(main.body)):
         return main
-    numbers = itertools.count()
-
-    def number(part: Stmt) -> Stmt:
-        if isinstance(part, Call):
-            return replace(part, site=Site(next(numbers), ()))
-        return map_children(part, number)
-
     if any(calls_in(main.body)):
-        return replace(main, body=number(main.body))
+        numbers = itertools.count()
+        return map_calls(main, lambda call: replace(call, site=Site(next(numbers), ())))
     steps = [
         Function(main.name, (*free_buffers(x),), frozenset(buffers_written(x)), x, notes=main.notes)
         for x in parts_of(main.body)

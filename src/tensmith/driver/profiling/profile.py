@@ -12,11 +12,17 @@ from tensmith.abi import ENTRY
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.profiling import units
 from tensmith.driver.profiling.limits import Limits, measure_limits
-from tensmith.driver.profiling.listing import Listing, as_calls, calls_in, kernels_in, places_of
+from tensmith.driver.profiling.listing import (
+    Listing,
+    as_calls,
+    calls_in,
+    kernels_in,
+    places_of,
+    type_text,
+)
 from tensmith.driver.profiling.report import render
 from tensmith.driver.profiling.timing import Tally, time_sites
 from tensmith.errors import UnsupportedError
-from tensmith.loops.expr import Buffer
 from tensmith.loops.passes.memory import plan_memory, size_in_bytes
 from tensmith.loops.sizes import size_at
 from tensmith.loops.stmt import Function, Site, buffers_written
@@ -135,12 +141,21 @@ class Profile:
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:52em;border:0"></iframe>'
 
     def __repr__(self) -> str:
+        return self.table()
+
+    def table(self, most: int | None = None) -> str:
+        """A line for each kernel, or for the `most` slowest."""
         row = "{:>9} {:>6} {:>5} {:>8}  {}".format
         lines = [row("time", "share", "runs", "Gop/s", "kernel")]
-        for x in self.kernels:
+        shown, rest = self.kernels[:most], self.kernels[most:] if most else ()
+        for x in shown:
             rate = units.number(x.operations / x.seconds / 1e9) if x.seconds else ""
             title = f"{x.name} -> {x.result}"
             lines.append(row(units.duration(x.seconds), f"{x.share:.1%}", x.runs, rate, title))
+        if rest:
+            seconds = sum(x.seconds for x in rest)
+            share = f"{seconds / self.seconds:.1%}"
+            lines.append(row(units.duration(seconds), share, "", "", f"{len(rest)} more"))
         return "\n".join([*lines, f"{units.duration(self.seconds):>9} for the whole call"])
 
 
@@ -174,10 +189,11 @@ def _kernel(
     own = {site: tallies[site] for site in listing.sites}
     places = tuple(Place(x.number, places_of(x), y.seconds, y.runs) for x, y in own.items())
     seconds, *counts = map(sum, zip(*(vars(x).values() for x in own.values()), strict=True))
-    result = _type_text(listing.result, sizes) if listing.result else ""
     runs, operations, size = counts
     figures = (seconds, seconds / whole, runs, operations, size)
-    return KernelProfile(listing.title, result, *figures, places, listing, target)
+    return KernelProfile(
+        listing.title, listing.result_type(sizes), *figures, places, listing, target
+    )
 
 
 def _memory(
@@ -189,7 +205,7 @@ def _memory(
     writers = {x: by_site[call.site] for call in calls if call.site for x in buffers_written(call)}
     intermediates = tuple(
         Intermediate(
-            _type_text(buffer, sizes),
+            type_text(buffer, sizes),
             size_at(offset, sizes).high,
             size_at(size_in_bytes(buffer), sizes).high,
             plan.lives[buffer],
@@ -200,7 +216,3 @@ def _memory(
     return Memory(
         weights, size_at(plan.temporaries.size, sizes).high, intermediates, bool(plan.slots)
     )
-
-
-def _type_text(buffer: Buffer, sizes: Mapping[str, int]) -> str:
-    return f"{buffer.dtype}{[size_at(size, sizes) for size in buffer.dims]}"
