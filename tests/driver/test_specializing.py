@@ -302,3 +302,12 @@ def test_jit_takes_a_value_that_decides_the_graph_only_if_it_is_written_out():
     assert_close(ts.jit(lambda x: module(x, np.array([2])) + 1)(x), x.sum(-2) + 1)
     with pytest.raises(ts.UnsupportedError, match="each value of its input 'axes'"):
         ts.jit(lambda x, axes: module(x, axes) + 1)(x, np.array([2]))
+
+
+def test_the_last_element_of_an_axis_stretches_in_the_general_code(compiles):
+    m = Model()
+    x = m.input("x", [2, "n"])
+    model = m.finish(m.Div(x, m.Slice(x, [-1], [2**63 - 1], [1])))
+    check_model(model, *({"x": normal(2, n)} for n in (5, 1, 2)))
+    assert len(compiles) == 1
+    check_model(model, {"x": normal(2, 0)})

@@ -156,10 +156,14 @@ class ModelBuilder(GraphBuilder):
     def _stretching(self, shape: Shape, other: Shape) -> Shape:
         """`shape`, with a plain 1 for each symbolic size that this call stretches to `other`'s."""
         result = list(shape)
-        for axis in range(-min(len(shape), len(other)), 0) if self._sizes else ():
-            size, wanted = shape[axis], self._in_the_call(other[axis])
-            if self._in_the_call(size) is ONE and wanted is not ONE and isinstance(wanted, Const):
+        for axis in range(-min(len(shape), len(other)), 0):
+            size, actual, wanted = shape[axis], *map(self._in_the_call, (shape[axis], other[axis]))
+            if actual is ONE and wanted is not ONE and isinstance(wanted, Const):
                 self._assume(equal(size, ONE))
+                result[axis] = ONE
+            elif actual.high == 1 < wanted.high and not self._stretches_late:
+                # The last element of an axis, `x[-1:]`, is missing only if that axis is empty.
+                self.require(equal(size, ONE), f"a size of {size} must be 1, to be broadcast")
                 result[axis] = ONE
         return tuple(result)
 
