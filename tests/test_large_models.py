@@ -8,11 +8,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import tensmith as ts
-from support import assert_close, normal
+from support import assert_close, normal, relative_error
 from support.models import check_model
 
 pytestmark = pytest.mark.large
@@ -80,15 +81,54 @@ def speech_feeds():
         yield {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
 
 
-def test_a_voice_whose_sizes_depend_on_data():
+@pytest.fixture(scope="module")
+def voice():
+    return ts.compile(exported("piper")), onnxruntime.InferenceSession(exported("piper"))
+
+
+def test_a_voice_whose_sizes_depend_on_data(voice):
     """The model magnifies rounding about a hundredfold, so there is little margin here.
 
     The reference is ONNX Runtime as it comes; with its optimiser off, it moves by up to 7e-5.
     """
-    module, session = ts.compile(exported("piper")), onnxruntime.InferenceSession(exported("piper"))
+    module, session = voice
     for feed in speech_feeds():
         assert_close(module(**feed), session.run(None, feed)[0], 1e-4)
     assert not module._variants
+
+
+def in_float64(path):
+    model, kinds = onnx.load(path), onnx.TensorProto
+    attributes = [each for node in model.graph.node for each in node.attribute]
+    for tensor in (*model.graph.initializer, *(each.t for each in attributes)):
+        if tensor.data_type == kinds.FLOAT:
+            wide = onnx.numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(wide, tensor.name))
+    for each in attributes:
+        if each.name in ("to", "dtype") and each.i == kinds.FLOAT:
+            each.i = kinds.DOUBLE
+    for value in (*model.graph.input, *model.graph.output):
+        if value.type.tensor_type.elem_type == kinds.FLOAT:
+            value.type.tensor_type.elem_type = kinds.DOUBLE
+    return model
+
+
+def test_the_voice_is_about_as_near_to_float64_as_onnx_runtime_is(voice):
+    """On random phonemes too, where the two are further apart than 1e-4."""
+    (module, session), exact = voice, ts.compile(in_float64(exported("piper")))
+    feeds, random, errors = list(speech_feeds()), np.random.default_rng(0), []
+    for length in (20, 30, 45, 60):
+        ids = {"input": random.integers(1, 100, (1, length)), "input_lengths": np.array([length])}
+        feeds.append(feeds[0] | ids)
+    for feed in feeds:
+        ours, (theirs,) = module(**feed), session.run(None, feed)
+        truth = exact(**feed | {"scales": feed["scales"].astype(np.float64)})
+        errors.append(
+            [relative_error(*x) for x in [(ours, truth), (theirs, truth), (ours, theirs)]]
+        )
+    means = np.exp(np.log(errors).mean(0))
+    print("ours, theirs, apart: geometric mean", means, "largest", np.max(errors, 0))
+    assert means[0] < min(1e-4, 2 * means[1])
 
 
 @pytest.mark.parametrize("name", ["bert", "distilgpt2"])

@@ -257,3 +257,15 @@ def test_a_size_that_may_be_negative_is_divided_towards_zero():
     m = Model()
     quotient = m.Div(m.Sub(m.Shape(m.input("x", ["n"])), [4]), [2])
     check_model(m.finish(quotient), *({"x": normal(n)} for n in (1, 3, 7)))
+
+
+def test_a_large_determinant_keeps_its_sign_as_it_drops_columns():
+    m, x = Model(), normal(3, 101, 101).astype(np.float64)
+    module = ts.compile(m.finish(m.Det(m.input("x", x.shape, "float64"))))
+    np.testing.assert_allclose(module(x), np.linalg.det(x), 1e-10)
+
+
+def test_a_float16_softmax_whose_total_is_too_large_for_float16():
+    m, x = Model(), np.zeros(2**17, np.float16)
+    module = ts.compile(m.finish(m.Softmax(m.input("x", x.shape, "float16"))))
+    np.testing.assert_array_equal(module(x), np.float16(2**-17))

@@ -95,6 +95,14 @@ def test_division_never_traps(dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint16", "int32", "uint32"])
+def test_a_quotient_just_under_a_whole_number_is_not_rounded_up(dtype):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    y = (2 ** random.uniform(0, limits.bits - 1, 999)).astype(dtype)
+    x = limits.max // y * y - (np.arange(999) % 2).astype(dtype)
+    check(divmod, divmod, x, y)
+
+
 def test_loop_variables_divide_and_overflow_as_int64_does():
     def function(i):
         mixed = i * 6364136223846793005 + 1442695040888963407

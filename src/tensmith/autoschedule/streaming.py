@@ -189,8 +189,9 @@ class Streaming(Plan):
     def _independent_steps(self) -> list[Axis]:
         """A scan's steps, if its columns can each go through them alone."""
         definition = self.stage.definition
-        is_apart = isinstance(definition, Scanned) and not definition.mixes
-        return [self.stage.axes[0]] if is_apart else []
+        if not isinstance(definition, Scanned) or definition.mixes:
+            return []
+        return [self.stage.axes[definition.along]]
 
     def _width(self, axis: Axis) -> int:
         """Several registers wide, to hide the latency of an accumulator or of long arithmetic."""

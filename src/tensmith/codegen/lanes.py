@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from tensmith.loops.build import slack_of
 from tensmith.loops.expr import ONE, TRUE, Buffer, Expr, Lane, Load, Word
 from tensmith.loops.index import clamp, ravel
-from tensmith.loops.polynomial import add, as_index, constant_of, factor_out
+from tensmith.loops.polynomial import (
+    add,
+    as_index,
+    constant_of,
+    factor_out,
+    from_terms,
+    sub,
+    terms_of,
+)
 from tensmith.loops.walk import substitute
 
 _NARROW_LIMIT = 1 << 30
@@ -19,6 +27,19 @@ def as_ramp(position: Expr, lanes: int) -> tuple[Expr | None, Expr]:
         return ONE, position
     stride, start = factor_out(position, Lane(lanes))
     return stride if max(stride.lanes, start.lanes) == 1 else None, start
+
+
+def as_repeats(position: Expr, lanes: int) -> tuple[Expr, list[int]] | None:
+    """`(start, picks)`, if the lanes take adjacent elements in a fixed pattern, as `i // 2`."""
+    lane = Lane(lanes)
+    terms = {m: c for m, c in terms_of(position).items() if any(x.lanes > 1 for x in m)}
+    pattern = from_terms(terms)
+    if not pattern.is_pure or pattern.variables != {lane}:
+        return None
+    picks = [substitute(pattern, {lane: as_index(n)}).high for n in range(lanes)]
+    if not 0 < max(picks) - min(picks) < lanes:
+        return None
+    return sub(position, pattern, min(picks)), [pick - min(picks) for pick in picks]
 
 
 def known_lanes(mask: Expr, lanes: int) -> list[int]:

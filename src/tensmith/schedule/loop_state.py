@@ -66,7 +66,9 @@ class LoopState:
             if isinstance(definition, Scattered) and var not in definition.apart:
                 self._add_axis(var, reduces=True, ordered=not definition.reducer.commutes)
             else:
-                is_step = isinstance(definition, Scanned) and var is definition.axes[0]
+                is_step = (
+                    isinstance(definition, Scanned) and var is definition.axes[definition.along]
+                )
                 self._add_axis(var, reduces=False, ordered=is_step)
         self.take_body(body_of(definition))
 

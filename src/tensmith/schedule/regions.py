@@ -39,8 +39,8 @@ def box_read_by(consumers: Stmt, stage: Stage) -> Box | None:
     for axis, size in enumerate(stage.tensor.dims):
         low = reduce(minimum, (lower_bound(read.indices[axis], varies) for read, _ in reads))
         high = reduce(maximum, (_highest(x.indices[axis], test, varies) for x, test in reads))
-        if isinstance(definition, Scanned) and (axis == 0 or definition.mixes):
-            low, high = ZERO, sub(size, 1) if axis else high
+        if isinstance(definition, Scanned) and (axis == definition.along or definition.mixes):
+            low, high = ZERO, high if axis == definition.along else sub(size, 1)
         origin.append(maximum(low, 0))
         extents.append(sub(minimum(high, sub(size, 1)), origin[-1], 1))
     return Box(tuple(origin), tuple(extents))

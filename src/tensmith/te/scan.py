@@ -17,15 +17,22 @@ from tensmith.te.value import Value, ValueLike, as_value
 
 
 class Scanned(Computed):
-    """Its body reads `itself` one step back along the first axis."""
+    """Its body reads `itself` one step back along the axis `along`."""
 
     itself: Buffer
 
-    def __init__(self, name: str, axes: tuple[Var, ...], body: Expr, itself: Buffer) -> None:
+    def __init__(
+        self, name: str, axes: tuple[Var, ...], body: Expr, itself: Buffer, along: int = 0
+    ) -> None:
         super().__init__(name, axes, body)
-        self.itself = itself
+        self.itself, self.along = itself, along
         # Whether an element needs other elements of the last row than the one above it.
-        self.mixes = any(load.indices[1:] != axes[1:] for load in loads_of(self.body, itself))
+        self.mixes = any(
+            load.indices[n] is not axis
+            for load in loads_of(self.body, itself)
+            for n, axis in enumerate(axes)
+            if n != along
+        )
 
 
 class Previous:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tensmith.codegen.lanes import as_one_load, as_ramp, known_lanes
+from tensmith.codegen.lanes import as_one_load, as_ramp, as_repeats, known_lanes
 from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
@@ -93,6 +93,10 @@ class Access:
                 pointer = self.address(buffer, add(start, mul(stride, lane)))
                 one = scope.let(f"load {element}, ptr {pointer}, {align}")
                 value = scope.let(f"insertelement {kind} {value}, {element} {one}, i32 {lane}")
+        elif predicate is TRUE and (repeats := as_repeats(position, lanes)):
+            span = vector_of(memory_type(node.dtype), max(repeats[1]) + 1)
+            part = scope.let(f"load {span}, ptr {self.address(buffer, repeats[0])}, {align}")
+            value = shuffle(scope, span, part, "poison", repeats[1])
         else:
             dense, where = self._masked(buffer, position, predicate, lanes, scope)
             intrinsic = "load" if dense else "gather"

@@ -41,6 +41,8 @@ class Arithmetic:
             result = self._binary("urem" if node.op is ops.MOD else "udiv", args[0], divisor)
             # Strength reduction rebuilds an address inside its loop if it can see a division in it.
             return self.let(f"freeze {self.type} {result}")
+        if node.op in (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV, ops.FMOD):
+            return self._divide(node.op, *args, is_fixed=isinstance(node.args[1], Const))
         return self._on_integers(node.op, args)
 
     def select(self, condition: str, chosen: str, otherwise: str) -> str:
@@ -126,10 +128,9 @@ class Arithmetic:
             return self._binary("xor", args[0], self._of(-1))
         if op is ops.NEG:
             return self._binary("sub", self._of(0), args[0])
-        if op is ops.ABS:
-            negated = self._on_integers(ops.NEG, args)
-            return self._call("smax", args[0], negated) if self.sign == "s" else args[0]
-        return self._divide(op, *args)
+        assert op is ops.ABS, op
+        negated = self._on_integers(ops.NEG, args)
+        return self._call("smax", args[0], negated) if self.sign == "s" else args[0]
 
     def _estimate_root(self, value: str) -> str:
         result, kind = "poison", vector_of("double", 8)
@@ -148,19 +149,18 @@ class Arithmetic:
         shifted = self._binary("shl" if op is ops.SHL else "lshr", value, count)
         return self.select(self.compare("ule", count, last), shifted, self._of(0))
 
-    def _divide(self, op: Operator, a: str, b: str) -> str:
-        assert op in (ops.FLOORDIV, ops.MOD, ops.TRUNCDIV, ops.FMOD), op
+    def _divide(self, op: Operator, a: str, b: str, *, is_fixed: bool) -> str:
         zero = self._of(0)
         by_zero = self.compare("eq", b, zero)
         divisor = self.select(by_zero, self._of(1), b)
         if self.sign == "u":
-            quotient, remainder = (self._binary(name, a, divisor) for name in ("udiv", "urem"))
+            quotient, remainder = self._truncated(a, divisor, is_fixed=is_fixed)
         else:
             # The most negative value over -1 traps, so -a is divided by 1 instead.
             negates = self.compare("eq", b, self._of(-1))
             a = self.select(negates, self._binary("sub", zero, a), a)
             divisor = self.select(negates, self._of(1), divisor)
-            quotient, remainder = (self._binary(name, a, divisor) for name in ("sdiv", "srem"))
+            quotient, remainder = self._truncated(a, divisor, is_fixed=is_fixed)
             if op in (ops.FLOORDIV, ops.MOD):
                 inexact = self.compare("ne", remainder, zero)
                 opposed = self.compare("slt", self._binary("xor", remainder, divisor), zero)
@@ -168,6 +168,20 @@ class Arithmetic:
                 quotient = self.select(floors, self._binary("sub", quotient, self._of(1)), quotient)
                 remainder = self.select(floors, self._binary("add", remainder, divisor), remainder)
         return remainder if op in (ops.MOD, ops.FMOD) else self.select(by_zero, zero, quotient)
+
+    def _truncated(self, a: str, b: str, *, is_fixed: bool) -> tuple[str, str]:
+        """The quotient and remainder. LLVM itself turns a fixed divisor into a multiplication."""
+        sign = self.sign
+        if is_fixed or self.lanes == 1 or self.dtype.bits > 32:
+            return self._binary(f"{sign}div", a, b), self._binary(f"{sign}rem", a, b)
+        # Vectors have no integer divider. With so many bits to spare, a float's quotient never
+        # rounds to the next whole number.
+        wide = vector_of("double" if self.dtype.bits == 32 else "float", self.lanes)
+        x, y = (self.let(f"{sign}itofp {self.type} {each} to {wide}") for each in (a, b))
+        quotient = self.let(
+            f"fpto{sign}i {wide} {self.let(f'fdiv {wide} {x}, {y}')} to {self.type}"
+        )
+        return quotient, self._binary("sub", a, self._binary("mul", quotient, b))
 
     def _of(self, value: int) -> str:
         return constant(value, self.dtype, self.lanes)

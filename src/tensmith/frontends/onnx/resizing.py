@@ -15,11 +15,11 @@ from tensmith.graph.decompose.terms import Term, counting, number, size_term, st
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, less
-from tensmith.loops.expr import Expr
-from tensmith.loops.index import floordiv
+from tensmith.loops.expr import ZERO, Expr
+from tensmith.loops.index import exact_quotient, floordiv
 from tensmith.loops.math.functions import CEIL, FLOOR
 from tensmith.loops.operators import OR
-from tensmith.loops.polynomial import mul
+from tensmith.loops.polynomial import constant_of, mul
 from tensmith.te.reduction import MAX, MIN
 
 _TRANSFORMATIONS = (
@@ -30,6 +30,9 @@ _ROUNDINGS = {
     "round_prefer_floor": (-0.5, CEIL), "round_prefer_ceil": (0.5, FLOOR),
     "floor": (0.0, FLOOR), "ceil": (0.0, CEIL),
 }  # fmt: skip
+# With these, the nearest element at a whole scale is simply each one repeated.
+_NEAREST = ("round_prefer_floor", "round_prefer_ceil")
+_REPEATING = {"asymmetric": ("floor",), "half_pixel": _NEAREST, "pytorch_half_pixel": _NEAREST}
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,15 @@ class _Axis:
     new: Expr
     grown: Term
     plain: Term
+    is_sized: bool = False
+
+    @property
+    def repeats(self) -> int | None:
+        """The scale, if it is a whole number that is known when compiling."""
+        count = constant_of(exact_quotient(self.new, self.old) or ZERO)
+        return (
+            count if count and (self.is_sized or known_scalar(self.scale.value) == count) else None
+        )
 
     @property
     def is_unchanged(self) -> bool:
@@ -70,8 +82,12 @@ def _resize(b: GraphBuilder, node: Node) -> Value:
 
     mode = node.choice("mode", "nearest", "linear", "cubic")
     if mode == "nearest":
-        whole = {axis: _rounded(node, at, axes[axis]) for axis, at in positions.items()}
+        rounding = "floor" if node.opset < 11 else node.choice("nearest_mode", *_ROUNDINGS)
+        counts = {x: axes[x].repeats for x in positions if rounding in _REPEATING.get(how, ())}
+        whole = {x: _rounded(node, at, axes[x]) for x, at in positions.items() if not counts.get(x)}
         result = Term(b, resizing.pick(b, node[0], whole))
+        for axis, count in counts.items():
+            result = resizing.repeat(result, axis, count) if count else result
     else:
         kind = Filter(node.attributes.get("cubic_coeff_a", -0.75)) if mode == "cubic" else LINEAR
         widens = node.attributes.get("antialias")
@@ -122,7 +138,10 @@ def _sized_axes(b: GraphBuilder, node: Node, olds: list[Expr]) -> list[_Axis]:
     news = list(map(b.as_size, node.sizes(3)))
     _expect_one_each(olds, len(news), "sizes")
     real = {size: size_term(b, size, FLOAT64) for size in (*olds, *news)}
-    axes = [_Axis(old, new, real[new], real[old]) for old, new in zip(olds, news, strict=True)]
+    axes = [
+        _Axis(old, new, real[new], real[old], is_sized=True)
+        for old, new in zip(olds, news, strict=True)
+    ]
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return axes

@@ -9,11 +9,15 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import divide, widen
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
+from tensmith.loops.bounds import estimate
 from tensmith.loops.build import less
 from tensmith.loops.expr import ONE
 from tensmith.loops.operators import MUL, SUB
 from tensmith.loops.polynomial import product
 from tensmith.te.reduction import SUM, Reducer
+
+# A scan whose rows are shorter has its vectors run across the other axes.
+_ROW_OF_VECTORS = 16
 
 
 def reduce(b: GraphBuilder, reducer: Reducer, x: Value, axes: Sequence[int]) -> Value:
@@ -49,6 +53,8 @@ def search(b: GraphBuilder, reducer: Reducer, x: Value, axis: int) -> Value:
 
 def cumulative(b: GraphBuilder, reducer: Reducer, x: Value, axis: int) -> Value:
     """Each element, combined with all those before it along the axis."""
+    if axis and estimate(product(shape_of(x)[axis + 1 :])) >= _ROW_OF_VECTORS:
+        return b.emit(ops.CumulativeAlong, x, reducer=reducer, axis=axis)
     return b.move_axis(b.emit(ops.Cumulative, b.move_axis(x, axis, 0), reducer=reducer), 0, axis)
 
 

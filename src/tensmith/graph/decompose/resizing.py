@@ -36,6 +36,12 @@ def pick(b: GraphBuilder, x: Value, positions: Mapping[int, Term]) -> Value:
     return x
 
 
+def repeat(x: Term, axis: int, count: int) -> Term:
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = x.reshape(*before, size, 1, *after).broadcast(*before, size, count, *after)
+    return copies.reshape(*before, mul(size, count), *after)
+
+
 def interpolate(
     b: GraphBuilder, x: Value, sources: Mapping[int, Source], kind: Filter, *, inside_only: bool
 ) -> Value:

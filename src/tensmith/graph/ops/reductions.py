@@ -89,16 +89,32 @@ class Cumulative(TensorOp):
     reducer = ir.Attribute[Reducer]()
 
     def infer(self, *operands: TensorType) -> TensorType:
-        self.expect(bool(operands[0].shape), "the operand needs an axis")
+        self.expect(0 <= self.along < len(operands[0].shape), "the operand needs the axis")
         return operands[0]
 
     def define(self, name: str, *operands: Tensor) -> Computed:
         (source,) = operands
         itself, (axes, _) = Buffer(name, source.dims, source.dtype), axes_over(source.dims)
-        term, has_earlier = load(source, axes), less(0, axes[0])
-        earlier = load(itself, (sub(axes[0], 1), *axes[1:]), has_earlier)
+        step = axes[self.along]
+        term, has_earlier = load(source, axes), less(0, step)
+        earlier = load(itself, [sub(x, 1) if x is step else x for x in axes], has_earlier)
         (total,) = self.reducer.combine([earlier], [term])
-        return Scanned(name, axes, select(has_earlier, total, term), itself)
+        return Scanned(name, axes, select(has_earlier, total, term), itself, self.along)
+
+    @property
+    def along(self) -> int:
+        return 0
+
+
+class CumulativeAlong(Cumulative):
+    """The same along another axis, which saves moving that one to the front and back."""
+
+    name = "tensor.cumulative_along"
+    axis = ir.Attribute[int]()
+
+    @property
+    def along(self) -> int:
+        return self.axis
 
 
 class Contract(TensorOp):
