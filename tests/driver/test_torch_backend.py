@@ -284,6 +284,55 @@ def test_freezing_sees_training_that_pytorch_does_not_count():
         assert_same(fast(x), net(x).detach())
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_freezing_sees_a_write_to_any_element(mode, modules):
+    with mode():
+        net, x = nn.Linear(4, 4), torch.randn(8, 4)
+        fast = compiled(net, options={"freeze": True})
+        for _ in range(2):
+            assert_same((fast(x), fast(x[:1])), (net(x), net(x[:1])))
+            # This could write, but does not.
+            net.weight.data_ptr()
+        assert len(modules) == 2
+        net.weight.data[2, 1] = 5
+        assert_same((fast(x), fast(x[:1])), (net(x), net(x[:1])))
+
+
+def test_freezing_leaves_out_memory_that_numpy_can_write(modules):
+    net, x, bias = nn.Linear(4, 4), torch.randn(8, 4), torch.zeros(4).numpy()
+    net.bias.data = torch.from_numpy(bias)
+    fast = torch.no_grad(compiled(net, options={"freeze": True}))
+    with pytest.warns(UserWarning, match="leaves 1 weights unfrozen"):
+        fast(x)
+    weight = net.weight.detach().numpy()
+    with pytest.warns(UserWarning, match="leaves 2 weights unfrozen"):
+        fast(x)
+    bias[1] = weight[1, 2] = 3
+    assert_same(fast(x), net(x).detach())
+    assert [len(module.inputs) for module in modules] == [2, 3]
+
+
+@pytest.mark.parametrize("norms_first", [False, True])
+def test_the_layers_that_pytorch_fuses_for_inference(norms_first):
+    options = {"activation": "gelu" if norms_first else "relu", "norm_first": norms_first}
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+    padding = torch.tensor([[False, True, False], [False] * 3])
+    later = torch.ones(3, 3, dtype=torch.bool).triu(1) if norms_first else None
+
+    def function(x):
+        y = layer(x, later, padding)
+        return y, layer.self_attn(y, y, y, padding, average_attn_weights=norms_first)
+
+    with torch.no_grad():
+        check(function, (torch.randn(2, 3, 8),))
+
+
+def test_weight_norm_trains():
+    net, x = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 2)), torch.randn(2, 5)
+    losses = [run(x).square().sum() for run in (compiled(net), net)]
+    assert_same(*(torch.autograd.grad(loss, [*net.parameters()]) for loss in losses))
+
+
 def test_freezing_leaves_alone_what_trains_or_is_written(modules):
     ours = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     theirs, fast = copy.deepcopy(ours), compiled(ours, options={"freeze": True})

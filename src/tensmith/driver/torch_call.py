@@ -149,7 +149,8 @@ class TensorFunction:
         return plan
 
 
-_address = torch.Tensor.data_ptr
+# Unlike `data_ptr`, it leaves a copy-on-write mark as it is. Our results never have one.
+_address = torch.Tensor.const_data_ptr
 
 
 def _formulas(numbers: Iterable[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import threading
+import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
@@ -18,6 +19,7 @@ from torch.fx import Node
 from tensmith.algorithms.precision import as_precision
 from tensmith.driver.compile import compile
 from tensmith.driver.torch_call import TensorFunction
+from tensmith.driver.torch_stamps import Stamp, stamp_of
 from tensmith.errors import ArgumentError
 from tensmith.frontends.torch.call import DTYPES, example_of
 from tensmith.frontends.torch.importer import input_layout, translate
@@ -25,6 +27,10 @@ from tensmith.frontends.torch.partition import Region
 from tensmith.frontends.torch.sizes import symbols_in
 
 _MOST_VERSIONS = 16
+_NOT_FROZEN = (
+    "Tensmith leaves {} weights unfrozen: a file, an array or another process shares their memory, "
+    "and a write from there would go unseen; `p.data = p.data.clone()` gives one its own"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +63,6 @@ class CompiledRegion:
         self.symbols = region.symbols
         is_frozen = [x in frozen and not symbols_in(example_of(x)) for x in region.inputs]
         self._frozen = [number for number, flag in enumerate(is_frozen) if flag]
-        self._live = [number for number, flag in enumerate(is_frozen) if not flag]
 
         pinned: dict[sympy.Symbol, int] = {}
         while (translation := translate(region, pinned, {})).to_pin:
@@ -71,16 +76,20 @@ class CompiledRegion:
     def __call__(self, numbers: tuple[Any, ...], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         weights = [tensors[number] for number in self._frozen]
         key = (*[numbers[number] for number in self._pinned], *map(id, weights))
-        version, stamps = self._versions.get(key), list(map(_stamp, weights))
+        version, stamps = self._versions.get(key), list(map(stamp_of, weights))
         if version is None or version.stamps != stamps:
             with self._compiling:
                 version = self._versions.get(key)
                 if version is None or version.stamps != stamps:
-                    version = self._add_version(key, numbers, weights)
-        return version.function(numbers, [tensors[n] for n in self._live] if weights else tensors)
+                    version = self._add_version(key, numbers, weights, stamps)
+        return version.function(numbers, [tensors[n] for n in version.live] if weights else tensors)
 
     def _add_version(
-        self, key: tuple[int, ...], numbers: Sequence[Any], weights: Sequence[torch.Tensor]
+        self,
+        key: tuple[int, ...],
+        numbers: Sequence[Any],
+        weights: Sequence[torch.Tensor],
+        stamps: list[Stamp | None],
     ) -> _Version:
         region, versions = self._region, self._versions
         versions.pop(key, None)
@@ -88,14 +97,21 @@ class CompiledRegion:
             del versions[next(iter(versions))]
         pinned = {self.symbols[number]: numbers[number] for number in self._pinned}
         nodes = [region.inputs[number] for number in self._frozen]
-        constants = {x: _as_array(x, weight) for x, weight in zip(nodes, weights, strict=True)}
+        constants = {
+            node: _as_array(node, weight)
+            for node, weight, stamp in zip(nodes, weights, stamps, strict=True)
+            if stamp
+        }
+        if len(constants) < len(weights):
+            warnings.warn(_NOT_FROZEN.format(len(weights) - len(constants)), stacklevel=1)
         translation, self._ready = self._ready or translate(region, pinned, constants), None
         assert not {*translation.refused, *translation.to_pin}, "the first translation found these"
         module = compile(translation.graph, precision=self._options.precision)
-        inputs = [region.inputs[number] for number in self._live]
+        live = [number for number, node in enumerate(region.inputs) if node not in constants]
+        inputs = [region.inputs[number] for number in live]
         function = TensorFunction(module, translation, self.symbols, inputs, region.outputs)
         watches = [weakref.ref(weight, lambda _: versions.pop(key, None)) for weight in weights]
-        versions[key] = version = _Version(function, list(map(_stamp, weights)), watches)
+        versions[key] = version = _Version(function, live, stamps, watches)
         return version
 
 
@@ -104,22 +120,14 @@ class _Version:
     """`watches` drop it when one of its weights is freed, before another can get the same id."""
 
     function: TensorFunction
-    stamps: list[tuple[int, int, bytes]]
+    live: list[int]
+    stamps: list[Stamp | None]
     watches: list[weakref.ref[torch.Tensor]]
 
 
-def _stamp(weight: torch.Tensor) -> tuple[int, int, bytes]:
-    """It changes with each write that PyTorch counts, and with the first element.
-
-    PyTorch does not count a fused optimiser's step, nor batch norm's update of its statistics.
-    """
-    address = weight.data_ptr()
-    first = ctypes.string_at(address, weight.itemsize) if address else b""
-    return address, 0 if weight.is_inference() else weight._version, first
-
-
 def _as_array(node: Node, tensor: torch.Tensor) -> NDArray[Any]:
-    """A view as it is stored. It goes by way of bytes, because NumPy has no bfloat16 of its own."""
+    """A view as it is stored. It is made from the address, since an export counts as a write."""
     stored = input_layout(node).stored(tensor.detach())
-    raw = np.from_dlpack(stored.reshape(-1).view(torch.uint8))
-    return raw.view(DTYPES[tensor.dtype].numpy).reshape(stored.shape)
+    memory: Any = (ctypes.c_char * stored.nbytes).from_address(stored.const_data_ptr())
+    memory.owner = stored
+    return np.frombuffer(memory, DTYPES[tensor.dtype].numpy).reshape(stored.shape)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from tensmith.frontends.torch import fused
 from tensmith.frontends.torch.call import TRANSLATORS
 
 aten = torch.ops.aten
@@ -52,6 +53,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
     return {
         **table,
+        **fused.DECOMPOSITIONS,
         aten._efficientzerotensor.default: torch.zeros,
         aten.native_dropout.default: _dropout,
         aten.rand_like.default: partial(_like, aten.uniform.default),
