@@ -58,11 +58,11 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any, **masking: Any)
     def feed(y: Tensor) -> Any:
         return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(y, *up)), *down)
 
-    for block, affine in ((attend, norms[:2]), (feed, norms[2:])):
+    for block, (gain, shift) in ((attend, norms[:2]), (feed, norms[2:])):
         if norms_first:
-            x = x + block(F.layer_norm(x, [width], *affine, eps))
+            x = x + block(F.layer_norm(x, [width], gain, shift, eps))
         else:
-            x = F.layer_norm(x + block(x), [width], *affine, eps)
+            x = F.layer_norm(x + block(x), [width], gain, shift, eps)
     return x
 
 
