@@ -41,6 +41,7 @@ from tensmith.program.kernel import (
     Operand,
     compile_copy,
     compile_group,
+    sources_of,
     structure_of,
 )
 from tensmith.program.rounding import round_activations
@@ -244,6 +245,5 @@ class Host:
         actual.update({x: self.temporary(TensorType(x.dims, x.dtype)) for x in whole.temporaries})
         actual.update({buffer: buffer for buffer in whole.constants})
         self.constants.update(whole.constants)
-        sources = [(x.label, str(x.location)) for x in (group.operations if group else ())]
-        site = Site(next(self._sites), tuple(sources))
+        site = Site(next(self._sites), sources_of(group, self._known) if group else ())
         self.statements += [Call(x, tuple(actual[p] for p in x.params), site) for x in kernel.steps]

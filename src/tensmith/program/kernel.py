@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 from tensmith import ir
@@ -54,6 +54,16 @@ def structure_of(group: Group) -> object:
         for op in group.operations
     )
     return tuple(value.type for value in group.inputs), operations
+
+
+def sources_of(group: Group, known: Set[ir.Value]) -> tuple[tuple[str, str], ...]:
+    """Its operators and their places. A constant is left out, since many places may share it."""
+    constant: set[ir.Value] = set()
+    for operation in group.operations[:-1]:
+        viewed = operation.operands[:1] if operation.fusion is Fusion.VIEW else ()
+        if operation.result in known or not constant.isdisjoint(viewed) or known & {*viewed}:
+            constant.add(operation.result)
+    return tuple((x.label, str(x.location)) for x in group.operations if x.result not in constant)
 
 
 def compile_group(

@@ -95,7 +95,9 @@ class Search:
         """The few that may beat the best, and need more trials to show it."""
         bar = self.best.speedup * 1.005 if self.best else 0
         hopeful = [x for x in self.kept if x.may_win and not x.has_won]
-        worthy = [x for x in hopeful if x.speedup > bar or not x.trials][:2]
+        hopeful = [x for x in hopeful if x.speedup > bar or not x.trials]
+        # Lucky newcomers must not keep one that is nearly through from its last trial.
+        worthy = dict.fromkeys([*sorted(hopeful, key=lambda x: -len(x.trials))[:1], *hopeful[:2]])
         return [x for x in worthy if x not in self._running]
 
     def next_job(self, seconds: float, *, explores: bool) -> tuple[Job, list[Candidate]] | None:
@@ -129,10 +131,9 @@ class Search:
         known = dict.fromkeys([*self.kept, *batch[: len(outcome.trials)]])
         sound = [x for x in known if all(trial.verdict == "timed" for trial in x.trials)]
         sound.sort(key=lambda x: -x.speedup)
-        leaders = [x for x in sound[:_MOST_KEPT] if x.speedup > 1]
-        self.kept = [x for x in sound if x in leaders or x.has_won or not x.trials][
-            : 4 * _MOST_KEPT
-        ]
+        leaders = [x for x in sound if x.speedup > 1][:_MOST_KEPT]
+        leaders += [x for x in sound if x.may_win and len(x.trials) != 1][:_MOST_KEPT]
+        self.kept = [x for x in sound if x in leaders or x.has_won or x is self._stored]
         self._save()
 
     def _novelties(self) -> Iterator[Candidate]:

@@ -27,6 +27,7 @@ from tensmith.target import Target
 
 # The place that the ONNX front end gives starts with the operator's type.
 _ONNX_NODE = re.compile(r"(\w+) node ")
+_FIRST_LABEL = re.compile(r"^(\.?[Ll]CPI\w+|_?ts_\w+):", re.MULTILINE)
 _DIRECTIVE = re.compile(r"\s+\.(text|file|type|size|p2align|prefalign|section|cfi_\w+)\b")
 
 
@@ -76,8 +77,7 @@ class Listing:
             unit.callee(step)
         text = compile_to_assembly("\n\n".join(unit.definitions), target)
         # What comes before the kernel is the same in all.
-        _, _, own = text.partition(".Lfunc_end0:")
-        own = own or text
+        own = text[start.start() :] if (start := _FIRST_LABEL.search(text)) else text
         return "\n".join(itertools.filterfalse(_DIRECTIVE.match, own.splitlines())).strip()
 
 

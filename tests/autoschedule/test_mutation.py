@@ -1,0 +1,72 @@
+"""Neighbours of automatic schedules are many, and compute the same."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+import tensmith as ts
+from support import assert_close, normal
+from support.guarded import call_guarded
+from support.kernels import matmul
+from tensmith.autoschedule import mutation
+from tensmith.autoschedule.wins import Choice
+
+
+def softmax(rows, columns):
+    X, k = ts.placeholder((rows, columns)), ts.reduce_axis(columns)
+    E = ts.compute(X.shape, lambda i, j: ts.exp(X[i, j]))
+    total = ts.compute((rows,), lambda i: ts.sum(E[i, k], k))
+    return X, ts.compute(X.shape, lambda i, j: E[i, j] / total[i])
+
+
+def test_every_kind_of_change_applies_and_keeps_the_result(monkeypatch):
+    a, b, x = normal(50, 1300), normal(1300, 100), normal(300, 90)
+    cases = [
+        (matmul(ts.dim("n"), 1300, 100), [a, b], a.astype("d") @ b),
+        (softmax(300, 90), [x], np.exp(x) / np.exp(x).sum(1, keepdims=True)),
+    ]
+    for change in list(mutation._CHANGES):
+        monkeypatch.setattr(mutation, "_CHANGES", {change: 1})
+        found = 0
+        for arguments, inputs, expected in cases:
+            automatic = ts.auto_schedule(arguments[-1])
+            text, random = str(automatic), Random(0)
+            for _ in range(8):
+                schedule = mutation.mutated(automatic, {}, random)
+                assert str(automatic) == text
+                assert str(schedule).count(".accumulate(") == text.count(".accumulate(")
+                try:
+                    function = ts.lower(schedule, arguments)
+                except ts.ScheduleError:
+                    continue
+                if str(schedule) != text:
+                    (got,) = call_guarded(ts.build(function), inputs, [expected.astype("f")], True)
+                    assert_close(got, expected)
+                    found += 1
+                    break
+        assert found, change.__name__
+
+
+def key_of(arguments):
+    return Choice(ts.auto_schedule(arguments[-1]), arguments).key()
+
+
+def test_a_key_ignores_names_and_nothing_else():
+    def reduction(size="n", columns=64, dtype="float32", kind=ts.sum, scale=2, name="X"):
+        X, k = ts.placeholder((ts.dim(size), columns), dtype, name), ts.reduce_axis(columns, name)
+        return X, ts.compute(X.shape[:1], lambda i: kind(X[i, k] + scale, k), name)
+
+    assert key_of(reduction()) == key_of(reduction(size="batch", name="other"))
+    changes = [{}, {"columns": 128}, {"dtype": "int32"}, {"kind": ts.max}, {"scale": 3}]
+    assert len({key_of(reduction(**change)) for change in changes}) == len(changes)
+    X, Y = reduction()
+    assert Choice(ts.Schedule([Y]), [X, Y]).key() != key_of([X, Y])
+
+
+def test_a_candidate_keeps_the_layout_that_other_kernels_read():
+    A, B, C = matmul(8, 8, 8)
+    turned = ts.Schedule([C])
+    turned[C].transform_layout(lambda i, j: (j, i))
+    with pytest.raises(ts.ScheduleError, match="layout must stay"):
+        Choice(ts.Schedule([C]), [A, B, C]).lower(turned)
