@@ -113,7 +113,11 @@ def every_operator(b, x, n):
         (y,) = control.branch(b, b.apply("lt", step, n), lambda: [y], lambda: [b.concat([y, y], 0)])
         return b.apply("lt", step, 3), [y], [step]
 
+    each = b.constant(normal(2, 1))
+    factors = (b.constant(np.ones(*kind)) for kind in [((2, 1, 8), "int8"), ((2, 1, 1), "int32")])
     return [
+        b.emit(ops.BlockProduct, next(factors), each, each, next(factors), each, each),
+        b.emit(ops.CumulativeAlong, x, reducer=reduction.SUM, axis=1),
         *control.loop(b, count, None, [x], body),
         b.scatter(unset, [rows], b.gather(x, [rows], 0, "x"), 0, None, "s"),
         b.select(b.apply("lt", x, 0), x, b.constant(normal(3))),
