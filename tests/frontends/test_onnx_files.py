@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 import tensmith as ts
 from support import assert_close, normal
 from support.models import Model, check_model
+from tensmith.frontends.onnx.external import DataFiles, with_its_data
+from tensmith.frontends.onnx.skimming import skim
 
 WEIGHT = np.float32([1, 2, 3, 4])
 
@@ -131,6 +134,24 @@ def test_a_module_keeps_no_view_of_external_data(tmp_path, target, rows):
         file.write(bytes(weight.nbytes + shift.nbytes))
     for each in (module, ts.compile(module.graph())):
         assert_close(each(x), x @ weight + np.tanh(shift))
+
+
+def test_skimming_a_file_gives_the_model_that_protobuf_reads(tmp_path):
+    m = Model()
+    weights = [normal(20000), np.arange(9000), normal(3)]
+    model = m.finish(m.Mul(m.input("x", ["n"]), np.float32(0.5)), *map(m.Identity, weights))
+    model.graph.initializer.append(helper.make_tensor("listed", 1, [20000], normal(20000)))
+    # These are fields that no version of ONNX knows: of 8 bytes, and of 4.
+    data = model.SerializeToString() + b"\xf9\x07" + bytes(8) + b"\xfd\x07" + bytes(4)
+    (path := tmp_path / "m.onnx").write_bytes(data)
+    skimmed = skim(memoryview(data), path)
+    assert sum(x.data_location == x.EXTERNAL for x in skimmed.graph.initializer) == 2
+    for tensor in skimmed.graph.initializer:
+        tensor.CopyFrom(with_its_data(tensor, DataFiles(path)))
+    assert skimmed == onnx.ModelProto.FromString(data)
+    for damaged in (data[:-1], data[:-5], data[: len(data) // 2], b"\x0b" + data, b"\xff" * 20):
+        with pytest.raises(DecodeError):
+            skim(memoryview(damaged), path)
 
 
 def test_the_code_on_the_page_about_onnx_runs():

@@ -40,11 +40,12 @@ class Source:
             raise ArgumentError(f"ts.compile takes {kinds}, got {type(source).__name__}")
 
     def read(self) -> ModelProto:
-        """External data stays in its files."""
+        """External data stays in its files, and so do the weights of a large file."""
         import onnx  # noqa: PLC0415
         from google.protobuf.message import DecodeError  # noqa: PLC0415
 
         from tensmith.frontends.onnx.external import data_names  # noqa: PLC0415
+        from tensmith.frontends.onnx.skimming import skim  # noqa: PLC0415
 
         for path, stamp in self._stamps.items():
             if _stamp(path) != stamp:
@@ -52,21 +53,26 @@ class Source:
                     f"the model cannot be compiled for this call: {path} is no longer as it was"
                 )
         try:
-            content = self._read_file() if self._content is None else self._content
-            model = onnx.ModelProto.FromString(content) if isinstance(content, bytes) else content
+            if self.path and self._content is None and self._is_large():
+                self._watch([self.path])
+                model = skim(archive.mapped(self.path).data, self.path)
+            else:
+                content = self._read_file() if self._content is None else self._content
+                parse = onnx.ModelProto.FromString
+                model = parse(content) if isinstance(content, bytes) else content
         except (DecodeError, IsADirectoryError) as error:
             raise FormatError(f"{self._name} is not an ONNX model: {error}") from error
         if not (model.opset_import and model.graph.output):
             raise FormatError(f"{self._name} is not an ONNX model: it has no opset or no outputs")
         if self.path:
-            self.data_names = sorted(data_names(model))
+            self.data_names = sorted(data_names(model) - {self.path.name})
             self._watch([self.path.parent / name for name in self.data_names])
         return model
 
     def digest(self) -> bytes | None:
         """Of the model's file, without its external data; None if it has no plain file."""
         if self.path and self._content is None and self.path.is_file():
-            if self.path.stat().st_size > _MOST_KEPT_BYTES:
+            if self._is_large():
                 return self.data_digests([self.path.name])[self.path.name]
             self._read_file()
         content = self._content
@@ -98,18 +104,18 @@ class Source:
         content = self._content
         return content is None or (isinstance(content, bytes) and len(content) <= _MOST_KEPT_BYTES)
 
+    def _is_large(self) -> bool:
+        assert self.path is not None
+        return self.path.is_file() and self.path.stat().st_size > _MOST_KEPT_BYTES
+
     def _watch(self, paths: Iterable[Path]) -> None:
         for path in paths:
             self._stamps.setdefault(path, _stamp(path))
 
     def _read_file(self) -> bytes:
         assert self.path is not None
-        stamp, content = _stamp(self.path), self.path.read_bytes()
-        if len(content) <= _MOST_KEPT_BYTES:
-            self._content = content
-        else:
-            self._stamps[self.path] = stamp
-        return content
+        self._content = self.path.read_bytes()
+        return self._content
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -53,10 +53,11 @@ def make_weights(stages: Sequence[Staged], target: Target, threads: int) -> Weig
     weights = constant_pool(total)
     for staged, offset in zip(stages, offsets, strict=True):
         given, resident = staged.main.constants, resident_arrays(staged, weights[offset:])
+        # The setup goes first: after each copy, this thread may have to wait for Python's lock.
+        if staged.setup.outputs:
+            run_once(staged.setup, {**resident, **given}, threads, target)
         for buffer in resident.keys() & given.keys():
             resident[buffer][...] = given[buffer]
-        if staged.setup.outputs:
-            run_once(staged.setup, {**given, **resident}, threads, target)
     return weights, tuple(offsets)
 
 
