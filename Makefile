@@ -9,7 +9,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 export TENSMITH_CACHE_MB := 0
 
 .PHONY: demo test conformance test-models test-large test-wheel fuzz lint bench
-.PHONY: test-torch-operators test-torch-models bench-torch
+.PHONY: test-torch-operators test-torch-models bench-torch bench-precision
 
 demo: $(VENV)/has-base
 	$(FULL_SPEED) $(BIN)/python -m tensmith.demo
@@ -56,6 +56,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-examples $(VENV)/has-bench
 	$(BIN)/python -m benchmarks --models $(MODELS) $(ARGS)
+
+bench-precision: $(VENV)/has-examples $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.precision --models $(MODELS) $(ARGS)
 
 bench-torch: $(VENV)/has-examples
 	$(BIN)/python -m benchmarks.torch_models $(ARGS)

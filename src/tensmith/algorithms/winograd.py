@@ -27,7 +27,7 @@ from tensmith.te.tensor import Constant
 _TAPS = 3
 # Cycles: for each element of a transformed tile, to be made, stored and read again; and for each
 # byte of weights, to come from memory.
-_TRANSFORM_CYCLES = 0.45
+_TRANSFORM_CYCLES = 0.7
 _BYTE_CYCLES = 0.25
 
 
