@@ -80,5 +80,6 @@ def random_actions(random, schedule):
         ),
         "cache_write": lambda: stage.cache_write(pick(SCOPES)),
         "rfactor": lambda: stage.rfactor(term),
+        "align_storage": lambda: stage.align_storage(factor),
         "transform_layout": lambda: stage.transform_layout(pick(INDEX_MAPS), pick([None, 1])),
     }

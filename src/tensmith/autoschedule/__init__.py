@@ -13,6 +13,7 @@ from tensmith.autoschedule.contraction import plan_contraction
 from tensmith.autoschedule.dots import gather_words
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.inlining import inline_stages
+from tensmith.autoschedule.inner_products import plan_inner_products
 from tensmith.autoschedule.nesting import nest_stages
 from tensmith.autoschedule.phases import plan_phases
 from tensmith.autoschedule.plan import Plan, keep_terms_inside
@@ -23,6 +24,8 @@ from tensmith.schedule import Schedule
 from tensmith.target import Target, as_target
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Tensor, constant_tensors
+
+_PLANNERS = (plan_contraction, plan_phases, plan_streaming, plan_inner_products)
 
 
 def auto_schedule(outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu") -> Schedule:
@@ -43,7 +46,7 @@ def choose_primitives(
     inline_stages(schedule, constants)
     chosen = gather_words(schedule, target, constants)
     split_long_reductions(schedule, target, constants)
-    chosen |= {tensor for tensor, x in schedule.stages.items() if x.layout.indices != x.layout.axes}
+    chosen |= {tensor for tensor, x in schedule.stages.items() if not x.layout.is_row_major}
 
     def plan_stages(roles: Mapping[Tensor, Role]) -> dict[Tensor, Plan]:
         """Producers go first, because their layouts decide which way their consumers should run."""
@@ -58,11 +61,7 @@ def choose_primitives(
             ones = {axis: 1 for axis in stage.axes if axis.extent is single}
             role = replace(role, lengths=role.lengths | ones)
             accesses = Accesses(stage, target, constants, role, free_layout=is_free)
-            options = [
-                *plan_contraction(accesses),
-                *plan_phases(accesses),
-                *plan_streaming(accesses),
-            ]
+            options = [plan for planner in _PLANNERS for plan in planner(accesses)]
             plans[tensor] = min(options, key=lambda plan: plan.cycles)
             if is_free:
                 plans[tensor].choose_layout()
@@ -79,4 +78,7 @@ def choose_primitives(
             assert row_loop is not None
             keep_terms_inside(schedule[role.host], row_loop)
             schedule[tensor].compute_at(role.host, row_loop)
+            if roles[role.host].slides:
+                loops = schedule[role.host].loops
+                schedule[tensor].store_at(role.host, loops[loops.index(row_loop) - 1])
     return {size for plan in plans.values() for size in plan.needs_many}

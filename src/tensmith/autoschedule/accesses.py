@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tensmith.dtypes import INDEX
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import ONE, ZERO, Apply, Dim, Expr, Load, Var
+from tensmith.loops.expr import ONE, ZERO, Apply, Const, Dim, Expr, Load, Var
 from tensmith.loops.index import ravel
 from tensmith.loops.math import FUNCTIONS
 from tensmith.loops.operators import DIV, SQRT
-from tensmith.loops.polynomial import product, stride_of
+from tensmith.loops.polynomial import mul, product, stride_of
 from tensmith.loops.walk import find, post_order
 from tensmith.schedule import Axis, Stage
 from tensmith.target import Target
@@ -20,6 +21,8 @@ from tensmith.te.tensor import Placeholder, Tensor
 
 _LARGE_ITEM = 256
 _LONG_OPERATION = 16
+_ASSUMED_LENGTH = 1024
+LONGEST_MERGED_ROW = 100
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Role:
     rows: list[Axis] = field(default_factory=list)
     block: int = 1
     lengths: dict[Axis, int] = field(default_factory=dict)
+    # A host that slides takes a block's rows one by one, and its guests keep those still needed.
+    slides: bool = False
+    # How many blocks one thread takes in turn, so that their panels are packed only once.
+    group: int = 1
+    is_grouped: bool = False
     # True of the guest with the most arithmetic, if the data is too large to be in cache.
     fetches_ahead: bool = False
 
@@ -76,8 +84,7 @@ class Accesses:
         self.reducing = [axis for axis in stage.reduce_axes if axis.extent is not ONE]
         inside = find(stage.reduction, Load) if stage.reduction else []
         # The vector instructions for each term, or for each element if there are no terms.
-        nodes = post_order(stage.reduction or stage.body, lambda node: node.dtype is not INDEX)
-        self.operations = sum(map(_instructions, nodes)) + bool(stage.reduction)
+        self.operations = count_instructions(stage.reduction or stage.body) + bool(stage.reduction)
         self.reads = [
             Access(
                 load, self._strides(self._position(load)), load in inside, load.buffers <= constants
@@ -123,6 +130,7 @@ class Accesses:
         dtypes = [self.stage.tensor.dtype, *(node.dtype for node in nodes)]
         return min(map(self.target.lanes, dtypes))
 
+    @cached_property
     def used_as_values(self) -> set[Var]:
         """The variables that matter other than through where loads read."""
         found: set[Var] = set()
@@ -137,6 +145,29 @@ class Accesses:
                     if isinstance(v, Var)
                 }
         return found
+
+    def adjoining(
+        self, axis: Axis, among: Sequence[Axis], accesses: Sequence[Access] = ()
+    ) -> list[Axis]:
+        """`axis`, after those that carry on where it ends in every access, outermost first."""
+        tested, variables, cut = self.used_as_values, self.stage.variables, self.role.lengths
+        run = [axis]
+
+        def continues(other: Axis) -> bool:
+            # Merged with long rows, a block's bounds would be too intricate to follow.
+            is_long = product(x.extent for x in run).high > LONGEST_MERGED_ROW
+            return not (other in cut and is_long) and all(
+                (stride := access.strides[run[0]])
+                and access.strides[other] is mul(stride, run[0].extent)
+                for access in accesses or self.all
+            )
+
+        while variables[axis] not in tested and run[0] not in cut:
+            free = [x for x in reversed(among) if x not in run and variables[x] not in tested]
+            if not (following := list(filter(continues, free))):
+                break
+            run.insert(0, following[0])
+        return run
 
     def by_distance(self, axes: Iterable[Axis], accesses: Iterable[Access]) -> list[Axis]:
         """The order of loops that walks these accesses most nearly in sequence."""
@@ -156,6 +187,10 @@ class Accesses:
         return {axis: stride_of(position, var) for axis, var in self.stage.variables.items()}
 
 
+def count_instructions(expr: Expr) -> int:
+    return sum(map(_instructions, post_order(expr, lambda node: node.dtype is not INDEX)))
+
+
 def _instructions(node: Expr) -> int:
     if not isinstance(node, Apply) or node.args[0].dtype is INDEX:
         return 0
@@ -164,6 +199,11 @@ def _instructions(node: Expr) -> int:
 
 def _stored_at(stage: Stage, indices: Sequence[Expr]) -> Expr:
     return ravel(stage.layout.place(indices), stage.layout.stored_dims(stage.tensor.dims))
+
+
+def assumed_length(extent: Expr) -> int:
+    """For cache blocking, which loses more by guessing too little than too much."""
+    return max(estimate(extent), 1 if isinstance(extent, Const) else _ASSUMED_LENGTH)
 
 
 def steps(axes: Iterable[Axis]) -> int:

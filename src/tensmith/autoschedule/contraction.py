@@ -1,8 +1,7 @@
 """Schedules a reduction that reuses what it reads, such as a matrix product or a convolution.
 
-One axis, the columns, runs along the lanes, and what varies with it is packed into panels. The
-axes that the panels do not depend on are the rows. A tile of rows by columns stays in registers
-for the whole reduction, so each value that is loaded is used many times.
+A tile of rows by columns stays in registers for the whole reduction, so each value that is loaded
+is used many times.
 """
 
 from __future__ import annotations
@@ -10,31 +9,30 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensmith.autoschedule.accesses import Access, Accesses, steps
-from tensmith.autoschedule.dots import dot_for
-from tensmith.autoschedule.plan import Plan, arrange, fuse_all, scattered_cycles, sum_in_blocks
-from tensmith.autoschedule.steps import has_dots, needs_of
-from tensmith.autoschedule.tiles import Tile, choose_tile
-from tensmith.loops.bounds import estimate
+from tensmith.autoschedule.panels import Panels
+from tensmith.autoschedule.plan import (
+    Plan,
+    arrange,
+    fuse_all,
+    is_short,
+    scattered_cycles,
+    sum_in_blocks,
+)
+from tensmith.autoschedule.sides import Sides
+from tensmith.autoschedule.steps import has_dots
 from tensmith.loops.expr import ONE, Const, Dim, Expr
-from tensmith.loops.polynomial import as_index, mul, product
+from tensmith.loops.index import ceildiv
 from tensmith.schedule import Axis
-from tensmith.target import CACHE_LINE
 
-_LONGEST_SUM = 512
-# What cache blocking assumes of a depth that is known only at the call.
-_ASSUMED_DEPTH = 1024
-# Rows to a block when producers are computed block by block, and panels are packed for each.
-_MOST_HOSTED_ROWS = 132
-_FEWEST_BLOCKS = 4
-# A panel that comes from far away is worth fetching for this many rows, and for no fewer.
-_BLOCK_ROWS = 264
-_FEWEST_ROWS = 48
-_FEWEST_PIECES = 8
+# Rows to a block when producers are computed block by block, and how many make that worthwhile.
+_MOST_HOSTED_ROWS = 48
+_FEWEST_HOSTED_ROWS = 24
+_FEWEST_TO_HOST = 528
+# The hosted rows that share one packing of the panels.
+_GROUP_ROWS = 400
 # The cycles to pack one element: in vectors, and by transposing in registers.
 _COPY_CYCLES = 0.12
 _TRANSPOSE_CYCLES = 0.4
-# How many steps of the reduction ahead a panel is brought into the first cache.
-_NEAR_STEPS = 8
 _MOST_OPERATIONS = 8
 
 
@@ -54,214 +52,109 @@ def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
             for read in panels
         )
         if 0 < len(panels) < len(operands) and is_plain:
-            yield Contraction(accesses, column, rows, panels)
+            columns = accesses.adjoining(column, [x for x in accesses.spatial if x not in rows])
+            yield Contraction(Sides(accesses, columns, rows, panels))
 
 
 class Contraction(Plan):
-    def __init__(
-        self, accesses: Accesses, column: Axis, rows: list[Axis], panels: list[Access]
-    ) -> None:
-        self.accesses = accesses
-        self.column = column
-        self.panels = panels
-        self.scalars = [read for read in accesses.reads if read.in_reduction and read not in panels]
-        self.tiled = accesses.by_distance(rows, self.scalars)
-        self.terms = accesses.by_distance(accesses.reducing, self.scalars)
-        self.outer = [x for x in accesses.spatial if x is not column and x not in rows]
-        self.is_prepacked = all(read.is_constant for read in panels)
-        self.lanes = accesses.lanes(column)
-        self.item = accesses.target.vector_bytes // self.lanes
-        # One instruction can do several steps, if their terms lie together in each row.
-        is_dense = all(read.strides[self.terms[-1]] is ONE for read in self.scalars)
-        self.dot = dot_for(accesses.stage, accesses.target, self.lanes) if is_dense else None
-        self.item = self.item * len(panels) // (self.dot.length if self.dot else 1)
-        self.is_inside = bool(accesses.role.rows or accesses.role.host)
-        is_fixed = all(isinstance(axis.extent, Const) for axis in self.terms)
-        self.depth = steps(self.terms) if is_fixed else max(steps(self.terms), _ASSUMED_DEPTH)
+    def __init__(self, sides: Sides) -> None:
+        self.sides, accesses, rows = sides, sides.accesses, sides.tiled
+        # A host packs its panels again for each group of blocks, and shares only the groups.
+        many = steps(sides.outer + rows) >= _FEWEST_TO_HOST
+        can_host = rows and many and not (sides.is_prepacked or accesses.stage.definition.itself)
+        super().__init__(
+            accesses, sides.columns, sides.outer + rows if can_host else [], _cycles(sides)
+        )
+        self.block = 1
+        if rows:
+            fits = accesses.target.cache_bytes(2) // (4 * sides.depth * sides.item)
+            most = max(min(fits // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_HOSTED_ROWS)
+            self.block = _evenly(rows[-1].extent, most, 12)
+            self.group = _evenly(ceildiv(rows[-1].extent, self.block), _GROUP_ROWS // self.block)
 
-        depth, width = steps(self.terms), accesses.steps([*self.outer, column])
-        each = self._tile(self.tiled).cycles
-        each *= 1 / self.dot.length if self.dot else accesses.operations
-        cycles = each * depth * accesses.steps(self.outer)
-        # A block was cut to suit tiles of rows, not vectors.
-        cycles *= 1.5 if column in accesses.role.lengths else 1
-        cycles += depth * width * sum(map(self._packing_cycles, panels))
-        for access in accesses.all:
-            if not access.in_reduction and access.is_scattered_along(column):
-                each = scattered_cycles(access, column, self.lanes)
-                cycles += accesses.steps(accesses.spatial) * each
-        cycles += depth * accesses.steps(self.outer + rows) * len(self._far_apart())
-
-        # A host packs its panels again for each block of rows, and shares only the blocks.
-        many = steps(self.outer + rows) >= _FEWEST_BLOCKS * _MOST_HOSTED_ROWS
-        can_host = rows and many and not (self.is_prepacked or accesses.stage.definition.itself)
-        super().__init__(accesses, [column], self.outer + self.tiled if can_host else [], cycles)
-        fits = accesses.target.cache_bytes(2) // (4 * depth * self.item)
-        most = max(min(fits // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_ROWS)
-        self.block = _evenly(self.tiled[-1].extent, most, 12) if rows else 1
-
-        is_small = depth * width * self.item <= accesses.target.cache_bytes(1) // 4
-        self.starts_cheaply = is_small and len(rows) == 1 and isinstance(column.extent, Const)
-        if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not self.is_prepacked:
-            is_square = any(axis.extent is size for axis in (column, *self.terms))
+        panel_bytes = steps(sides.terms) * accesses.steps(sides.outer + sides.columns) * sides.item
+        is_small = panel_bytes <= accesses.target.cache_bytes(1) // 4
+        self.starts_cheaply = is_small and len(rows) == 1 and isinstance(sides.breadth, Const)
+        if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not sides.is_prepacked:
+            is_square = any(axis.extent is size for axis in (*sides.columns, *sides.terms))
             self.needs_many = [] if is_square else [size]
 
-    def _packing_cycles(self, read: Access) -> float:
-        if read.is_constant or not read.is_scattered_along(self.column):
-            return 0 if read.is_constant else _COPY_CYCLES
-        if any(read.strides[axis] is ONE for axis in self.terms):
-            return _TRANSPOSE_CYCLES
-        return scattered_cycles(read, self.column, self.lanes)
-
-    def _far_apart(self) -> list[Access]:
-        """The operands that would miss in cache at each step, unless they are copied first."""
-        accesses = self.accesses
-        if not self.tiled:
-            return []
-        return [
-            read
-            for read in self.scalars
-            if read.load and not read.load.can_fail and read.varies_with(self.tiled[-1])
-            if accesses.stage.definition.itself not in read.load.buffers
-            if read.distance(self.terms[-1]) * self.item >= 4 * CACHE_LINE
-            if accesses.elements_of(read) <= 2 * estimate(product(read.load.buffer.dims))
-            if accesses.elements_of(read) * self.item > accesses.target.cache_bytes(1)
-        ]
-
-    def _tile(self, rows: list[Axis]) -> Tile:
-        # Rows that are evenly spaced in memory share one address register.
-        spaced = 1
-        for number, axis in reversed(list(enumerate(rows))):
-            strides = [read.strides[axis] for read in self.scalars]
-            if not all(isinstance(size, Const) for size in (axis.extent, *strides)):
-                break
-            if any(
-                read.strides[axis] is not mul(read.strides[inner] or 0, inner.extent)
-                for read in self.scalars
-                for inner in rows[number + 1 : number + 2]
-            ):
-                break
-            spaced *= axis.extent.high
-        count, columns = product(map(self._extent, rows)), self._extent(self.column)
-        spaced = 1 if any(axis in self.accesses.role.lengths for axis in rows) else spaced
-        needs = needs_of(self.accesses, self.panels, self.lanes)
-        return choose_tile(count, columns, spaced, self.lanes, self.accesses.target, needs)
-
-    def _extent(self, axis: Axis) -> Expr:
-        is_cut = axis in self.accesses.role.lengths and isinstance(axis.extent, Const)
-        return as_index(self.accesses.steps([axis])) if is_cut else axis.extent
-
     def apply(self) -> Axis | None:
-        stage, target = self.stage, self.accesses.target
+        stage, sides, role = self.stage, self.sides, self.accesses.role
+        panels = Panels(sides)
         hosted, inside = self.open_rows()
-        outer, terms = [inside.get(x, x) for x in self.outer], self.terms
-        tile = self._tile(self.tiled)
-        width = tile.vectors * self.lanes
-        panel, columns = stage.split(inside.get(self.column, self.column), width)
-        registers = list(stage.split(columns, self.lanes))
-        rows_lead = not self.is_inside and self._rows_lead()
+        outer, columns, rows = (
+            [inside.get(axis, axis) for axis in axes]
+            for axes in (sides.outer, sides.columns, sides.tiled)
+        )
+        panel, across = stage.split(fuse_all(stage, columns), sides.width)
+        registers = list(stage.split(across, sides.lanes))
         blocks, tiles = list[Axis](), []
-        if self.tiled:
-            rows = fuse_all(stage, [inside.get(axis, axis) for axis in self.tiled])
-            each_tile, row = stage.split(rows, tile.rows, tail="clamp")
-            if not self.is_inside:
-                height = self._block_height(steps([*outer, panel]), rows_lead=rows_lead)
-                per_block = _evenly(each_tile.extent, max(height // tile.rows, 1))
+        if rows:
+            each_tile, row = stage.split(fuse_all(stage, rows), sides.tile.rows, tail="clamp")
+            if not panels.is_inside:
+                height = panels.block_height(steps([*outer, panel]))
+                per_block = _evenly(each_tile.extent, max(height // sides.tile.rows, 1))
                 *blocks, each_tile = stage.split(each_tile, per_block, tail="shorten")
             tiles, registers = [each_tile], [row, *registers]
-        arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *terms, *registers])
-        if self.dot:
-            words, each_part = stage.split(terms[-1], self.dot.length)
-            stage.tensorize(each_part, self.dot)
-            stage.partition(words)
-            terms = [*terms[:-1], words]
-
-        terms, fetched = sum_in_blocks(stage, terms, _LONGEST_SUM, levels=1), panel
-        is_long = 3 * self.depth * width * self.item > target.cache_bytes(2)
-        if tiles and stage.accumulating and is_long:
-            # A whole panel would not stay in cache, so each part of it meets all the tiles in turn.
+        arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *sides.terms, *registers])
+        terms, part = sum_in_blocks(stage, self._take_words(), panels.longest_sum, levels=1), panel
+        if tiles and stage.accumulating and panels.goes_in_parts:
             cut = min(map(terms.index, stage.accumulating))
             stage.reorder(*terms[:cut], *tiles, *terms[cut:])
-            fetched = terms[cut - 1]
-        packs_each = self._stage_panels(tile, panel, fetched, terms[-1], rows_lead=rows_lead)
-        shared = [*outer, *blocks, panel, *([] if packs_each or fetched is not panel else tiles)]
-        if not self.is_inside:
-            self._stage_rows(blocks[0] if rows_lead else None)
+            part = terms[cut - 1]
 
-        for axis in registers[:-1]:
+        packed_at = None if panels.packs_once else part if panels.in_strips else panel
+        if role.group > 1 or role.is_grouped:
+            packed_at = hosted[-2] if role.group > 1 else None
+        panels.pack(packed_at)
+        if not panels.is_inside:
+            panels.prefetch(packed_at or part, terms[-1])
+            for block in blocks:
+                panels.stage_rows(block)
+
+        has_window = len(sides.terms) > 1 and is_short(terms[-1].extent)
+        for axis in (*terms[-1:] * has_window, *registers[:-1]):
             stage.unroll(axis)
         stage.vectorize(registers[-1])
-        self.share(hosted or shared)
+        shares_tiles = part is panel and (panels.packs_once or not panels.packed)
+        self.share(hosted or [*outer, *blocks, panel, *tiles * shares_tiles])
         return hosted[-1] if hosted else None
 
-    def _stage_panels(
-        self, tile: Tile, panel: Axis, fetched: Axis, term: Axis, *, rows_lead: bool
-    ) -> bool:
-        """Packs and prefetches. Returns whether each panel is packed by the thread that uses it."""
-        stage, width = self.stage, tile.vectors * self.lanes
-        is_reused = self.is_prepacked or self._is_tall() or stage.definition.itself
-        packs_once, packs_each = is_reused and not self.is_inside, False
-        is_long = self.depth * width * self.item > self.accesses.target.cache_bytes(1)
-        for read in self.panels:
-            assert read.load
-            if packs_once or self._is_worth_packing(read, tile, width):
-                stage.pack(read.load, at=None if packs_once else panel)
-                packs_each = not packs_once
-                is_one_span = packs_once or read.distance(self.column) == steps(self.terms)
-                is_read_once = (
-                    self.is_prepacked and product(x.extent for x in self.tiled).high <= tile.rows
-                )
-                if is_one_span and not (self.is_inside or rows_lead or is_read_once):
-                    stage.prefetch(read.load, fetched if packs_once else panel)
-            if is_long and not self.is_inside:
-                stage.prefetch(read.load, term, _NEAR_STEPS)
-        return packs_each
+    def _take_words(self) -> list[Axis]:
+        """The reduction's loops, once a dot-product instruction has taken the innermost steps."""
+        *others, last = self.sides.terms
+        if dot := self.sides.dot:
+            last, each_part = self.stage.split(last, dot.length)
+            self.stage.tensorize(each_part, dot)
+            self.stage.partition(last)
+        return [*others, last]
 
-    def _stage_rows(self, streamed: Axis | None) -> None:
-        """`streamed` is the loop over blocks of rows, if those come from memory just once."""
-        for read in self._far_apart() if steps([self.column]) > 4 * self.lanes else ():
-            assert read.load
-            self.stage.pack(read.load)
-        for read in self.accesses.reads if len(self.terms) == 1 else ():
-            along = self.terms[0] if read.in_reduction else self.column
-            if (
-                streamed
-                and read.load
-                and read.strides[along] is ONE
-                and read.varies_with(self.tiled[-1])
-            ):
-                self.stage.prefetch(read.load, streamed)
 
-    def _is_worth_packing(self, read: Access, tile: Tile, width: int) -> bool:
-        """Not if whole vectors can be read where they are, and a copy would be used only once."""
-        columns = self.column.extent
-        is_whole = isinstance(columns, Const) and columns.high % width == 0
-        is_whole = is_whole and self.column not in self.accesses.role.lengths
-        if read.is_scattered_along(self.column) or self.dot or not is_whole:
-            return True
-        is_panel = read.distance(self.terms[-1]) == width and len(self.terms) == 1
-        return not is_panel and product(x.extent for x in self.tiled).high > tile.rows
+def _cycles(sides: Sides) -> float:
+    accesses, depth = sides.accesses, steps(sides.terms)
+    each = sides.tile.cycles * (1 / sides.dot.length if sides.dot else accesses.operations)
+    cycles = each * depth * accesses.steps(sides.outer)
+    # A block was cut to suit tiles of rows, not vectors.
+    cycles *= 1.5 if sides.column in accesses.role.lengths else 1
+    # A width that only the call knows may turn out to fill few lanes.
+    cycles *= 1 if isinstance(sides.breadth, Const) else 1.25
+    packing = sum(_packing_cycles(sides, read) for read in sides.panels)
+    cycles += depth * accesses.steps(sides.outer + sides.columns) * packing
+    for access in accesses.all:
+        if not access.in_reduction and access.is_scattered_along(sides.column):
+            each = scattered_cycles(access, sides.column, sides.lanes)
+            is_turned = sides.is_turned and access.strides[sides.tiled[-1]] is ONE
+            cycles += accesses.steps(accesses.spatial) * (_TRANSPOSE_CYCLES if is_turned else each)
+    return cycles + depth * accesses.steps(sides.outer + sides.tiled) * len(sides.far_apart())
 
-    def _is_tall(self) -> bool:
-        return steps(self.tiled) > _BLOCK_ROWS
 
-    def _rows_lead(self) -> bool:
-        """Whether all the panels stay in the second cache, while many rows stream past them."""
-        rows, columns, depth = steps(self.tiled), steps([self.column]), self.depth
-        stay = 2 * depth * columns * self.item <= self.accesses.target.cache_bytes(2)
-        return stay and rows > _BLOCK_ROWS and rows * (depth + columns) > 2 * depth * columns
-
-    def _block_height(self, others: int, *, rows_lead: bool) -> int:
-        """How many rows meet each panel before the next one is taken."""
-        target, row_bytes = self.accesses.target, self.depth * self.item
-        if rows_lead:
-            return min(target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
-        if self.is_prepacked or self._is_tall():
-            return min(max(target.cache_bytes(2) // (2 * row_bytes), _BLOCK_ROWS // 2), _BLOCK_ROWS)
-        # Each block packs the panels again, which pays only if the threads have too few to share.
-        enough_pieces = max(steps(self.tiled) * others // _FEWEST_PIECES, _FEWEST_ROWS)
-        has_enough = 2 * others >= _FEWEST_PIECES or not isinstance(self.column.extent, Const)
-        return _BLOCK_ROWS if has_enough else enough_pieces
+def _packing_cycles(sides: Sides, read: Access) -> float:
+    if read.is_constant or not read.is_scattered_along(sides.column):
+        return 0 if read.is_constant else _COPY_CYCLES
+    if any(read.strides[axis] is ONE for axis in sides.terms):
+        return _TRANSPOSE_CYCLES
+    return scattered_cycles(read, sides.column, sides.lanes)
 
 
 def _evenly(length: Expr, most: int, multiple: int = 1) -> int:

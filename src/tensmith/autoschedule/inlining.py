@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Set
 
+from tensmith.autoschedule.accesses import count_instructions
 from tensmith.autoschedule.plan import is_short
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import estimate
@@ -19,6 +20,8 @@ from tensmith.te.tensor import Constant, Tensor, Weight, through_views
 # A longer chain is cut, which keeps compile time linear and costs little beside its arithmetic.
 _MOST_NODES = 400
 _MANY_READS = 24
+# What it costs to put a vector in the second cache, and bring it back.
+_STORE_CYCLES = 8
 
 
 def inline_stages(schedule: Schedule, constants: Set[Tensor] = frozenset()) -> None:
@@ -54,7 +57,7 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
         if isinstance(source, Load):
             return not _is_worth_widening(stage, source, sites)
     (user, read), *others = sites
-    if others and (stage.reduction or not _are_distinct(sites)):
+    if others and (stage.reduction or not (_are_distinct(sites) or _is_cheap_again(stage, sites))):
         return False
     if stage.reduction:
         return not (user.reduction or user.definition.itself) and _is_one_to_one(user, read)
@@ -78,6 +81,13 @@ def _are_distinct(sites: list[tuple[Stage, Load]]) -> bool:
     columns = zip(*(read.indices for _, read in sites), strict=True)
     places = ({index for index in column if isinstance(index, Const)} for column in columns)
     return len({user for user, _ in sites}) == 1 and any(len(x) == len(sites) for x in places)
+
+
+def _is_cheap_again(stage: Stage, sites: list[tuple[Stage, Load]]) -> bool:
+    """Whether a stencil would rather work it out at each of its taps than have it stored."""
+    (user, *others), taps = {user for user, _ in sites}, len(sites)
+    cycles = count_instructions(stage.body) / 2 + len(find(stage.body, Load))
+    return not (others or user.reduction) and taps * cycles <= cycles + _STORE_CYCLES + taps
 
 
 def _is_view(body: Expr) -> bool:

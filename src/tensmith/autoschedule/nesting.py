@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
-from tensmith.autoschedule.accesses import Role, steps
+from tensmith.autoschedule.accesses import Role, assumed_length, steps
 from tensmith.autoschedule.plan import Plan
 from tensmith.loops.bounds import estimate, lower_bound, upper_bound
 from tensmith.loops.expr import Const, Expr, Var
-from tensmith.loops.polynomial import constant_of, factor_out
+from tensmith.loops.polynomial import constant_of, factor_out, product
 from tensmith.loops.walk import loads_of
 from tensmith.schedule import Axis, Schedule, Stage
 from tensmith.te.tensor import Tensor
@@ -24,6 +24,9 @@ _FEWEST_ROWS = 17
 _WIDEST_HALO = 8
 # Rows to a block for each row of halo, which two blocks both compute.
 _ROWS_PER_HALO = 8
+# Rows of this many bytes go one at a time, in blocks that would suit at least this halo.
+_SHORTEST_SLIDING_ROW = 1024
+_SLIDING_HALO = 3
 # A block along the axis that is contiguous in memory takes at least this many vectors.
 _FEWEST_VECTORS = 4
 # Such a block takes a short strip from many places; with more, whole passes are quicker.
@@ -86,20 +89,25 @@ def nest_stages(
             continue
         members = {x: nests[x][host] for x in plans if host in nests[x]}
         role, plan = roles[host], plans[host]
-        role.rows, role.block = _cut(plan, rows[host], members, schedule)
+        role.rows, role.block = _cut(plan, rows[host], members, plans, is_guest=bool(role.host))
         if not plan.block:
             role.block = max(role.block, *(plans[guest].block for guest in guests[host]))
-        heights = {**dict.fromkeys(role.rows, 1), role.rows[-1]: role.block}
+        role.slides = _should_slide(plan, role.rows, members, plans)
+        if role.slides:
+            role.block = _ROWS_PER_HALO * max(_halo(role.rows[-1], members), _SLIDING_HALO)
+        heights = {**dict.fromkeys(role.rows, 1), role.rows[-1]: 1 if role.slides else role.block}
         for tensor, windows in members.items():
             lengths = roles[tensor].lengths
             for axis, var in schedule[tensor].variables.items():
                 if (window := windows.get(var)) and window.axis in heights:
-                    length = window.length(heights[window.axis])
+                    length = window.scale if role.slides else window.length(heights[window.axis])
                     lengths[axis] = min(length, lengths.get(axis, length))
+        is_cut = role.block > 1 and role.rows[-1] in plan.accesses.spatial
+        role.group = plan.group if is_cut else 1
         for guest in guests[host]:
-            roles[guest].host = host
+            roles[guest].host, roles[guest].is_grouped = host, role.group > 1
         alike = [x for x in guests[host] if x.dims == host.dims and not plans[x].block]
-        is_large = steps(plan.stage.axes) * host.dtype.bytes > plan.accesses.target.cache_bytes(2)
+        is_large = product(host.dims).high * host.dtype.bytes > plan.accesses.target.cache_bytes(2)
         if alike and is_large and not (role.host or plan.block):
             roles[max(alike, key=lambda x: plans[x].accesses.operations)].fetches_ahead = True
     return roles
@@ -113,7 +121,7 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     shared = shared[: next((n + 1 for n, axis in enumerate(shared) if halos[axis]), None)]
     if host.block:
         return rows if shared == rows and not any(halos.values()) else []
-    rest = steps(axis for axis in host.accesses.spatial if axis not in shared)
+    rest = assumed_length(product(x.extent for x in host.accesses.spatial if x not in shared))
     if shared and _is_contiguous(host, shared[-1]) and rest > _MOST_STRIPS:
         return []
     is_heavy = 4 * steps(guest.stage.variables) >= steps(host.stage.axes)
@@ -128,8 +136,27 @@ def _is_contiguous(host: Plan, axis: Axis) -> bool:
     return any(access.distance(axis) == 1 for access in whole)
 
 
+def _halo(axis: Axis, members: Mapping[Tensor, _Windows]) -> int:
+    return max(x.halo for each in members.values() for x in each.values() if x.axis is axis)
+
+
+def _should_slide(
+    host: Plan, rows: list[Axis], members: Mapping[Tensor, _Windows], plans: Mapping[Tensor, Plan]
+) -> bool:
+    """Whether its rows are so long that a block worth its halo would not stay in cache."""
+    length = product(axis.extent for axis in host.accesses.spatial if axis not in rows)
+    is_long = length.high * host.stage.tensor.dtype.bytes >= _SHORTEST_SLIDING_ROW
+    streams = not any(plans[tensor].block for tensor in members)
+    return is_long and streams and _halo(rows[-1], members) > 0 and rows[-1:] != host.vector[-1:]
+
+
 def _cut(
-    host: Plan, rows: list[Axis], members: Mapping[Tensor, _Windows], schedule: Schedule
+    host: Plan,
+    rows: list[Axis],
+    members: Mapping[Tensor, _Windows],
+    plans: Mapping[Tensor, Plan],
+    *,
+    is_guest: bool,
 ) -> tuple[list[Axis], int]:
     """The axes that the host steps through, and how many steps of the last make a block."""
     if host.block:
@@ -141,20 +168,20 @@ def _cut(
         total = 0
         for tensor, windows in members.items():
             count = tensor.dtype.bytes
-            for var in schedule[tensor].variables.values():
+            for axis, var in plans[tensor].stage.variables.items():
                 window = windows.get(var)
                 is_cut = window and window.axis in axes
-                count *= window.scale if window and is_cut else max(estimate(var.extent), 1)
+                length = max(estimate(var.extent), 1)
+                if plans[tensor].vector[-1:] == [axis] and not is_guest:
+                    length = assumed_length(var.extent)
+                count *= window.scale if window and is_cut else length
             total += count
         return total
-
-    def halo(axis: Axis) -> int:
-        return max(x.halo for each in members.values() for x in each.values() if x.axis is axis)
 
     while len(rows) > 1 and bytes_per_step(rows[:-1]) <= 2 * room:
         rows = rows[:-1]
     last = rows[-1]
-    block = max(room // bytes_per_step(rows), _ROWS_PER_HALO * halo(last), 1)
+    block = max(room // bytes_per_step(rows), _ROWS_PER_HALO * _halo(last, members), 1)
     if _is_contiguous(host, last):
         block = max(block, _FEWEST_VECTORS * host.accesses.lanes(last))
     block = 1 << (block.bit_length() - 1)

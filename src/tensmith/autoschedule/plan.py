@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tensmith.autoschedule.accesses import Access, Accesses
+from tensmith.autoschedule.accesses import LONGEST_MERGED_ROW, Access, Accesses
 from tensmith.loops.expr import Const, Expr
 from tensmith.schedule import Axis, Stage
 from tensmith.te.reduction import SUM
@@ -23,6 +23,7 @@ class Plan:
     """
 
     block = 0
+    group = 1
     # Whether it has so little to prepare that it can do so again for each block.
     starts_cheaply = True
     # The sizes whose being large it counts on, to pay for its preparations.
@@ -43,6 +44,14 @@ class Plan:
         last = [axes.index(axis) for axis in self.vector if not axis.reduces]
         order = [*(number for number in range(len(axes)) if number not in last), *last]
         self.stage.transform_layout(lambda *indices: [indices[number] for number in order])
+        role, row = self.accesses.role, [axes[number] for number in order[-1:]]
+        # A long row is never merged with the next, so a gap between them costs nothing.
+        is_alone = role.host and len(self.vector) == 1 and row and row[0] not in role.lengths
+        if is_alone and row[0].extent.high > LONGEST_MERGED_ROW and self._has_only_rows(row[0]):
+            self.stage.align_storage(self.accesses.target.lanes(self.stage.tensor.dtype))
+
+    def _has_only_rows(self, row: Axis) -> bool:
+        return all(x is row or x in self.accesses.role.lengths for x in self.accesses.spatial)
 
     def apply(self) -> Axis | None:
         """Schedules the stage. If it is host to producers, returns the loop to compute them at."""
@@ -52,13 +61,18 @@ class Plan:
         """A host's loops over blocks, and the loop inside a block for the axis that they cut."""
         role = self.accesses.role
         loops, inside = list(role.rows), {}
-        if role.block > 1 and role.rows[-1] in self.accesses.spatial:
+        if role.slides:
+            loops[-1:] = self.stage.split(loops[-1], role.block, "shorten")
+        elif role.block > 1 and role.rows[-1] in self.accesses.spatial:
             loops[-1], inside[role.rows[-1]] = self.stage.split(loops[-1], role.block, "shorten")
+            if role.group > 1:
+                loops[-1:] = self.stage.split(loops[-1], role.group, "shorten")
         self.stage.reorder(*loops, *(x for x in self.stage.loops if x not in loops))
         return loops, inside
 
     def share(self, loops: Sequence[Axis]) -> None:
-        for loop in [] if self.accesses.role.host else loops:
+        role = self.accesses.role
+        for loop in [] if role.host else loops[: len(loops) - (role.slides or role.group > 1)]:
             self.stage.parallel(loop)
 
 

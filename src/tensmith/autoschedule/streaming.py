@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensmith.autoschedule.accesses import Access, Accesses, steps
+from tensmith.autoschedule.accesses import Access, Accesses, assumed_length, steps
 from tensmith.autoschedule.plan import (
     Plan,
     arrange,
@@ -13,9 +13,10 @@ from tensmith.autoschedule.plan import (
     scattered_cycles,
     sum_in_blocks,
 )
+from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Var
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
-from tensmith.loops.polynomial import mul, product
+from tensmith.loops.polynomial import product
 from tensmith.schedule import Axis
 from tensmith.te.scan import Scanned
 
@@ -25,6 +26,8 @@ _FOLD_CYCLES = 8
 _TRANSPOSE_CYCLES = 0.3
 _MOVE_CYCLES = 0.5
 _LONGEST_SUM = 16
+# With this many instructions to a vector, arithmetic takes longer than memory does.
+_HEAVY = 16
 # A longer row is shared between threads in pieces of this many elements.
 _PIECE = 4096
 # A reduction of no more steps than this, such as a pooling window, is written out.
@@ -40,7 +43,10 @@ _SCANNED_BYTES = 1024
 def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
     """The last axes come first, so that they win ties."""
     axes = [*reversed(accesses.spatial), *(x for x in reversed(accesses.reducing) if not x.ordered)]
-    runs = [_adjoining(accesses, axis) for axis in axes]
+    runs = [
+        accesses.adjoining(axis, accesses.reducing if axis.reduces else accesses.spatial)
+        for axis in axes
+    ]
     for run in runs:
         yield Streaming(accesses, run)
     if not axes:
@@ -59,28 +65,6 @@ def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
                 yield Transposing(accesses, run, across)
 
 
-def _adjoining(accesses: Accesses, axis: Axis) -> list[Axis]:
-    """`axis`, after the axes that carry on where it ends in every access, outermost first."""
-    tested = accesses.used_as_values()
-    variables = accesses.stage.variables
-    run = [axis]
-
-    def continues(other: Axis) -> bool:
-        return all(
-            (stride := access.strides[run[0]])
-            and access.strides[other] is mul(stride, run[0].extent)
-            for access in accesses.all
-        )
-
-    while variables[axis] not in tested and run[0] not in accesses.role.lengths:
-        others = reversed(accesses.reducing if axis.reduces else accesses.spatial)
-        free = [x for x in others if x not in run and variables[x] not in tested and continues(x)]
-        if not free:
-            break
-        run.insert(0, free[0])
-    return run
-
-
 class AsWritten(Plan):
     """Leaves the loops as they are."""
 
@@ -94,6 +78,7 @@ class Streaming(Plan):
     def __init__(self, accesses: Accesses, vector: list[Axis]) -> None:
         axis, length = vector[-1], accesses.steps(vector)
         self.lanes = accesses.lanes(axis)
+        self.is_heavy = accesses.operations >= _HEAVY
         self.packed = [read for read in accesses.reads if self._is_worth_packing(read, axis)]
         outputs, terms = accesses.steps(accesses.spatial), accesses.steps(accesses.reducing)
         vectors_per_element = -(-length // self.lanes) / length
@@ -174,7 +159,13 @@ class Streaming(Plan):
         for read in accesses.reads:
             is_whole = read.strides[self.vector[-1]] is ONE and accesses.elements_of(read) == length
             if read.load and is_whole:
-                self.stage.prefetch(read.load, loop, -(-length // width))
+                row = product(axis.extent for axis in self.vector)
+                ahead = length * assumed_length(row) // max(estimate(row), 1)
+                self.stage.prefetch(read.load, loop, -(-ahead // width))
+        host = accesses.role.host
+        if host and host in self.stage.schedule.outputs and self.is_heavy:
+            # Stores to lines that are still far away would hold up all that follows them.
+            self.stage.prefetch(host, loop, 0)
 
     def _other_axes(self, taken: list[Axis]) -> list[Axis]:
         """In the order of the result, except that the largest operand is read only once."""
@@ -196,7 +187,8 @@ class Streaming(Plan):
     def _width(self, axis: Axis) -> int:
         """Several registers wide, to hide the latency of an accumulator or of long arithmetic."""
         accesses = self.accesses
-        widest = min(self.lanes * (4 if self.stage.reduction else 2), 128)
+        is_deep = self.stage.reduction or (self.is_heavy and accesses.target.vector_registers > 16)
+        widest = min(self.lanes * (4 if is_deep else 2), 128)
         if any(x.is_scattered_along(self.vector[-1]) for x in accesses.all if x not in self.packed):
             # Lanes that are far apart would evict each other's cache lines.
             widest = self.lanes

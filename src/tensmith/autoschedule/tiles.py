@@ -55,6 +55,17 @@ def choose_tile(
     return min(tiles, key=lambda tile: tile.cycles)
 
 
+def choose_inner_tile(rows: Expr, columns: Expr, target: Target) -> Tile:
+    """For a tile with a whole register to each result; its `vectors` count the columns."""
+    tiles = []
+    for across in range(1, _MOST_VECTORS + 1):
+        most = min((target.vector_registers - across - 2) // across, _MOST_ROW_POINTERS)
+        for count in range(1, most + 1):
+            covering = _pieces(rows, count) * _pieces(columns, across)
+            tiles.append(Tile(count, across, covering * _step_cycles(count, across, target)))
+    return min(tiles, key=lambda tile: tile.cycles)
+
+
 def _pieces(length: Expr, size: int) -> float:
     """Of a length that only the call knows, part of the last piece is taken to be wasted."""
     typical = max(estimate(length), 1)

@@ -95,7 +95,7 @@ def fuse(graph: Graph) -> list[Group]:
 def _can_join(operation: TensorOp, group: Group) -> bool:
     """While a group is being gathered, its first operation is the one that ends it."""
     is_near = group.operations[0].parent is operation.parent
-    return is_near and len(group.operations) < _MOST_OPERATORS
+    return is_near and sum(x.fusion is not Fusion.VIEW for x in group.operations) < _MOST_OPERATORS
 
 
 def _is_needed_whole(value: ir.Value) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tensmith import ir
 from tensmith.algorithms.precision import Precision, at_precision
 from tensmith.algorithms.reciprocal import multiply_by_reciprocals
+from tensmith.algorithms.softmax import normalize_products
 from tensmith.autoschedule.variants import lower_automatically
 from tensmith.errors import Error
 from tensmith.graph.dialect import Fusion, TensorOp
@@ -99,6 +100,7 @@ def compile_group(
     result = tensors[group.result]
     if not any(operation.is_as_written for operation in group.operations):
         (result,) = multiply_by_reciprocals([result])
+    (result,) = normalize_products([result])
     (result,) = at_precision([result], precision, target)
 
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations

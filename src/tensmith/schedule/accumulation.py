@@ -8,9 +8,11 @@ steps past a tail may run unchecked, because only the final store is guarded.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tensmith.loops.build import all_of, conjuncts, const, select, slack_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
+from tensmith.loops.passes.vectorize import MOST_TRANSPOSED, runs_along
 from tensmith.loops.polynomial import add, as_index, stride_of
 from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop, when
 from tensmith.loops.walk import guard, load_rewriter, replacer, substitute
@@ -49,17 +51,34 @@ def _accumulate(
         update = nest.around(loops, _update(nest, reduction, totals, nexts))
 
     if outer:
+        last_loops = spatial
         result = plain(lanes, _assign(outer, reduction.reducer.combine(outer, totals), nexts))
     else:
         folded = _fold_lanes(reduction, buffers, spares, position[:-1]) if lanes else block(())
         final = _at(buffers, (*position[:-1], ZERO)) if lanes else totals
         with_totals = replacer(dict(zip(reduction.components, final, strict=True)))
-        result = block((folded, nest.finish(list(map(with_totals, nest.stage.bodies)), loops)))
+        finishing, last_loops = _along_the_result(nest, spatial)
+        result = block((folded, finishing.finish(list(map(with_totals, nest.stage.bodies)), loops)))
     start = plain(spatial + lanes, _assign(totals, reduction.initial))
-    body = block((start, update, plain(spatial, result)))
+    body = block((start, update, plain(last_loops, result)))
     for buffer in (*buffers, *spares):
         body = Allocate(buffer, body)
     return body
+
+
+def _along_the_result(nest: Nest, spatial: list[Loop]) -> tuple[Nest, list[Loop]]:
+    """If the result runs along a side of the tile and not along its lanes, the tile is turned."""
+    lanes = [each for each in nest.loops if each.kind == "vectorized"]
+    if len(lanes) == 1 and lanes == spatial[-1:] and (lane := lanes[0].var):
+        buffer, *_ = nest.storage.buffers.values()
+        size = lane.extent.high
+        for side in spatial if size.bit_count() == 1 and size <= MOST_TRANSPOSED else ():
+            if side.kind == "unrolled" and side.var and side.var.extent.high <= size:
+                exact = nest.without_repeats(side.axis)
+                if runs_along(buffer, nest.storage.slot(exact.position), side.var, lane):
+                    others = [each for each in spatial[:-1] if each is not side]
+                    return exact, [*others, replace(side, kind="vectorized"), *lanes]
+    return nest, spatial
 
 
 def _update(nest: Nest, reduction: Reduce, totals: Sequence[Load], nexts: Sequence[Load]) -> Stmt:

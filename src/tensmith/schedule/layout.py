@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import lower_bound, upper_bound
 from tensmith.loops.expr import ONE, Apply, Expr, Var
-from tensmith.loops.index import floordiv
+from tensmith.loops.index import floordiv, round_up
 from tensmith.loops.polynomial import add, atoms_of, factor_out, from_terms, mul, sub, terms_of
 from tensmith.loops.prove import is_within
 from tensmith.loops.walk import substituter
@@ -16,16 +16,24 @@ from tensmith.loops.walk import substituter
 
 @dataclass(frozen=True)
 class Layout:
-    """Element `axes` is stored at `indices`. If there is a `pad_value`, it fills the gaps."""
+    """Element `axes` is stored at `indices`. If there is a `pad_value`, it fills the gaps.
+
+    The last stored axis is lengthened to a `multiple` of so many elements.
+    """
 
     axes: tuple[Var, ...]
     indices: tuple[Expr, ...]
     pad_value: Expr | None = None
+    multiple: int = 1
 
     @classmethod
     def row_major(cls, dims: Sequence[Expr]) -> Layout:
         axes = tuple(Var(f"i{number}", dim) for number, dim in enumerate(dims))
         return cls(axes, axes)
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.indices == self.axes and self.multiple == 1
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -38,7 +46,8 @@ class Layout:
     def stored_dims(self, dims: Sequence[Expr]) -> tuple[Expr, ...]:
         """The buffer's shape, to hold the elements below `dims`."""
         indices = self.place([Var("i", dim) for dim in dims])
-        return tuple(x.extent if isinstance(x, Var) else add(upper_bound(x), 1) for x in indices)
+        sizes = [x.extent if isinstance(x, Var) else add(upper_bound(x), 1) for x in indices]
+        return (*sizes[:-1], *(round_up(size, self.multiple) for size in sizes[-1:]))
 
     def is_one_to_one(self) -> bool:
         """Whether the axes can be worked out again from the indices, piece by piece."""

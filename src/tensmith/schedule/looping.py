@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import get_args
 
 from tensmith.errors import ScheduleError
-from tensmith.loops.expr import Load
+from tensmith.loops.expr import TRUE, Load
 from tensmith.loops.index import ceildiv
 from tensmith.loops.polynomial import as_index, mul
 from tensmith.loops.stmt import GridAxis
@@ -157,13 +157,19 @@ class Loops(LoopState):
         self.packs.append(Pack(load, at))
 
     def prefetch(self, read: Tensor | Load, axis: Axis, distance: int = 1) -> None:
-        """Fetches what `axis` reads `distance` steps later, bit by bit over the loops inside it."""
+        """Fetches what `axis` reads `distance` steps later, bit by bit over the loops inside it.
+
+        An output of this stage's shape can be fetched too, ready to be written.
+        """
         self.check_scalar(axis)
         if not isinstance(distance, Integral):
             self.refuse(axis, f"the distance must be an integer, got {distance!r}")
-        self.prefetches += [
-            PrefetchAhead(load, axis, int(distance)) for load in self.reads_of(read)
-        ]
+        is_written = read in self.schedule.outputs and read not in self.body.buffers
+        if is_written and isinstance(read, Tensor) and read.dims == self.tensor.dims:
+            loads = [Load(read, tuple(self.variables[x] for x in self.axes), TRUE)]
+        else:
+            loads = self.reads_of(read)
+        self.prefetches += [PrefetchAhead(load, axis, int(distance)) for load in loads]
 
     def _relate(self, relation: Relation) -> None:
         with self.all_or_nothing():

@@ -31,7 +31,7 @@ def lower(
         raise ArgumentError(f"expected a list of arguments, got {type(arguments).__name__}")
     for tensor in arguments:
         stage = schedule[tensor] if isinstance(tensor, Computed) else None
-        if stage and stage.layout.indices != stage.layout.axes:
+        if stage and not stage.layout.is_row_major:
             raise ScheduleError(f"stage {stage.tensor.name}: an argument keeps the caller's layout")
     return lower_with_layouts(schedule, arguments, name)
 

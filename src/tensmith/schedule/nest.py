@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy as shallow_copy
+from dataclasses import replace
 
 from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import all_of, conjuncts, less, slack_of
@@ -12,7 +14,7 @@ from tensmith.loops.polynomial import add
 from tensmith.loops.stmt import Allocate, For, Stmt, Store, block, loop, when
 from tensmith.loops.walk import Rewriter, load_rewriter, replacer, substituter
 from tensmith.schedule import staging
-from tensmith.schedule.axes import Axis
+from tensmith.schedule.axes import Axis, Binding, Split
 from tensmith.schedule.binding import Loop, bind_loops
 from tensmith.schedule.looping import Loops
 from tensmith.schedule.storage import Box, Storage, fill
@@ -35,17 +37,15 @@ class Nest:
         self.resolve = resolve
         self.host = host
         extents = {axis: axis.extent for axis in stage.variables}
-        starts: dict[Axis, Expr] = {}
+        self._starts: dict[Axis, Expr] = {}
         if not isinstance(stage.definition, Scattered):
             extents.update(zip(stage.axes, box.extents, strict=True))
-            starts.update(zip(stage.axes, box.origin, strict=True))
+            self._starts.update(zip(stage.axes, box.origin, strict=True))
         loops, self.binding = bind_loops(extents, stage.relations, stage.loops, stage.kinds)
         stage.check_copies({x.axis: x.largest_extent for x in loops if not x.is_rolled})
         # A tensorized loop's steps are the innermost thing of all: they lie within a lane.
         self.loops = sorted(loops, key=lambda each: each.axis in stage.tensorized)
-        values = {axis: add(starts.get(axis, 0), self.binding.values[axis]) for axis in extents}
-        self.position = tuple(values[axis] for axis in stage.axes)
-        self.in_loops = substituter({var: values[axis] for axis, var in stage.variables.items()})
+        self._locate(self.binding)
         # Each test, and whether it leaves out a term of the reduction rather than an element.
         self.guards = {test: axis.reduces for axis, test in self.binding.guards}
         self.guards.update(dict.fromkeys(self._term_tests(), True))
@@ -54,6 +54,24 @@ class Nest:
         self.outside: dict[Axis, list[Storage]] = {}
         self.copies: list[tuple[Axis | None, staging.Copy]] = []
         self.prefetches: dict[Axis, list[Stmt]] = {}
+
+    def _locate(self, binding: Binding) -> None:
+        variables = self.stage.variables
+        values = {axis: add(self._starts.get(axis, 0), binding.values[axis]) for axis in variables}
+        self.position = tuple(values[axis] for axis in self.stage.axes)
+        self.in_loops = substituter({var: values[axis] for axis, var in variables.items()})
+
+    def without_repeats(self, axis: Axis) -> Nest:
+        """The same nest, but it skips the steps of this loop that a clamped tail would repeat."""
+        binding = Binding(self.binding.extents, {each.axis: each.value for each in self.loops})
+        for relation in reversed(self.stage.relations):
+            if isinstance(relation, Split) and (relation.inner, relation.tail) == (axis, "clamp"):
+                relation = replace(relation, tail="guard")
+            relation.pass_up(binding)
+        twin = shallow_copy(self)
+        twin._locate(binding)
+        twin.guards = {test: x.reduces for x, test in binding.guards} | self.guards
+        return twin
 
     def stage_operands(self) -> list[staging.Copy]:
         """Plans the packs and prefetches. Returns the copies to be made before the nest."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tensmith.errors import ScheduleError
@@ -31,10 +31,14 @@ from tensmith.schedule.nest import Nest
 from tensmith.schedule.regions import box_read_by, slide
 from tensmith.schedule.schedule import Schedule
 from tensmith.schedule.stage import Place, Stage
+from tensmith.schedule.staging import Copy
 from tensmith.schedule.storage import Box, Storage
 from tensmith.te.tensor import Tensor
 
 _MOST_NESTED_COPIES = 4 * MOST_UNROLLED
+
+# Says whether a stage further out will make this copy.
+Lift = Callable[[Copy], bool]
 
 
 class Placement:
@@ -80,7 +84,7 @@ class Placement:
         return is_private and in_one_place and readers <= {follower for _, follower in followers}
 
     def _compute(
-        self, stage: Stage, box: Box, storage: Storage | None
+        self, stage: Stage, box: Box, storage: Storage | None, lift: Lift | None = None
     ) -> tuple[list[Buffer], Stmt]:
         """Chooses between the stage's specialisations. With no `storage`, followers decide it."""
         buffers, statements = [], []
@@ -93,6 +97,8 @@ class Placement:
             nest.storage = storage or Storage(stage, self._finished_box(nest, followers[0][1])[0])
             copies = nest.stage_operands()
             body = reduction_nest(nest, loops.reduction) if loops.reduction else nest.elementwise()
+            if lift and not stage.specializations:
+                copies = [copy for copy in copies if not lift(copy)]
             buffers += [copy.packed.buffer for copy in copies]
             # A copy that needs no size stays outside the choice, where it can be made just once.
             fixed = [copy.fill for copy in copies if not free_symbols(copy.fill)]
@@ -101,8 +107,24 @@ class Placement:
             unmet = all_of((unmet, apply(ops.NOT, condition)))
         return buffers, block(statements)
 
-    def _nested(self, stage: Stage, box: Box, storage: Storage | None) -> Stmt:
-        copies, statement = self._compute(stage, box, storage)
+    def _lift(self, host: Nest, loop: Loop, copy: Copy) -> bool:
+        """Has a guest's copy made outside the host's serial loops that it does not depend on."""
+        if copy.original.can_fail or any(map(self.schedule.stage_of, copy.original.buffers)):
+            return False
+        needed = free_symbols(copy.fill)
+        position = start = host.loops.index(loop)
+        while position and (each := host.loops[position]).kind == "serial":
+            if each.var in needed or each.axis.reduces:
+                break
+            position -= 1
+        if position < start:
+            host.copies.append((host.loops[position].axis, copy))
+        return position < start
+
+    def _nested(
+        self, stage: Stage, box: Box, storage: Storage | None, lift: Lift | None = None
+    ) -> Stmt:
+        copies, statement = self._compute(stage, box, storage, lift)
         for copy in copies:
             statement = Allocate(copy, statement)
         return statement
@@ -157,7 +179,8 @@ class Placement:
         storage = Storage(stage, window.stored, window.folded) if window else Storage(stage, box)
         consumers = map_expressions(consumers, load_rewriter(storage.buffers, storage.read))
         if window is None:
-            return storage.allocate(block((self._nested(stage, box, storage), consumers)))
+            producer = self._nested(stage, box, storage, partial(self._lift, nest, loop))
+            return storage.allocate(block((producer, consumers)))
         nest.outside.setdefault(spanned[0].axis, []).append(storage)
         return block((when(window.runs, self._nested(stage, window.fresh, storage)), consumers))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from tensmith.dtypes import BOOL, INDEX
@@ -138,10 +139,17 @@ class Stage(Loops):
             own = is_size(substitute(index, dict.fromkeys(axes, ZERO)))
             if not (index.dtype is INDEX and own and is_nonnegative(index)):
                 self._refuse(f"the index map's {index} is not an index that is never negative")
-        layout = Layout(axes, indices, fill)
+        layout = Layout(axes, indices, fill, self.layout.multiple)
         if not layout.is_one_to_one():
             self._refuse(f"the index map {list(indices)} may send two elements to one place")
         self.layout = layout
+
+    def align_storage(self, multiple: int) -> None:
+        """Starts each stored row at a multiple of so many elements."""
+        self._check_not_output("given gaps between its rows")
+        if not isinstance(multiple, Integral) or not 0 < multiple < 2**31:
+            self._refuse(f"the multiple must be a positive integer, got {multiple!r}")
+        self.layout = replace(self.layout, multiple=int(multiple))
 
     def cache_read(
         self, scope: Scope, readers: Sequence[Tensor | Stage], index_map: IndexMap | None = None

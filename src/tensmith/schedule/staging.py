@@ -8,7 +8,7 @@ from typing import Literal
 
 from tensmith.loops.bounds import estimate, lower_bound, upper_bound
 from tensmith.loops.build import all_of, const, less
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Symbol, Var
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Symbol, Var
 from tensmith.loops.index import ceildiv, maximum, ravel, unravel
 from tensmith.loops.passes.predicates import stays_in_bounds
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
@@ -150,12 +150,18 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
     if not serial and len(streams) == 1:
         start = lower_bound(position, lambda var: varies(var) and var is not streams[0])
         return loop(streams[0], Prefetch(read.buffer, start, 1), "unrolled")
+    again = [var for var in serial if var not in position.variables]
+    dense = upper_bound(position, lambda var: varies(var) and var not in serial)
+    start = lower_bound(position, lambda var: varies(var) and var not in serial)
+    width, line = sub(dense, start, 1), CACHE_LINE // read.dtype.bytes
+    stride = stride_of(position, serial[-1]) if serial else None
+    if stride and isinstance(width, Const) and estimate(stride) > width.high >= line:
+        return _strips(read.buffer, add(start, line - 1), -(-width.high // line), again)
     first = lower_bound(position, varies)
     span = upper_bound(sub(upper_bound(position, varies), first, 1))
     extents = [upper_bound(var.extent, varies) for var in serial]
     share = ceildiv(span, maximum(product(extents), ONE))
     start = add(first, mul(ravel(serial, extents), share))
-    line = CACHE_LINE // read.dtype.bytes
     lines = min(
         -(-estimate(span) // (line * max(estimate(product(extents)), 1))), _MOST_LINES_PER_STEP
     )
@@ -163,7 +169,13 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
     level: Literal[1, 2] = 2 if serial else 1
     hints = block(Prefetch(read.buffer, add(start, n * line), level) for n in range(lines))
     # Loops that read one span again have time to fetch the next, unless they go round just once.
-    again = [
-        size for var, size in zip(serial, extents, strict=True) if var not in position.variables
-    ]
-    return when(less(1, product(again)), hints) if again else hints
+    rounds = product(upper_bound(var.extent, varies) for var in again)
+    return when(less(1, rounds), hints) if again else hints
+
+
+def _strips(buffer: Buffer, start: Expr, lines: int, again: Sequence[Var]) -> Stmt:
+    """Each step reads a strip far from the last. The loops that read it `again` share its lines."""
+    line, each = CACHE_LINE // buffer.dtype.bytes, -(-lines // 2) if again else lines
+    first = mul(ravel(again, [var.extent for var in again]), each)
+    hints = (Prefetch(buffer, add(start, mul(add(first, n), line))) for n in range(each))
+    return when(less(first, lines), block(hints))

@@ -10,9 +10,12 @@ from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.interfaces import Permutes, Regroups
 from tensmith.graph.types import Shape, TensorType, shape_of
 from tensmith.loops.build import equal, load
-from tensmith.loops.expr import FALSE, ONE, ZERO, Buffer, Expr
+from tensmith.loops.expr import FALSE, ONE, ZERO, Apply, Buffer, Expr
 from tensmith.loops.index import exact_quotient, ravel, unravel
+from tensmith.loops.operators import MIN
 from tensmith.loops.polynomial import add, as_index, mul, product
+from tensmith.loops.prove import at_most
+from tensmith.loops.walk import replacer
 
 
 class View(TensorOp):
@@ -141,9 +144,17 @@ class Slice(View):
         return self.shape
 
     def source_index(self, index: Sequence[Expr], source: Shape) -> Sequence[Expr]:
-        return [
-            add(s, mul(i, step)) for i, s, step in zip(index, self.starts, self.steps, strict=True)
-        ]
+        axes = zip(index, self.starts, self.steps, self.shape, strict=True)
+        return [add(_if_any(start, count), mul(i, step)) for i, start, step, count in axes]
+
+
+def _if_any(start: Expr, count: Expr) -> Expr:
+    """A start that was cut to fit a short axis, as in `x[2:]`, is plain once there are elements."""
+    if isinstance(start, Apply) and start.op is MIN:
+        for side, other in (start.args, start.args[::-1]):
+            if at_most(replacer({start: other})(count), 0):
+                return side
+    return start
 
 
 class Windows(View):

@@ -10,9 +10,10 @@ from collections.abc import Set
 
 from tensmith.loops.build import all_of, conjuncts
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Lane, Load, Shuffle, Var
-from tensmith.loops.index import ravel
-from tensmith.loops.polynomial import as_index, stride_of
+from tensmith.loops.index import mod, ravel
+from tensmith.loops.polynomial import add, as_index, stride_of, sub
 from tensmith.loops.stmt import (
+    Allocate,
     For,
     If,
     Stmt,
@@ -58,44 +59,53 @@ def _predicate(statement: Stmt, lanes: Set[Var], mask: Expr) -> Stmt:
 
 def _tile(rows: Var, columns: Var, body: Stmt) -> Stmt:
     stores = [part for part in walk(body) if isinstance(part, Store)]
-    if any(_runs_along(store.buffer, store.indices, rows, columns) for store in stores):
+    if any(runs_along(store.buffer, store.indices, rows, columns) for store in stores):
         rows, columns = columns, rows
-    size, written = rows.extent.high, buffers_written(body)
-    transposed: dict[Expr, list[Expr]] = {}
-    if rows.extent is columns.extent and size.bit_count() == 1:
+    size, width, written = rows.extent.high, columns.extent.high, buffers_written(body)
+    # What has been turned waits in a buffer, so that rows behind tests do not each turn it again.
+    turned: dict[Expr, Load] = {}
+    statements: list[Stmt] = []
+    count = 1 << (width - 1).bit_length()
+    if width <= size and size.bit_count() == 1:
         for read in (read for expr in expressions_in(body) for read in find(expr, Load)):
             is_plain = not read.can_fail and read.buffers == {read.buffer} - written
-            if is_plain and _runs_along(read.buffer, read.indices, rows, columns):
-                transposed[read] = _transpose(
-                    [
-                        substitute(read, {rows: Lane(size), columns: as_index(j)})
-                        for j in range(size)
-                    ]
-                )
-    statements = []
-    for i in range(size):
-        row = map_expressions(body, replacer({x: vectors[i] for x, vectors in transposed.items()}))
-        statements.append(
-            substitute_in(row, {rows: as_index(i), columns: Lane(columns.extent.high)})
-        )
-    return block(statements)
+            is_across = runs_along(read.buffer, read.indices, rows, columns)
+            if is_plain and is_across and read not in turned:
+                kept = Buffer("turned", (as_index(count), rows.extent), read.dtype, "local")
+                place = (mod(rows, count), add(sub(rows, mod(rows, count)), columns))
+                turned[read] = Load(kept, place, TRUE)
+                steps = (as_index(min(j, width - 1)) for j in range(count))
+                vectors = [substitute(read, {rows: Lane(size), columns: j}) for j in steps]
+                for i, vector in enumerate(_transpose(vectors)):
+                    statements.append(Store(kept, (as_index(i), Lane(size)), vector))
+    row = map_expressions(body, replacer({**turned}))
+    statements += [
+        substitute_in(row, {rows: as_index(i), columns: Lane(width)}) for i in range(size)
+    ]
+    tile = block(statements)
+    for copy in turned.values():
+        tile = Allocate(copy.buffer, tile)
+    return tile
 
 
-def _runs_along(buffer: Buffer, indices: tuple[Expr, ...], along: Var, across: Var) -> bool:
+def runs_along(buffer: Buffer, indices: tuple[Expr, ...], along: Var, across: Var) -> bool:
     position = ravel(indices, buffer.dims)
     return stride_of(position, along) is ONE and stride_of(position, across) not in (ZERO, ONE)
 
 
 def _transpose(vectors: list[Expr]) -> list[Expr]:
-    """Each round swaps one bit of a vector's number with that bit of a lane's number."""
-    size = len(vectors)
+    """Each round swaps one bit of a vector's number with that bit of a lane's number.
+
+    With fewer vectors than lanes, several results end up side by side in each.
+    """
+    count, size = len(vectors), vectors[0].lanes
     bit = 1
-    while bit < size:
+    while bit < count:
         low = tuple(lane ^ bit | size if lane & bit else lane for lane in range(size))
         high = tuple(lane | size if lane & bit else lane | bit for lane in range(size))
         vectors = [
             Shuffle(vectors[number & ~bit], vectors[number | bit], high if number & bit else low)
-            for number in range(size)
+            for number in range(count)
         ]
         bit *= 2
     return vectors

@@ -1,0 +1,86 @@
+"""Schedules a thin product along its reduction, so that the large operand is read where it lies.
+
+A tile of results takes a register each, whose lanes are added up at the end. That suits a matrix
+that is met by a few vectors, where packing it would cost as much as the arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensmith.autoschedule.accesses import Access, Accesses, steps
+from tensmith.autoschedule.plan import Plan, arrange, fuse_all, sum_in_blocks
+from tensmith.autoschedule.tiles import choose_inner_tile
+from tensmith.loops.expr import ONE
+from tensmith.loops.polynomial import product
+from tensmith.schedule import Axis
+
+_FOLD_CYCLES = 8
+_LONGEST_SUM = 256
+_MOST_OPERATIONS = 8
+
+
+def plan_inner_products(accesses: Accesses) -> Iterator[Plan]:
+    operands = [read for read in accesses.reads if read.in_reduction]
+    is_plain = all(read.load and not read.load.can_fail for read in operands)
+    role, stage = accesses.role, accesses.stage
+    if len(operands) != 2 or len(accesses.reducing) != 1 or not is_plain:
+        return
+    if role.host or role.rows or stage.definition.itself or accesses.operations > _MOST_OPERATIONS:
+        return
+    (term,) = accesses.reducing
+    small, large = sorted(operands, key=accesses.elements_of)
+    rows = [axis for axis in accesses.spatial if not small.varies_with(axis)]
+    columns = [
+        axis for axis in accesses.spatial if not large.varies_with(axis) and axis not in rows
+    ]
+    is_along = large.strides[term] is ONE and small.varies_with(term) and not term.ordered
+    # The small operand is read again for each tile of rows.
+    stays = 2 * steps([*columns, term]) * stage.tensor.dtype.bytes <= accesses.target.cache_bytes(2)
+    if rows and is_along and stays and not large.is_constant:
+        yield InnerProducts(accesses, rows, columns, large, small)
+
+
+class InnerProducts(Plan):
+    """`tiled` are the axes of the `large` operand alone, and `columns` those of the `small` one."""
+
+    def __init__(
+        self,
+        accesses: Accesses,
+        rows: list[Axis],
+        columns: list[Axis],
+        large: Access,
+        small: Access,
+    ) -> None:
+        (self.term,) = accesses.reducing
+        self.tiled, self.columns = accesses.by_distance(rows, [large]), columns
+        self.large, self.small = large, small
+        self.outer = [axis for axis in accesses.spatial if axis not in (*rows, *columns)]
+        self.lanes = accesses.lanes(self.term)
+        height, breadth = (product(axis.extent for axis in side) for side in (rows, columns))
+        self.tile = choose_inner_tile(height, breadth, accesses.target)
+        vectors = -(-steps([self.term]) // self.lanes)
+        cycles = self.tile.cycles * accesses.operations * vectors * steps(self.outer)
+        cycles += _FOLD_CYCLES * steps(accesses.spatial) + accesses.elements_of(small)
+        super().__init__(accesses, [self.term], [], cycles)
+
+    def apply(self) -> Axis | None:
+        stage, tiles, registers = self.stage, [], []
+        for side, size in ((self.tiled, self.tile.rows), (self.columns, self.tile.vectors)):
+            if side:
+                each_tile, inside = stage.split(fuse_all(stage, side), size, tail="clamp")
+                tiles.append(each_tile)
+                registers.append(inside)
+        vectors, lanes = stage.split(self.term, self.lanes)
+        arrange(stage, [*self.outer, *tiles, vectors, *registers, lanes])
+        terms = sum_in_blocks(stage, [vectors], _LONGEST_SUM, levels=2)
+        for axis in registers:
+            stage.unroll(axis)
+        stage.vectorize(lanes)
+        stage.partition(terms[-1])
+        if self.small.load and (self.columns or self.small.is_scattered_along(self.term)):
+            stage.pack(self.small.load)
+        if self.large.load and steps(self.columns) > self.tile.vectors:
+            stage.prefetch(self.large.load, tiles[0])
+        self.share([*self.outer, tiles[0]])
+        return None

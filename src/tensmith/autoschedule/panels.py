@@ -1,0 +1,118 @@
+"""Keeps a contraction's operands near: its cache blocks, packed copies and prefetches."""
+
+from __future__ import annotations
+
+from tensmith.autoschedule.accesses import Access, assumed_length, steps
+from tensmith.autoschedule.sides import Sides
+from tensmith.loops.expr import ONE, Const
+from tensmith.schedule import Axis
+
+_LONGEST_SUM = 512
+# A panel that comes from far away is worth fetching for this many rows, and for no fewer.
+_BLOCK_ROWS = 264
+_FEWEST_ROWS = 48
+_FEWEST_PIECES = 8
+# How many steps of the reduction ahead a panel is brought into the first cache.
+_NEAR_STEPS = 8
+# With this many columns to each term, writing the result takes longer than reading.
+_SHALLOW = 8
+
+
+class Panels:
+    """Panels are packed all at once, or else each by the thread that uses it, as it goes."""
+
+    def __init__(self, sides: Sides) -> None:
+        accesses = sides.accesses
+        self.sides, self.stage, self.target = sides, accesses.stage, accesses.target
+        self.is_inside = bool(accesses.role.rows or accesses.role.host)
+        self.is_tall = steps(sides.tiled) > _BLOCK_ROWS
+        self.rows_lead = not self.is_inside and self._rows_lead()
+        is_reused = sides.is_prepacked or self.is_tall or self.rows_lead
+        self.packs_once = bool(is_reused or self.stage.definition.itself) and not self.is_inside
+        self.packed = [x for x in sides.panels if self.packs_once or self._is_worth_packing(x)]
+        self.step_bytes = sides.width * sides.item
+        # Strips of a matrix that lies far away are packed into the first cache, a few at a time.
+        is_strips = not any(read.is_scattered_along(sides.column) for read in self.packed)
+        self.in_strips = bool(self.packed) and is_strips and not (self.packs_once or self.is_inside)
+
+    @property
+    def longest_sum(self) -> int:
+        fits = 2 * self.target.cache_bytes(1) // (3 * self.step_bytes)
+        return min(max(fits, 1), _LONGEST_SUM) if self.in_strips else _LONGEST_SUM
+
+    @property
+    def goes_in_parts(self) -> bool:
+        """Whether each part of a panel meets all the tiles, since a whole one would leave cache."""
+        return self.in_strips or 3 * self.sides.depth * self.step_bytes > self.target.cache_bytes(2)
+
+    def block_height(self, others: int) -> int:
+        """How many rows meet each panel before the next one is taken."""
+        sides, row_bytes = self.sides, self.sides.depth * self.sides.item
+        if self.rows_lead and self._is_shallow():
+            # The result is what streams, and is best written a few whole rows at a time.
+            return 1
+        if self.rows_lead:
+            return min(self.target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
+        if sides.is_prepacked or self.is_tall:
+            fits = self.target.cache_bytes(2) // (2 * row_bytes)
+            return min(max(fits, _BLOCK_ROWS // 2), _BLOCK_ROWS)
+        # Each block packs the panels again, which pays only if the threads have too few to share.
+        enough_pieces = max(steps(sides.tiled) * others // _FEWEST_PIECES, _FEWEST_ROWS)
+        has_enough = 2 * others >= _FEWEST_PIECES or not isinstance(sides.breadth, Const)
+        return _BLOCK_ROWS if has_enough else enough_pieces
+
+    def pack(self, at: Axis | None) -> None:
+        for read in self.packed:
+            assert read.load
+            self.stage.pack(read.load, at)
+
+    def prefetch(self, ahead: Axis, term: Axis) -> None:
+        """The panel that `ahead` comes to next, and what `term` needs in a few steps."""
+        sides = self.sides
+        is_read_once = sides.is_prepacked and sides.height.high <= sides.tile.rows
+        is_long = sides.depth * self.step_bytes > self.target.cache_bytes(1)
+        for read in sides.panels:
+            assert read.load
+            is_one_span = self.packs_once or read.distance(sides.column) == steps(sides.terms)
+            is_far = read in self.packed and not (self.rows_lead or is_read_once)
+            if is_far and (is_one_span or self.in_strips):
+                self.stage.prefetch(read.load, ahead)
+            if is_long and not self.in_strips:
+                self.stage.prefetch(read.load, term, _NEAR_STEPS)
+
+    def stage_rows(self, block: Axis) -> None:
+        sides = self.sides
+        for read in sides.far_apart() if steps(sides.columns) > 4 * sides.lanes else ():
+            assert read.load
+            self.stage.pack(read.load)
+        # Rows that lead come from memory just once.
+        for read in sides.accesses.reads if self.rows_lead and len(sides.terms) == 1 else ():
+            along = sides.terms[0] if read.in_reduction else sides.column
+            if read.load and read.strides[along] is ONE and read.varies_with(sides.tiled[-1]):
+                self.stage.prefetch(read.load, block)
+
+    def _is_worth_packing(self, read: Access) -> bool:
+        """Not if its vectors can be read where they are, and a copy would be used only once."""
+        sides = self.sides
+        if read.is_scattered_along(sides.column) or sides.dot:
+            return True
+        is_whole = isinstance(sides.breadth, Const) and sides.breadth.high % sides.width == 0
+        is_whole = is_whole and sides.accesses.role.lengths.keys().isdisjoint(sides.columns)
+        if sides.height.high <= sides.tile.rows:
+            return not (is_whole or self.target.has("avx512f"))
+        # Only our own memory is sure to start on a cache line.
+        is_ours = read.load and self.stage.schedule.stage_of(read.load.buffer)
+        is_panel = read.distance(sides.terms[-1]) == sides.width and len(sides.terms) == 1
+        return not (is_whole and is_ours and is_panel)
+
+    def _is_shallow(self) -> bool:
+        return _SHALLOW * self.sides.depth < assumed_length(self.sides.breadth)
+
+    def _rows_lead(self) -> bool:
+        """Whether all the panels stay in the second cache, while many rows stream past them."""
+        sides = self.sides
+        if not isinstance(sides.breadth, Const):
+            return bool(sides.tiled) and not sides.outer and self._is_shallow()
+        rows, columns, depth = steps(sides.tiled), sides.breadth.high, sides.depth
+        stay = 2 * depth * columns * sides.item <= self.target.cache_bytes(2)
+        return stay and self.is_tall and rows * (depth + columns) > 2 * depth * columns
