@@ -58,6 +58,8 @@ class _Player:
                 return self.results[number]
             case ("stage", tensor):
                 return self.schedule[self.value(tensor)]
+            case ("variant", tensor, int(number)):
+                return self.value(("stage", tensor)).variants[number]
             case ("read", stage, tensor, number):
                 return self.value(stage).reads_of(self.value(tensor))[number]
             case ("list", *items):

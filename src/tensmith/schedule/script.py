@@ -88,6 +88,8 @@ class _Script:
                 return self.results[number]
             case ("stage", tensor):
                 return f"s[{self.text(tensor)}]"
+            case ("variant", tensor, number):
+                return f"s[{self.text(tensor)}].variants[{number}]"
             case ("read", stage, tensor, number):
                 return f"{self.text(stage)}.reads_of({self.text(tensor)})[{number}]"
             case ("list", *items):

@@ -135,7 +135,13 @@ class _Namer:
         return self.loops(self.stage), arguments, keywords
 
     def loops(self, stage: Any) -> Term:
-        return self.result(_identity(self.schedule, stage)) or ("stage", self.term(stage.tensor))
+        identity = _identity(self.schedule, stage)
+        if known := self.result(identity):
+            return known
+        # A write cache inherits specialisations, which no step has returned.
+        if isinstance(identity, tuple) and len(identity) > 1:
+            return "variant", self.term(stage.tensor), identity[1]
+        return "stage", self.term(stage.tensor)
 
     def result(self, value: object) -> Term:
         return ("result", self.trace.results.index(value)) if value in self.trace.results else None
