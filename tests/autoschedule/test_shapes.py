@@ -1,0 +1,102 @@
+"""Each way of scheduling a product or a stencil, at sizes that call for it, beside NumPy."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import tensmith as ts
+from support import assert_close, normal
+from support.guarded import call_guarded
+
+TARGETS = [ts.Target(), ts.Target(features="-avx512f")]
+
+
+def check(tensors, inputs, want, target):
+    module = ts.compile(tensors, target=target)
+    for at_end in (True, False):
+        assert_close(*call_guarded(module, inputs, [want.astype(np.float32)], at_end), want)
+
+
+def loops_of(tensors, target):
+    return str(ts.lower(ts.auto_schedule(tensors[-1], target), tensors))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(203, 1030, 1), (50, 9000, 7)])
+def test_a_thin_product_reads_the_large_operand_where_it_lies(rows, depth, columns, target):
+    A, B = ts.placeholder((rows, depth), name="A"), ts.placeholder((depth, columns), name="B")
+    k = ts.reduce_axis(depth)
+    C = ts.compute((rows, columns), lambda i, j: ts.sum(A[i, k] * B[k, j], k))
+    assert "A_packed" not in loops_of([A, B, C], target)
+    a, b = normal(rows, depth), normal(depth, columns)
+    check([A, B, C], [a, b], a.astype(np.float64) @ b, target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("side", "taps"), [(7, 3), (13, 1), (ts.dim("side"), 3)])
+def test_a_convolution_whose_result_keeps_its_channels_first(side, taps, target):
+    w = normal(37, 19, taps, taps)
+    X, W = ts.placeholder((2, 19, side + taps - 1, side + taps - 1)), ts.constant(w)
+    R = ts.placeholder((2, 37, side, side))
+    c, r, s = map(ts.reduce_axis, w.shape[1:])
+    Y = ts.compute(
+        R.shape,
+        lambda n, f, y, x: ts.sum(X[n, c, y + r, x + s] * W[f, c, r, s], [c, r, s]) + R[n, f, y, x],
+    )
+    for size in [side] if isinstance(side, int) else [1, 11]:
+        x, added = normal(2, 19, size + taps - 1, size + taps - 1), normal(2, 37, size, size)
+        patches = sliding_window_view(x.astype(np.float64), (taps, taps), (2, 3))
+        check([X, R, Y], [x, added], np.einsum("ncyxrs,fcrs->nfyx", patches, w) + added, target)
+
+
+def attention(q, k, v):
+    scores = q @ k.swapaxes(-1, -2)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_attention_over_several_groups_of_blocks(target):
+    compiled = ts.jit(attention, target=target)
+    # After a few shapes the sizes are symbolic.
+    for queries, keys in [(901, 130), (5, 1), (49, 700), (433, 17), (1, 65)]:
+        q, k, v = normal(3, queries, 24), normal(3, keys, 24), normal(3, keys, 40)
+        assert_close(compiled(q, k, v), attention(*(x.astype(np.float64) for x in (q, k, v))))
+
+
+def test_weights_that_may_be_huge_are_divided_before_the_product():
+    def mix(x, v):
+        weights = np.exp(x)
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    x, v = np.full((8, 8), 80, np.float32), np.full((8, 8), 1e10, np.float32)
+    assert_close(ts.jit(mix)(x, v), v)
+
+
+def test_a_copy_is_made_once_for_all_the_blocks_that_share_it():
+    A, B = ts.placeholder((40, 8), name="A"), ts.placeholder((8, 16), name="B")
+    k = ts.reduce_axis(8)
+    C = ts.compute((40, 16), lambda i, j: ts.sum(A[i, k] * B[k, j], k), name="C")
+    D = ts.compute((40, 16), lambda i, j: C[i, j] + 1, name="D")
+    s = ts.Schedule([D])
+    _, row = s[D].split(s[D].axes[0], 10)
+    s[C].compute_at(D, row)
+    s[C].pack(B)
+    text = str(function := ts.lower(s, [A, B, D]))
+    assert text.index("B_packed") < text.index("for (i_inner")
+    a, b = normal(40, 8), normal(8, 16)
+    assert_close(ts.build(function)(a, b), a @ b + 1)
+
+
+def smooth(x):
+    for _ in range(3):
+        across = np.sqrt(abs(x[:, :-2] + x[:, 2:]))
+        x = across[:-2] - across[1:-1] + across[2:]
+    return x
+
+
+def test_a_chain_of_stencils_slides_over_long_rows():
+    compiled = ts.jit(smooth)
+    for shape in [(150, 700), (7, 300), (55, 9), (6, 400), (0, 3), (103, 1031)]:
+        x = normal(*shape)
+        np.testing.assert_array_equal(compiled(x), smooth(x))
