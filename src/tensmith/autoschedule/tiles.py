@@ -67,9 +67,10 @@ def choose_inner_tile(rows: Expr, columns: Expr, target: Target) -> Tile:
 
 
 def _pieces(length: Expr, size: int) -> float:
-    """Of a length that only the call knows, part of the last piece is taken to be wasted."""
+    """A length that only the call knows is as often a round number as any other."""
     typical = max(estimate(length), 1)
-    return -(-typical // size) if length.high <= typical else (typical + (size - 1) / 4) / size
+    exact = -(-typical // size)
+    return exact if length.high <= typical else (exact + (typical + (size - 1) / 2) / size) / 2
 
 
 def _step_cycles(rows: int, vectors: int, target: Target) -> float:
