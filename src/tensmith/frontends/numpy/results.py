@@ -180,9 +180,10 @@ class Results:
         part, shape = self._parts[id(storage)], storage.shape
         for view in array.views:
             if isinstance(view, Picked):
-                # By way of a gather, so that the kernel checks the position.
-                position = t.b.gather(t.b.iota(shape[view.axis]), [view.index], 0, view.subject)
-                part = _Later(view.of_array, [part, self._number(position)])
+                # By way of a gather, so that the kernel checks each position.
+                pairs = zip(shape[view.axis :], view.indices, strict=False)
+                positions = [t.b.gather(t.b.iota(n), [x], 0, view.subject) for n, x in pairs]
+                part = _Later(view.of_array, [part, *map(self._number, positions)])
             else:
                 part = self._view(part, view)
             shape = view.shape

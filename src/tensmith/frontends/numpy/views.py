@@ -131,20 +131,20 @@ class Reshaped(View):
 
 @dataclass(frozen=True)
 class Picked(View):
-    """One position along an axis, which comes from data. `of_array` takes it as its one size."""
+    """One position, from data, along each of some axes from `axis`. They are `of_array`'s sizes."""
 
     axis: int
-    index: Value
+    indices: tuple[Value, ...]
     subject: str
 
     def read(self, b: GraphBuilder, parent: Value) -> Value:
-        return b.gather(parent, [self.index], self.axis, self.subject)
+        return b.gather(parent, self.indices, self.axis, self.subject)
 
     def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
-        return b.scatter(parent, [self.index], new, self.axis, None, self.subject)
+        return b.scatter(parent, self.indices, new, self.axis, None, self.subject)
 
     def strides(self, shape: Shape, strides: Shape) -> Strides:
-        return (*strides[: self.axis], *strides[self.axis + 1 :])
+        return (*strides[: self.axis], *strides[self.axis + len(self.indices) :])
 
     def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
         key: Any = (*[slice(None)] * self.axis, *sizes, ...)

@@ -138,6 +138,11 @@ def _identity(t: Trace, n: Any, dtype: Any = None) -> Value:
     return _eye(t, n, dtype=dtype)
 
 
+@implements(np.tri)
+def _tri(t: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Value:
+    return as_type(t, _column_offsets(t, N, N if M is None else M) <= k, dtype)
+
+
 def _triangle(keeps: Any, t: Trace, m: Any, k: Any = 0) -> Any:
     array = as_array(t, m)
     offsets = _column_offsets(t, *(array.shape * 2)[-2:])

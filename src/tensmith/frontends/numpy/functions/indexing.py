@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -132,15 +134,18 @@ def _select(t: Trace, array: Array, parts: list[Any]) -> _Selection:
 
 
 def _picked(t: Trace, array: Array, parts: list[Any]) -> tuple[Array, list[Any]]:
-    """Takes the integers that come from data first, so that a write touches only what they pick."""
+    """Takes the integers that come from data first, each with those that stand beside it, so that
+    a write touches only what they pick.
+    """
     rest: list[Any] = []
-    for part in parts:
-        axis, dims = sum(map(_width, rest)), array.dims
-        if is_integer(part) and _is_data(t, part, dims[axis]):
-            shape, index = (*dims[:axis], *dims[axis + 1 :]), as_array(t, part).read()
-            array = array.viewed(Picked(shape, axis, index, _SUBJECT))
+    for are_integers, group in itertools.groupby(parts, is_integer):
+        run, axis, dims = list(group), sum(map(_width, rest)), array.dims
+        if are_integers and any(map(partial(_is_data, t), run, dims[axis:])):
+            shape = (*dims[:axis], *dims[axis + len(run) :])
+            indices = tuple(as_array(t, part).read() for part in run)
+            array = array.viewed(Picked(shape, axis, indices, _SUBJECT))
         else:
-            rest.append(part)
+            rest += run
     return array, rest
 
 
