@@ -45,7 +45,7 @@ test-wheel: $(VENV)/has-test
 # Random programs under random schedules: about an hour of one core.
 fuzz: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz
-	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_programs.py
+	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_*.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/program/test_random_control.py
 
 lint: $(VENV)/has-lint

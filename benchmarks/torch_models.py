@@ -37,8 +37,8 @@ def load(name):
     kind, repository = MODELS[name]
     model = getattr(transformers, kind).from_pretrained(repository).eval()
     # Some weights would otherwise stay mapped from their file, wherever they happen to lie in it.
-    for parameter in model.parameters():
-        parameter.data = parameter.data.clone()
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()
     return model
 
 

@@ -42,16 +42,17 @@ def test_a_model_is_one_graph_with_nothing_left_to_pytorch(name, freeze):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_one_compile_serves_every_batch_and_length(name):
-    # Only the batch for ResNet: symbolic image sizes are slow to trace and compile.
-    fast = compiled(name, dynamic=None if name == "resnet50" else True)
+def test_one_compile_serves_every_batch_and_size(name):
+    fast = compiled(name, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for batch, length in [(2, 17), (5, 40), (4, 3)]:
             given = inputs(name, batch, length)
             if "attention_mask" in given:
                 given["attention_mask"][1, length // 2 :] = 0
             if name == "resnet50":
-                torch._dynamo.mark_dynamic(given["pixel_values"], 0)
+                given["pixel_values"] = given["pixel_values"][
+                    ..., length:, : 4 * length + 99
+                ].clone()
             check(name, fast, given)
 
 

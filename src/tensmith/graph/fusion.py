@@ -112,11 +112,16 @@ def _is_needed_whole(value: ir.Value) -> bool:
 def _is_small_update(value: ir.Value) -> bool:
     """In a loop it is stored first, so that the table, which it may read, can be overwritten."""
     for user, number in value.uses:
-        if number and isinstance(user, InPlace) and isinstance(user.parent_operation, Repeats):
+        if number and isinstance(user, InPlace) and _is_repeated(user):
             own, table = (estimate(product(shape_of(x))) for x in (value, user.operands[0]))
             if 2 * own <= table:
                 return True
     return False
+
+
+def _is_repeated(operation: ir.Operation) -> bool:
+    outer = operation.parent_operation
+    return outer is not None and (isinstance(outer, Repeats) or _is_repeated(outer))
 
 
 def _depth_first(root: TensorOp, members: set[TensorOp]) -> list[TensorOp]:

@@ -10,7 +10,6 @@ from tensmith import ir
 from tensmith.dtypes import INT64
 from tensmith.errors import ArgumentError
 from tensmith.graph import ops
-from tensmith.graph.interfaces import InPlace
 from tensmith.graph.ops.control import LARGEST_SIZE, Control
 from tensmith.graph.types import TensorType, shape_of, type_of
 from tensmith.loops import operators
@@ -20,6 +19,7 @@ from tensmith.loops.index import maximum, mod, round_up
 from tensmith.loops.math import terms
 from tensmith.loops.polynomial import add, mul, product
 from tensmith.loops.stmt import Growable, Requirement, Store, While, when
+from tensmith.program.updates import carried_versions
 from tensmith.target import CACHE_LINE
 
 if TYPE_CHECKING:
@@ -69,7 +69,10 @@ class _Mailbox:
 
 
 def _branch(host: Host, branch: ops.Branch) -> None:
-    boxes = [_Mailbox(host, type_of(result), branch.defines) for result in branch.results]
+    boxes = [
+        _Updated(host, [x]) if x in host.buffers else _Mailbox(host, type_of(x), branch.defines)
+        for x in branch.results
+    ]
     condition = load(host.buffers[branch.operands[0]], ())
     for test, side in zip((condition, apply(operators.NOT, condition)), branch.blocks, strict=True):
         body = host.nested(partial(host.run, side, [box.sink for box in boxes]), is_branch=True)
@@ -106,13 +109,15 @@ class _Updated:
     """A carried value that each step only updates, and so that needs no second copy."""
 
     def __init__(self, host: Host, versions: Sequence[ir.Value]) -> None:
-        self.host, self.buffer = host, host.temporary(type_of(versions[0]))
+        # An outer loop may have given all these its own buffer.
+        self.host = host
+        self.buffer = host.buffers.get(versions[0]) or host.temporary(type_of(versions[0]))
         host.buffers.update(dict.fromkeys(versions, self.buffer))
 
     def start(self, first: Buffer) -> None:
         self.host.copy(first, self.buffer)
 
-    def deliver(self, value: ir.Value, step: Expr) -> None:
+    def deliver(self, value: ir.Value, step: Expr = ZERO) -> None:
         self.host.buffers[value] = self.buffer
 
     def sink(self, type: TensorType) -> Buffer:
@@ -120,22 +125,6 @@ class _Updated:
 
     def finish(self, written: Buffer) -> None:
         """It is in its place already."""
-
-
-def _versions(host: Host, argument: ir.Value, ends: Sequence[ir.Value], n: int) -> list[ir.Value]:
-    """From the argument to `ends[n]`, if each is an update that can overwrite the one before."""
-    body, versions = argument.owner, [ends[n]]
-    assert isinstance(body, ir.Block)
-    operations = list(body)
-    while isinstance(update := versions[0].owner, InPlace) and update.parent is body:
-        old, later = update.operands[0], operations[operations.index(update) + 1 :]
-        is_read_later = any(old in host.reads(x) for outer in later for x in outer.walk())
-        uses = [user for user, _ in old.uses if user in host.kernel_of(update)]
-        if is_read_later or len(uses) > 1:
-            return []
-        versions.insert(0, old)
-    is_chain = len(versions) > 1 and versions[0] is argument and ends.count(ends[n]) == 1
-    return versions if is_chain else []
 
 
 class _Resizing:
@@ -186,7 +175,7 @@ def _loop(host: Host, loop: ops.Loop) -> None:
         type = type_of(argument)
         if any(size in loop.defines for size in type.shape):
             carried.append(_Resizing(host, _Mailbox(host, type, loop.defines)))
-        elif versions := _versions(host, argument, loop.yielded(), n):
+        elif versions := carried_versions(host, loop, n):
             carried.append(_Updated(host, versions))
         else:
             carried.append(_Alternating(host, type, step))

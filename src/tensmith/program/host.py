@@ -176,6 +176,8 @@ class Host:
         return buffer
 
     def copy(self, source: Buffer, target: Buffer) -> Buffer:
+        if source is target:
+            return target
         key = (source.dims, source.dtype)
         if key not in self._kernels:
             self._kernels[key] = compile_copy(source, self.target)
@@ -235,7 +237,7 @@ class Host:
         stored = kernel.whole.params[-1]
         target = self._result(result, TensorType(stored.dims, stored.dtype))
         self._layouts[result] = kernel.result_layout
-        if isinstance(root, InPlace) and self.buffers[root.operands[0]] is not target:
+        if isinstance(root, InPlace):
             self.copy(self.buffers[root.operands[0]], target)
         self._call(kernel, [*(self.buffers[value] for value in group.inputs), target], group)
 

@@ -135,6 +135,20 @@ def nested(x):
     return ts.fori_loop(0, 6, row, 0.0), counts
 
 
+def fills_a_table(x):
+    table = np.zeros((6, 6))
+
+    def fill(i, j):
+        table[i, j] = max(table[i - 1, j], table[i, j - 1]) + x[i] * x[j]
+
+    def row(i, _):
+        table[i, 0] = x[i]
+        ts.fori_loop(1, 6, lambda j, _: ts.cond(x[i] > x[j], fill, lambda *_: None, i, j), None)
+
+    ts.fori_loop(0, 6, row, None)
+    return table
+
+
 @dataclasses.dataclass(frozen=True)
 class Motion:
     place: np.ndarray
@@ -163,14 +177,15 @@ def carries_records(x):
     "function",
     [swaps, python_numbers, fills_an_outer_array, slides, grows, newton, never_starts, branches,
      writes_in_one_branch, nested, keeps_a_history, reads_before_it_writes,
-     returns_one_array_twice, carries_records],
+     returns_one_array_twice, carries_records, fills_a_table],
 )  # fmt: skip
 def test_matches_python(function):
     check(function, normal(6))
 
 
-def test_a_loop_that_fills_rows_copies_nothing_at_each_step():
-    source = ts.jit(keeps_a_history, target="interpreter").module_for(normal(6)).source()
+@pytest.mark.parametrize("function", [keeps_a_history, fills_a_table])
+def test_a_loop_that_fills_an_array_copies_nothing_at_each_step(function):
+    source = ts.jit(function, target="interpreter").module_for(normal(6)).source()
     body = re.search(r"while.*?\n  }", source, re.DOTALL)[0]
     assert "scatter" in body
     assert "copy" not in body
