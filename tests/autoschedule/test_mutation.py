@@ -32,8 +32,8 @@ def test_every_kind_of_change_applies_and_keeps_the_result(monkeypatch):
         for arguments, inputs, expected in cases:
             automatic = ts.auto_schedule(arguments[-1])
             text, random = str(automatic), Random(0)
-            for _ in range(8):
-                schedule = mutation.mutated(automatic, {}, random)
+            for _ in range(30):
+                schedule = mutation.mutated(automatic, ts.Target(), {}, random)
                 assert str(automatic) == text
                 assert str(schedule).count(".accumulate(") == text.count(".accumulate(")
                 try:

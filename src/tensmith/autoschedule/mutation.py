@@ -17,27 +17,34 @@ from tensmith.schedule.axes import Tail
 from tensmith.schedule.looping import Loops
 from tensmith.schedule.replay import replay
 from tensmith.schedule.trace import Step
+from tensmith.target import Target
 
 # Nothing else depends on these. `accumulate` is not among them, because it is there for accuracy.
-_OPTIONAL = ("pack", "prefetch", "partition", "unroll", "parallel")
+_OPTIONAL = ("pack", "prefetch", "partition", "parallel")
 _RATIOS = (1 / 4, 1 / 2, 1 / 2, 2 / 3, 3 / 4, 4 / 3, 3 / 2, 2, 2, 4)
 
 
-def mutated(schedule: Schedule, sizes: Mapping[Expr, Expr], random: Random) -> Schedule:
+def mutated(
+    schedule: Schedule, target: Target, sizes: Mapping[Expr, Expr], random: Random
+) -> Schedule:
     """One to three changes away. It may be the same, or be refused when it is lowered."""
     for _ in range(random.choice((1, 1, 1, 2, 2, 3))):
         (change,) = random.choices(list(_CHANGES), list(_CHANGES.values()))
-        editor = _Editor(schedule.copy(), sizes, random)
+        editor = _Editor(schedule.copy(), target, sizes, random)
         # A change may find nothing to choose from.
         with contextlib.suppress(ScheduleError, IndexError):
+            could_fit = editor.fits_in_registers()
             change(editor)
-            schedule = editor.schedule
+            if editor.fits_in_registers() or not could_fit:
+                schedule = editor.schedule
     return schedule
 
 
 class _Editor:
-    def __init__(self, schedule: Schedule, sizes: Mapping[Expr, Expr], random: Random) -> None:
-        self.schedule, self.sizes, self.random = schedule, sizes, random
+    def __init__(
+        self, schedule: Schedule, target: Target, sizes: Mapping[Expr, Expr], random: Random
+    ) -> None:
+        self.schedule, self.target, self.sizes, self.random = schedule, target, sizes, random
         self.choice = random.choice
         # One stage is changed at a time, and most often the one with the most to do.
         stages = [loops for stage in schedule.stages.values() for loops in stage.variants]
@@ -46,6 +53,18 @@ class _Editor:
 
     def length(self, *axes: Axis) -> int:
         return max(estimate(substitute(product(x.extent for x in axes), self.sizes)), 1)
+
+    def fits_in_registers(self) -> bool:
+        """Sums that are kept in memory take several times as long, and are not worth a trial."""
+        stage, target = self.schedule[self.stage.tensor], self.target
+        terms = [n for n, x in enumerate(stage.loops) if x.reduces and x not in stage.kinds]
+        if not (stage.reduction and terms):
+            return True
+        inside = [x for x in stage.loops[terms[-1] + 1 :] if not x.reduces and self.length(x) > 1]
+        vectors = -(-self.length(*stage.vector_loops()) // target.lanes(stage.reduction.dtype))
+        copies = [axis for axis in inside if axis not in stage.vector_loops()]
+        is_written_out = all(stage.kinds.get(axis) == "unrolled" for axis in copies)
+        return is_written_out and self.length(*copies) * vectors < target.vector_registers
 
     def steps(self, *actions: str) -> list[tuple[int, Step]]:
         """The stage's steps of these kinds, with their places."""
@@ -68,19 +87,28 @@ class _Editor:
 
     def factor_near(self, split: Step, ratio: float) -> Step:
         """The split, by about `ratio` times as much, in whole vectors and often in even pieces."""
-        axis: Any = self.schedule.trace.results[split.arguments[0][1]]
-        factor, whole = split.arguments[1], self.length(axis)
-        inner = next((x.results[-1] for x in self.stage.relations if axis in x.sources), None)
+        factor, whole = split.arguments[1], self.length(self.axis_of(split))
+        inner = self.inner_of(split)
         if inner in self.stage.vector_loops():
             wanted = factor * 2 if ratio > 1 else factor // 2
         else:
-            grains = (getattr(x, "factor", 1) for x in self.stage.relations if inner in x.sources)
-            grain = next(grains, 1)
+            grain = self.grain_of(inner)
             options = range(grain, min(4 * factor, whole + grain - 1) + 1, grain)
             even = [x for x in options if -whole % x < max(whole // 32, 1) and x != factor]
             pool = even if even and self.random.random() < 0.7 else options or [factor]
             wanted = min(pool, key=lambda x: (x == factor, abs(x - factor * ratio)))
-        return split._replace(arguments=[split.arguments[0], wanted])
+        return _by(split, wanted)
+
+    def axis_of(self, split: Step) -> Any:
+        return self.schedule.trace.results[split.arguments[0][1]]
+
+    def inner_of(self, split: Step) -> Any:
+        axis = self.axis_of(split)
+        return next((x.results[-1] for x in self.stage.relations if axis in x.sources), None)
+
+    def grain_of(self, axis: Axis) -> int:
+        """What it is split by in its turn."""
+        return next((getattr(x, "factor", 1) for x in self.stage.relations if axis in x.sources), 1)
 
     def _tensor_of(self, step: Step) -> object:
         kind, number = step.stage[1] if step.stage[0] == "stage" else step.stage
@@ -100,6 +128,21 @@ def _reshape(e: _Editor) -> None:
     e.random.shuffle(splits)
     (first, a), (second, b) = splits[0], splits[1]
     e.rewrite({first: e.factor_near(a, ratio), second: e.factor_near(b, 1 / ratio)})
+
+
+def _retile(e: _Editor) -> None:
+    """Another shape of register tile, which still fills the registers."""
+    splits = [(n, step, e.inner_of(step)) for n, step in e.steps("split")]
+    lanes = e.length(*e.stage.vector_loops())
+    wide, columns, _ = e.choice([x for x in splits if e.grain_of(x[2]) == lanes > 1])
+    tall, rows, _ = e.choice([x for x in splits if e.stage.kinds.get(x[2]) == "unrolled"])
+    vectors = e.choice(range(1, 7))
+    count = max((e.target.vector_registers - 1) // vectors - e.choice((1, 1, 2, 3)), 1)
+    e.rewrite({wide: _by(columns, vectors * lanes), tall: _by(rows, min(count, 16))})
+
+
+def _by(split: Step, factor: int) -> Step:
+    return split._replace(arguments=[split.arguments[0], factor])
 
 
 def _change_tail(e: _Editor) -> None:
@@ -129,9 +172,10 @@ def _interchange(e: _Editor) -> None:
 
 def _block(e: _Editor) -> None:
     """Cuts a loop in two, and moves the outer part out past a neighbour."""
-    axis = e.choice(e.rolled())
-    outer, _ = e.stage.split(axis, -(-e.length(axis) // e.choice((2, 3, 4, 8))), "shorten")
-    e.move(outer, e.stage.loops.index(outer) - e.choice((0, 1, 1, 2)))
+    axis = e.choice([x for x in e.rolled()[1:] if e.length(x) > 3])
+    factor = max(-(-e.length(axis) // e.choice((2, 3, 4, 8))), 2)
+    outer, _ = e.stage.split(axis, factor, "shorten")
+    e.move(outer, e.stage.loops.index(outer) - e.choice((1, 1, 2)))
 
 
 def _unroll_innermost(e: _Editor) -> None:
@@ -184,7 +228,7 @@ def _move_guest(e: _Editor) -> None:
 
 
 _CHANGES: Mapping[Callable[[_Editor], None], int] = {
-    _resize: 10, _reshape: 5, _change_tail: 1, _change_distance: 1, _drop: 1, _drop_staging: 3,
-    _interchange: 3, _block: 2, _unroll_innermost: 3, _unroll_and_jam: 2, _pack: 1, _move_pack: 1,
-    _prefetch: 3, _share_more: 1, _partition: 1, _move_guest: 1,
+    _resize: 10, _reshape: 3, _retile: 4, _change_tail: 1, _change_distance: 1, _drop: 1,
+    _drop_staging: 3, _interchange: 3, _block: 2, _unroll_innermost: 3, _unroll_and_jam: 2,
+    _pack: 1, _move_pack: 1, _prefetch: 3, _share_more: 1, _partition: 1, _move_guest: 1,
 }  # fmt: skip

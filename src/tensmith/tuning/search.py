@@ -141,10 +141,10 @@ class Search:
         most = max(2 * most_copies(self.automatic.function.body), _MOST_COPIES)
         parents = [*(x for x in self.kept[:4] if x.speedup >= LEAST_GAIN), self.automatic]
         weights = [*(0.5**rank for rank in range(len(parents) - 1)), 0.3]
-        misses = 0
+        misses, target = 0, self.blank.machine.target(self.blank.backend)
         while (misses := misses + 1) < _MOST_MISSES:
             (parent,) = self._random.choices(parents, weights)
-            schedule = mutated(parent.schedule, sizes, self._random)
+            schedule = mutated(parent.schedule, target, sizes, self._random)
             is_new = schedule.trace.steps != parent.schedule.trace.steps
             if is_new and (child := self._candidate(schedule)) and child.digest not in self._tried:
                 self._tried.add(child.digest)
