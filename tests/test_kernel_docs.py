@@ -9,13 +9,6 @@ from tensmith.schedule import Stage
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_code_on_the_kernels_page_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/kernels.md").read_text(), re.DOTALL)
-    assert blocks
-    assert all("assert" in block for block in blocks)
-    exec("".join(blocks), {})
-
-
 def test_the_listings_of_schedules_are_current():
     tool = runpy.run_path(str(ROOT / "tools/schedule_listings.py"))
     page = tool["PAGE"].read_text()

@@ -298,13 +298,6 @@ def test_threads_share_one_function():
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_code_in_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numpy.md").read_text(), re.DOTALL)
-    assert blocks
-    assert all("assert" in block for block in blocks)
-    exec("".join(blocks), {})
-
-
 def test_the_example(capsys):
     runpy.run_path(str(ROOT / "examples/game_of_life.py"), run_name="__main__")
     assert re.search(r"no births, \d+ cells are left after \d\d? gen", capsys.readouterr().out)

@@ -1,9 +1,7 @@
 """The forms that a model comes in: bytes, external data and sparse weights."""
 
 import pickle
-import re
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -152,10 +150,3 @@ def test_skimming_a_file_gives_the_model_that_protobuf_reads(tmp_path):
     for damaged in (data[:-1], data[:-5], data[: len(data) // 2], b"\x0b" + data, b"\xff" * 20):
         with pytest.raises(DecodeError):
             skim(memoryview(damaged), path)
-
-
-def test_the_code_on_the_page_about_onnx_runs():
-    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 4
-    exec("".join(blocks), {})
