@@ -411,7 +411,7 @@ def test_a_custom_operator_is_not_trusted():
 
 def test_random_numbers_are_those_of_eager_mode(modules):
     def function(x):
-        y = F.dropout(x.exp(), 0.3) + torch.rand(3)
+        y = F.dropout(x, 1.0) + F.dropout(x.exp(), 0.3) + torch.rand(3)
         return F.dropout(y.t() @ y + torch.randn_like(y[:3]), 0.5), torch.randint(9, (4,))
 
     check(function, *[(torch.randn(40, 3),)] * 2)

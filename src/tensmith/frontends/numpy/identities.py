@@ -15,7 +15,7 @@ import numpy as np
 from tensmith.frontends.numpy.number import is_traced_code
 from tensmith.frontends.numpy.trace import Trace
 
-_NAMES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST")
 
 
 def compares_identities(code: types.CodeType) -> bool:
@@ -33,7 +33,7 @@ def _right_sides(code: types.CodeType) -> dict[int, list[dis.Instruction]]:
             is_constant = len(chain) == 1 and chain[0].opname == "LOAD_CONST"
             if not is_constant or isinstance(chain[0].argval, bool):
                 sides[step.offset] = chain
-        if step.opname in (*_NAMES, "LOAD_CONST"):
+        if any(name in step.opname for name in _LOADS):
             chain = [step]
         else:
             chain = [*chain, step] if chain and step.opname == "LOAD_ATTR" else []
@@ -71,8 +71,10 @@ def _class_of(frame: types.FrameType, chain: list[dis.Instruction]) -> type | No
     if not chain:
         return None
     value = chain[0].argval
-    if chain[0].opname in _NAMES:
-        value = (frame.f_globals if chain[0].opname == "LOAD_GLOBAL" else frame.f_locals)[value]
+    if chain[0].opname != "LOAD_CONST":
+        # From Python 3.13, one instruction may name two variables.
+        name = value[-1] if isinstance(value, tuple) else value
+        value = (frame.f_globals if chain[0].opname == "LOAD_GLOBAL" else frame.f_locals)[name]
     for step in chain[1:]:
         value = getattr(value, step.argval)
     return value.__class__ if isinstance(value, bool | np.bool_) else object

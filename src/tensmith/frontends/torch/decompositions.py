@@ -27,8 +27,10 @@ def _dropout(x: torch.Tensor, p: float, is_training: bool | None) -> tuple[Any, 
     """Draws the mask as eager mode does, but without reading `x`, so it need not cut the graph."""
     if is_training is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    if p == 1:
+        return x * 0, torch.zeros_like(x, dtype=torch.bool)
     mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
-    return x * mask * (1 / (1 - p) if p < 1 else 0), mask
+    return x * mask * (1 / (1 - p)), mask
 
 
 def _like(draw: Callable[..., torch.Tensor], x: torch.Tensor, **options: Any) -> torch.Tensor:
