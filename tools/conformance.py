@@ -36,11 +36,11 @@ def plain_cases():
         return [case for case in collect_testcases(None) if is_plain(case.model.graph)]
 
 
-def outcome(case):
+def outcome(case, target="cpu"):
     """How it fared, in a few words. A wrong result raises."""
     is_random, is_mistaken = _RANDOM.match(case.name), _MISTAKEN.match(case.name)
     try:
-        module = ts.compile(case.model)
+        module = ts.compile(case.model, target=target)
         for inputs, outputs in case.data_sets:
             results = module(*map(_as_array, inputs))
             results = results if isinstance(results, tuple) else (results,)

@@ -244,6 +244,11 @@ class Failure:
     message: str
     is_bad_index: bool = False
 
+    def as_error(self, value: int, limit: int, sizes: Mapping[str, int]) -> Exception:
+        if self.is_bad_index:
+            return self.error(bad_index_message(self.message, value, limit))
+        return self.error(with_sizes(self.message, sizes))
+
 
 def bad_index_message(subject: str, index: int, extent: int) -> str:
     return f"index {index} is outside {subject}, which has size {extent}"
@@ -276,6 +281,35 @@ class NativeCode:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """How to start a GPU's kernel. `blocks` is an expression in `loops`, and `sizes` its symbols.
+
+    The kernel takes its buffers; then, if it can fail, the error record; and then the sizes.
+    """
+
+    symbol: str
+    blocks: Any
+    threads: int
+    shared_bytes: int
+    sizes: tuple[Any, ...]
+    can_fail: bool
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """A module's PTX. Each function has its host's part, in `loops`, and its resident buffers.
+
+    A call to a function that is named in `launches` starts a kernel.
+    """
+
+    source: str
+    hosts: tuple[Any, ...]
+    resident: tuple[tuple[Any, ...], ...]
+    launches: Mapping[str, Launch]
+    failures: tuple[Failure, ...]
+
+
+@dataclass(frozen=True)
 class CSource:
     """A module in C. `externals` are pointers in it, which the loader sets.
 
@@ -301,10 +335,11 @@ class Executable:
     machine: Machine
     entry: str | None
     signatures: tuple[Signature, ...]
-    code: NativeCode | None
+    code: NativeCode | DeviceCode | None
     weights: NDArray[np.uint8]
     weight_offsets: tuple[int, ...]
     c_source: CSource | None = None
     states: tuple[State, ...] = ()
     # Only in a saved file: the other programs that a model was compiled to, for some of its calls.
     variants: tuple[Any, ...] = ()
+    gpu: str | None = None

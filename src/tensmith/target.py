@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from tensmith import processors
+from tensmith import gpus, processors
 from tensmith.dtypes import DType
 from tensmith.errors import UnsupportedError
 
 CACHE_LINE = 64
-BACKENDS = ("llvm", "c", "interpreter")
+BACKENDS = ("llvm", "c", "interpreter", "cuda")
 
 _ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
 
@@ -35,12 +35,15 @@ class Target:
     `triple` is an architecture and a system, as in "aarch64-linux-gnu". For another machine than
     this, the default `cpu` is the plainest of its architecture. `features` adjusts the processor in
     LLVM's syntax: "-avx512f" switches AVX-512 off.
+
+    `gpu` is an architecture such as "sm_90". With it, the interpreter runs blocks and threads.
     """
 
     triple: str | None = None
     cpu: str | None = None
     features: str = ""
     backend: str = "llvm"
+    gpu: str | None = None
     # What tuning has learnt of the machine: it gets each automatic choice, and gives the schedule.
     reviser: Callable[[Any], Any] | None = field(
         default=None, kw_only=True, repr=False, compare=False
@@ -51,6 +54,12 @@ class Target:
             raise UnsupportedError(f"back end {self.backend!r} is not one of {BACKENDS}")
         if not all(isinstance(x, str) for x in (self.triple or "", self.cpu or "", self.features)):
             raise UnsupportedError("a target's triple, cpu and features are strings")
+        if self.backend == "cuda" and self.gpu is None:
+            object.__setattr__(self, "gpu", gpus.found_architecture())
+        if self.gpu is not None and self.gpu not in list(gpus.GPUS):
+            raise UnsupportedError(f"GPU architecture {self.gpu!r} is not one of {list(gpus.GPUS)}")
+        if self.gpu and self.backend not in ("cuda", "interpreter"):
+            raise UnsupportedError(f"back end {self.backend!r} does not compile for a GPU")
         known = [*self._levels, *[llvm.get_host_cpu_name()] * self._is_this_platform]
         if self.llvm_cpu not in known:
             raise UnsupportedError(f"processor {self.cpu!r} is not one of {known}")
@@ -114,7 +123,18 @@ class Target:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     def has(self, feature: str) -> bool:
-        return feature in self.instructions
+        """Whether kernels may use this feature of the processor; those on a GPU never may."""
+        return not self.gpu and feature in self.instructions
+
+    @property
+    def device(self) -> gpus.Gpu:
+        assert self.gpu
+        return gpus.GPUS[self.gpu]
+
+    @property
+    def host(self) -> Target:
+        """The processor beside the GPU, which does the work on constants."""
+        return replace(self, backend="llvm", gpu=None) if self.gpu else self
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.bytes
@@ -183,9 +203,12 @@ def as_target(spec: Target | str) -> Target:
     if isinstance(spec, Target):
         return spec
     names = ["cpu" if backend == "llvm" else backend for backend in BACKENDS]
-    if spec not in names:
+    name, colon, gpu = spec.partition(":") if isinstance(spec, str) else (spec, "", "")
+    if name not in names:
         raise UnsupportedError(f"target {spec!r} is not one of {names}, or a ts.Target")
-    return _this_machine(BACKENDS[names.index(spec)])
+    if colon or name == "cuda":
+        return Target(backend=BACKENDS[names.index(name)], gpu=gpu if colon else None)
+    return _this_machine(BACKENDS[names.index(name)])
 
 
 @cache

@@ -75,8 +75,10 @@ def can_run(schedule, arguments):
     return is_affordable(function)
 
 
-def random_schedule(random, outputs, arguments, used):
-    schedule = ts.auto_schedule(outputs) if random.random() < 0.15 else None
+def random_schedule(
+    random, outputs, arguments, used, offer=random_actions, favoured=FAVOURED, target="cpu"
+):
+    schedule = ts.auto_schedule(outputs, target) if random.random() < 0.15 else None
     if not (schedule and is_affordable(ts.lower(schedule, arguments))):
         schedule = ts.Schedule(outputs)
     # Lowering is slow, so it checks a few primitives at a time, and drops the last until they pass.
@@ -84,12 +86,13 @@ def random_schedule(random, outputs, arguments, used):
         trials = [(schedule, None)]
         for _ in range(7):
             trial = trials[-1][0].copy()
-            actions, before = random_actions(random, trial), state_of(trial)
-            name = str(random.choice([*actions, *FAVOURED]))
+            actions, before = offer(random, trial), state_of(trial)
+            name = str(random.choice([*actions, *favoured]))
             try:
                 actions[name]()
             except ts.ScheduleError:
-                assert name in RECIPES or state_of(trial) == before, f"a refused {name} left a mark"
+                is_recipe = name in RECIPES or offer is not random_actions
+                assert is_recipe or state_of(trial) == before, f"a refused {name} left a mark"
             else:
                 trials.append((trial, name))
         while trials[1:] and not can_run(trials[-1][0], arguments):
@@ -128,6 +131,8 @@ def run_program(number, used):
     used["register transpose"] += "<i32 0, i32 4, i32 2, i32 6>" in native.source()
     oracle = ts.build(replace(function, body=backwards(function.body)), target="interpreter")
     modules = {"the interpreter": oracle, "LLVM": native}
+    if number % 2:
+        modules["the GPU's interpreter"] = ts.build(function, target="interpreter:sm_90")
     compiler = list(CHECKING.values())[number // C_EVERY // len(TARGETS) % len(CHECKING)]
     if number % C_EVERY == 0 and is_installed(compiler):
         target = replace(TARGETS[number % len(TARGETS)], backend="c")
@@ -135,13 +140,17 @@ def run_program(number, used):
             modules[compiler] = built_with(compiler, module)
     for where, module in modules.items():
         results = call_guarded(module, given, expected, random.integers(2))
-        for got, want in zip(results, expected, strict=True):
-            if is_float(want.dtype):
-                with np.errstate(all="ignore"):
-                    got, want = got.astype(np.float64), want.astype(np.float64)
-                assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all(), str(function)
-            if not np.array_equal(got, want, equal_nan=True):
-                pytest.fail(f"{where} gives\n{got}\nand NumPy\n{want}\nfor\n{function}")
+        assert_identical(results, expected, where, function)
+
+
+def assert_identical(results, expected, where, function):
+    for got, want in zip(results, expected, strict=True):
+        if is_float(want.dtype):
+            with np.errstate(all="ignore"):
+                got, want = got.astype(np.float64), want.astype(np.float64)
+            assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all(), str(function)
+        if not np.array_equal(got, want, equal_nan=True):
+            pytest.fail(f"{where} gives\n{got}\nand NumPy\n{want}\nfor\n{function}")
 
 
 @pytest.mark.parametrize("number", [2162, 8099])

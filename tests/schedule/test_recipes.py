@@ -70,7 +70,7 @@ def test_a_matmul_for_a_grid_with_shared_tiles_and_registers(symbolic):
     module = check_kernel([A, B, C], [a, b], a @ b, s)
     text = str(ts.lower(s, [A, B, C]))
     assert "blockIdx.y for" in text
-    assert "shared A_read_cache: float32[2, 4]" in text
+    assert "shared A_read_cache: float32[8, 4]" in text
     assert "local A_read_cache_read_cache: float32[2, 1]" in text
     assert "call void @tensmith_parallel_for" in module.source()
 

@@ -38,7 +38,7 @@ def case(reason, action, *before):
 DOT = ts.intrinsics.dot_u8_i8
 AT_ONCE = [
     case("R, axis k: threads would race", lambda p: p.R.parallel(p.k)),
-    case("R, axis k: threads would race", lambda p: p.R.bind(p.k, "threadIdx.x")),
+    case("R, axis k: threads would race", lambda p: p.R.bind(p.k, "blockIdx.x")),
     case("R, axis i: it can be bound to one of", lambda p: p.R.bind(p.i, "warp.x")),
     case(
         "another loop is bound",

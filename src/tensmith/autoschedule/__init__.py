@@ -43,6 +43,10 @@ def choose_primitives(
     Returns the sizes that would want another schedule if they were 1.
     """
     constants = constant_tensors(schedule.tensors)
+    if target.gpu:
+        from tensmith.autoschedule.gpu import choose_for_gpu  # noqa: PLC0415 (seldom needed)
+
+        return choose_for_gpu(schedule, target, constants, free_layouts=free_layouts, single=single)
     inline_stages(schedule, constants)
     chosen = gather_words(schedule, target, constants)
     split_long_reductions(schedule, target, constants)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from tensmith import abi, ir
 from tensmith.driver import records
 from tensmith.driver.export import export
-from tensmith.driver.loading import Interpreted, native_kernels, shared_library
+from tensmith.driver.loading import interpreted, native_kernels, shared_library
 from tensmith.driver.weights import recover, recoverable
 from tensmith.errors import FormatError, UnsupportedError
 from tensmith.graph import Graph, TensorDialect, ops
@@ -22,7 +22,7 @@ from tensmith.loops.expr import Buffer
 from tensmith.loops.passes.constants import Staged
 from tensmith.runtime import archive
 from tensmith.runtime.archive import Bytes
-from tensmith.runtime.function import Function, Kernel
+from tensmith.runtime.function import Caller, Function, Kernel
 from tensmith.runtime.memory import aligned_copy
 from tensmith.runtime.module import FilePath, Module, as_path
 from tensmith.runtime.state import Stateful
@@ -36,7 +36,8 @@ def read_saved(path: FilePath) -> Stored:
     if path.is_dir():
         raise FormatError(f"{path} is a folder, not a saved Tensmith module")
     artifact = Stored(archive.mapped(path), str(path))
-    if artifact.executable.code and (obstacle := artifact.executable.machine.obstacle()):
+    is_native = isinstance(artifact.executable.code, abi.NativeCode)
+    if is_native and (obstacle := artifact.executable.machine.obstacle()):
         raise UnsupportedError(f"{path} cannot run here: {obstacle}")
     return artifact
 
@@ -66,14 +67,19 @@ class Artifact:
 
     def module(self, threads: int | None) -> Module:
         executable = self.executable
-        kernels: Sequence[Kernel] = (
-            native_kernels(executable)
-            if executable.code
-            else [Interpreted(staged.main) for staged in self.stages()]
-        )
+        kernels: Sequence[Kernel]
+        caller: type[Caller] = Caller
+        if isinstance(executable.code, abi.DeviceCode):
+            from tensmith.driver import gpu_host  # noqa: PLC0415 (seldom needed)
+
+            kernels, caller = gpu_host.gpu_kernels(executable), gpu_host.GpuCaller
+        elif executable.code:
+            kernels = native_kernels(executable)
+        else:
+            kernels = [interpreted(staged.main, executable.gpu) for staged in self.stages()]
         if executable.states:
             return Stateful(executable.signatures[0], kernels[0], executable.states, self, threads)
-        functions = list(map(Function, executable.signatures, kernels))
+        functions = list(map(partial(Function, kind=caller), executable.signatures, kernels))
         return Module(functions, executable.entry, self, threads)
 
     def source(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tensmith import abi
 from tensmith.codegen.c.module import emit_module
@@ -69,12 +70,16 @@ def make_artifact(
     executable = abi.Executable(
         target.backend, target.machine, entry, signatures, code, weights, offsets, c_source, states
     )
-    return Artifact(executable, stages, graph)
+    return Artifact(replace(executable, gpu=target.gpu), stages, graph)
 
 
 def generate_code(
     entries: Sequence[Entry], target: Target, entry: str | None
-) -> tuple[abi.NativeCode | None, abi.CSource | None]:
+) -> tuple[abi.NativeCode | abi.DeviceCode | None, abi.CSource | None]:
+    if target.backend == "cuda":
+        from tensmith.codegen.llvm.gpu import module  # noqa: PLC0415 (seldom needed)
+
+        return module.compile_for_gpu(entries, target), None
     if target.backend == "c":
         interface = interface_of(entries, "tensmith", entry, alias=abi.ENTRY)
         c_source = emit_module(interface, target, linked=False)

@@ -32,6 +32,8 @@ def export(
         raise ArgumentError(f"export writes {', '.join(_SUFFIXES)}; got {path.name!r}")
     if executable.code is None:
         raise UnsupportedError("a module for the interpreter cannot be exported")
+    if isinstance(executable.code, abi.DeviceCode):
+        raise UnsupportedError("a module for a GPU cannot be exported; it can be saved")
     if executable.states:
         raise UnsupportedError(
             "a module with state cannot be exported: compile it without state=, and let the C "

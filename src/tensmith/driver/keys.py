@@ -57,7 +57,7 @@ def _as_data(value: object) -> object:
             return records.graph_text(value)
         case Target():
             caches = value.cache_bytes(1), value.cache_bytes(2)
-            return value.machine, value.backend, caches, _as_data(value.reviser)
+            return value.machine, value.backend, value.gpu, caches, _as_data(value.reviser)
         case Wins():
             return value.steps
     return value

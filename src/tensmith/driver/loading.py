@@ -17,8 +17,9 @@ from tensmith.codegen.llvm.module import compile_module
 from tensmith.codegen.llvm.support import compile_support_library
 from tensmith.driver import keys
 from tensmith.errors import UnsupportedError
+from tensmith.gpus import GPUS
 from tensmith.loops.expr import Buffer
-from tensmith.loops.interpreter import interpret
+from tensmith.loops.interpreter import Machine, interpret
 from tensmith.loops.passes.single_use import for_single_use
 from tensmith.loops.sizes import signature_of
 from tensmith.loops.stmt import Function
@@ -37,7 +38,7 @@ def native_kernels(executable: abi.Executable) -> Sequence[Kernel]:
     if obstacle := executable.machine.obstacle():
         return [Refused(obstacle)] * len(executable.signatures)
     code, signatures, c_source = executable.code, executable.signatures, executable.c_source
-    assert code is not None
+    assert isinstance(code, abi.NativeCode)
     pools = [executable.weights[start:] for start in executable.weight_offsets]
     if c_source is None:
         return _link(code, signatures, pools, {})
@@ -80,7 +81,7 @@ def run_once(
     function: Function, arrays: Mapping[Buffer, NDArray[Any]], threads: int, like: Target
 ) -> None:
     """Runs a function of fixed sizes on this machine, as near to the target `like` as it can."""
-    target = Target() if like.machine.obstacle() else like
+    target = Target() if like.machine.obstacle() else like.host
     code = compile_module([(for_single_use(function), ())], target)
     (kernel,) = _link(code, [signature_of(function)], [np.empty(0, np.uint8)], {})
     kernel.set_threads(threads)
@@ -153,9 +154,18 @@ class Refused:
         raise UnsupportedError(f"{self.obstacle}; the module can still be saved or exported")
 
 
+def interpreted(function: Function, gpu: str | None) -> Kernel:
+    if gpu is None:
+        return Interpreted(function, Machine)
+    from tensmith.loops.gpu import interpreter, launches  # noqa: PLC0415 (seldom needed)
+
+    return Interpreted(launches.with_launches(function, GPUS[gpu]), interpreter.GpuMachine)
+
+
 @dataclass(frozen=True)
 class Interpreted:
     function: Function
+    machine: type[Machine]
 
     @property
     def address(self) -> int:
@@ -165,4 +175,4 @@ class Interpreted:
         """The interpreter has one thread."""
 
     def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
-        interpret(self.function, arrays, sizes)
+        interpret(self.function, arrays, sizes, self.machine)

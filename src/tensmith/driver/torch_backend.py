@@ -49,12 +49,16 @@ def _compile_graph(
     options: Options, module: GraphModule, inputs: Sequence[Any], *, is_inference: bool = False
 ) -> Any:
     complete_examples(module.graph, inputs)
-    frozen = _parameters(module) if options.freeze and is_inference else set()
     refused: dict[Node, str] = {}
     while True:
         partition = Partition(module.graph, refused)
+        # A GPU reads its weights where they are, so there is nothing to pack.
+        freezes = options.freeze and is_inference and partition.device.type == "cpu"
+        frozen = _parameters(module) if freezes else set()
         regions = [step for step in partition.steps if isinstance(step, Region)]
-        compiled = {region: CompiledRegion(region, frozen, options) for region in regions}
+        compiled = {
+            region: CompiledRegion(region, frozen, options, partition.device) for region in regions
+        }
         more = {node: why for each in compiled.values() for node, why in each.refused.items()}
         if not more:
             break

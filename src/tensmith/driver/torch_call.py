@@ -21,6 +21,7 @@ from tensmith.frontends.torch.importer import Translation, input_layout, output_
 from tensmith.frontends.torch.layout import Layout
 from tensmith.frontends.torch.sizes import evaluator, formula_of
 from tensmith.runtime.addresses import AddressCall
+from tensmith.runtime.cuda.addresses import DeviceCall
 from tensmith.runtime.module import Module
 
 _MOST_PLANS = 256
@@ -45,6 +46,7 @@ class _Slot:
     def __init__(self, node: Node, layout: Layout) -> None:
         example = example_of(node)
         self.origin, self.layout, self.dtype = name_of(node), layout, example.dtype
+        self.device = example.device
         self.shape = _formulas(example.shape)
         self.placement = _formulas((example.storage_offset(), *example.stride()))
 
@@ -56,12 +58,12 @@ class _Slot:
         """Dynamo checks the graph's inputs, but not gradients or what a custom operator gives."""
         if tensor.is_neg() or tensor._is_zerotensor():
             tensor = tensor.new_empty(tensor.shape).copy_(tensor)
-        if (tensor.shape, tensor.stride(), tensor.dtype) == form and tensor.is_cpu:
+        if (tensor.shape, tensor.stride(), tensor.dtype) == form and tensor.device == self.device:
             return tensor
-        if (tensor.shape, tensor.dtype) != form[::2] or not tensor.is_cpu:
+        if (tensor.shape, tensor.dtype) != form[::2] or tensor.device != self.device:
             raise ArgumentError(
                 f"{self.origin} gave {tensor.dtype}{list(tensor.shape)} on {tensor.device}, but "
-                f"its fake implementation promised {form[2]}{list(form[0])} on cpu"
+                f"its fake implementation promised {form[2]}{list(form[0])} on {self.device}"
             )
         return self.layout.stored(tensor)
 
@@ -70,7 +72,7 @@ class _Slot:
 class _Plan:
     """What follows from the sizes. `placements` are for outputs that we cannot write in place."""
 
-    call: AddressCall
+    call: AddressCall | DeviceCall
     inputs: list[Form]
     outputs: list[Form]
     placements: dict[int, Sizes]
@@ -86,7 +88,9 @@ class TensorFunction:
         symbols: Sequence[sympy.Symbol],
         inputs: Sequence[Node],
         outputs: Sequence[Node],
+        device: torch.device,
     ) -> None:
+        self._device = device
         self._module, self._dims = module, translation.sizes
         self._inputs = [_Slot(node, input_layout(node)) for node in inputs]
         self._outputs = [_Slot(node, output_layout(node)) for node in outputs]
@@ -107,14 +111,18 @@ class TensorFunction:
             for x, form, slot in zip(tensors, plan.inputs, self._inputs, strict=True)
         ]
         results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+            torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
             for shape, strides, dtype in plan.outputs
         ]
         threads = min(torch.get_num_threads(), abi.MAX_THREADS)
         if self._module.threads != threads:
             self._module.threads = threads
         addresses = [*map(_address, tensors), *self._empties, *map(_address, results)]
-        plan.call(addresses, self._scalars(*numbers), openmp_team())
+        if isinstance(plan.call, AddressCall):
+            plan.call(addresses, self._scalars(*numbers), openmp_team())
+        else:
+            stream = torch.cuda.current_stream(self._device).cuda_stream
+            plan.call(addresses, self._scalars(*numbers), self._device.index, stream)
         for number, placement in plan.placements.items():
             results[number] = _placed(results[number], *placement)
         return results
@@ -144,7 +152,11 @@ class TensorFunction:
                 placements[number] = wanted
         if len(self._plans) >= _MOST_PLANS:
             self._plans = {}
-        call = AddressCall(self._module, shapes, support_library())
+        call = (
+            AddressCall(self._module, shapes, support_library())
+            if self._device.type == "cpu"
+            else DeviceCall(self._module, shapes)
+        )
         plan = self._plans[key] = _Plan(call, inputs, outputs, placements)
         return plan
 

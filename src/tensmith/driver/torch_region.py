@@ -25,6 +25,7 @@ from tensmith.frontends.torch.call import DTYPES, example_of
 from tensmith.frontends.torch.importer import input_layout, translate
 from tensmith.frontends.torch.partition import Region
 from tensmith.frontends.torch.sizes import symbols_in
+from tensmith.gpus import found_architecture
 
 _MOST_VERSIONS = 16
 _NOT_FROZEN = (
@@ -58,8 +59,10 @@ class CompiledRegion:
     Dynamo runs one graph for all modules of a class, so `frozen` inputs are told apart by identity.
     """
 
-    def __init__(self, region: Region, frozen: Collection[Node], options: Options) -> None:
-        self._region, self._options = region, options
+    def __init__(
+        self, region: Region, frozen: Collection[Node], options: Options, device: torch.device
+    ) -> None:
+        self._region, self._options, self._device = region, options, device
         self.symbols = region.symbols
         is_frozen = [x in frozen and not symbols_in(example_of(x)) for x in region.inputs]
         self._frozen = [number for number, flag in enumerate(is_frozen) if flag]
@@ -106,10 +109,12 @@ class CompiledRegion:
             warnings.warn(_NOT_FROZEN.format(len(weights) - len(constants)), stacklevel=1)
         translation, self._ready = self._ready or translate(region, pinned, constants), None
         assert not {*translation.refused, *translation.to_pin}, "the first translation found these"
-        module = compile(translation.graph, precision=self._options.precision)
+        device = self._device
+        target = "cpu" if device.type == "cpu" else f"cuda:{found_architecture(device.index)}"
+        module = compile(translation.graph, target=target, precision=self._options.precision)
         live = [number for number, node in enumerate(region.inputs) if node not in constants]
         inputs = [region.inputs[number] for number in live]
-        function = TensorFunction(module, translation, self.symbols, inputs, region.outputs)
+        function = TensorFunction(module, translation, self.symbols, inputs, region.outputs, device)
         watches = [weakref.ref(weight, lambda _: versions.pop(key, None)) for weight in weights]
         versions[key] = version = _Version(function, live, stamps, watches)
         return version

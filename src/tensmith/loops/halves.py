@@ -8,6 +8,7 @@ exists.
 from __future__ import annotations
 
 from tensmith.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32
+from tensmith.loops import dots
 from tensmith.loops.build import apply, cast
 from tensmith.loops.expr import Apply, Cast, Expr
 from tensmith.loops.math.terms import Term, minimum, where
@@ -16,6 +17,16 @@ from tensmith.target import Target
 # float32 has 13 more bits of mantissa than float16, and an exponent bias greater by 112.
 _EXTRA_BITS = 13
 _REBIAS = 112 << 23
+
+
+def unwidened(term: Expr) -> Expr:
+    """The narrower value that it is a copy of, or else itself."""
+    match term:
+        case Cast(value) | Apply(dots.LOOSELY, (Cast(value),)) if (
+            value.dtype.bits < term.dtype.bits
+        ):
+            return value
+    return term
 
 
 def compute_in_float32(node: Expr) -> Expr:
@@ -35,6 +46,8 @@ def expand_conversion(node: Expr, target: Target) -> Expr:
     if not isinstance(node, Cast):
         return node
     x = Term(node.value)
+    if target.gpu and x.dtype is not BFLOAT16:
+        return node
     if node.dtype is BFLOAT16:
         return _bfloat16_bits(x).astype(UINT16).view(BFLOAT16).expr
     if x.dtype is BFLOAT16:

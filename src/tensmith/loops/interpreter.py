@@ -56,19 +56,24 @@ from tensmith.loops.walk import post_order
 _Plan = tuple[list[Scalar], list[tuple[Callable[..., Any], list[int]]]]
 
 
-def interpret(function: Function, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
+def interpret(
+    function: Function,
+    arrays: list[NDArray[Any]],
+    sizes: Mapping[str, int],
+    kind: type[Machine] | None = None,
+) -> None:
     """Runs `function` on one array for each parameter, and replaces those that it provides."""
-    machine = _Machine({Dim(name): size for name, size in sizes.items()})
+    machine = (kind or Machine)({Dim(name): size for name, size in sizes.items()})
     machine.call(function, arrays)
     arrays[:] = [machine.arrays[param] for param in function.params]
 
 
 @cache
-def _unspecified(dtype: DType) -> Scalar:
+def unspecified(dtype: DType) -> Scalar:
     return math.nan if dtype.is_float else ops.convert(0x5A5A5A5A, dtype)
 
 
-class _Machine:
+class Machine:
     def __init__(self, symbols: dict[Symbol, int]) -> None:
         self.symbols = symbols
         self.arrays: dict[Buffer, NDArray[Any]] = {}
@@ -92,14 +97,14 @@ class _Machine:
 
     def allocate(self, buffer: Buffer) -> None:
         dtype = buffer.dtype
-        self.arrays[buffer] = np.full(self.shape(buffer), _unspecified(dtype), dtype.numpy)
+        self.arrays[buffer] = np.full(self.shape(buffer), unspecified(dtype), dtype.numpy)
 
     def view(self, buffer: Buffer, base: Buffer, offset: int) -> None:
         shape = self.shape(buffer)
         end = offset + math.prod(shape)
         if isinstance(base, Growable):
             held = self.arrays.get(base, np.empty(0, base.dtype.numpy))
-            more = np.full(max(end - held.size, 0), _unspecified(base.dtype), held.dtype)
+            more = np.full(max(end - held.size, 0), unspecified(base.dtype), held.dtype)
             self.arrays[base] = np.concatenate([held, more])
         self.arrays[buffer] = self.arrays[base].reshape(-1)[offset:end].reshape(shape)
 
@@ -180,7 +185,7 @@ class _Machine:
             case Word():
                 return partial(_word, node)
             case ExternalCall():
-                call, skipped = node.function.pointer, _unspecified(node.dtype)
+                call, skipped = node.function.pointer, unspecified(node.dtype)
                 return lambda *args: call(*args[:-1]) if args[-1] else skipped
             case CheckedIndex():
                 return partial(_checked, node)
@@ -188,7 +193,7 @@ class _Machine:
 
     def load(self, buffer: Buffer, *args: Any) -> Any:
         if not args[-1]:
-            return _unspecified(buffer.dtype)
+            return unspecified(buffer.dtype)
         return self.arrays[buffer][self.position(buffer, args[:-1])].item()
 
 

@@ -36,6 +36,7 @@ from tensmith.loops.stmt import (
     Provide,
     Stmt,
     Store,
+    Sync,
     View,
     While,
     free_symbols,
@@ -171,5 +172,7 @@ class _Printer:
                 yield f"view {self.declared(buffer)} of {name(base)} from {text(offset)}"
             case Provide(buffer):
                 yield f"provide {self.declared(buffer)}"
+            case Sync(kind, pending):
+                yield f"{kind}({pending if kind == 'wait' else ''})"
             case Call(callee, arguments):
                 yield f"{callee.name}({', '.join(map(name, arguments))})"

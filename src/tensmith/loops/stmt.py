@@ -15,8 +15,15 @@ from tensmith.loops.walk import Node, Rewriter, substituter
 GridAxis = Literal[
     "blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"
 ]
+# The rows, columns and terms of one instruction of a GPU's tensor cores.
+MatrixAxis = Literal["mma.m", "mma.n", "mma.k"]
+MATRIX_SHAPE: Mapping[MatrixAxis, int] = {"mma.m": 16, "mma.n": 8, "mma.k": 16}
+# A serial loop whose copies to shared memory a GPU starts early, in a ring of this many stages.
+Pipelined = Literal["pipelined.2", "pipelined.3", "pipelined.4", "pipelined.5", "pipelined.6"]
 # A partitioned loop is a serial one whose borders are yet to be split off.
-LoopKind = Literal["serial", "partitioned", "parallel", "vectorized", "unrolled", GridAxis]
+LoopKind = Literal[
+    "serial", "partitioned", "parallel", "vectorized", "unrolled", GridAxis, MatrixAxis, Pipelined
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +140,23 @@ class Provide:
     buffer: Buffer
 
 
-Stmt = Store | For | If | Block | Allocate | Prefetch | Call | While | Bind | Check | View | Provide
+@dataclass(frozen=True, eq=False)
+class Sync:
+    """Only in a GPU's kernel, where the threads of a block run side by side.
+
+    barrier  waits for all of them, and shows each what the others have written
+    commit   makes a group of the deferred copies that this thread has started
+    wait     waits for all but this thread's `pending` newest groups
+    """
+
+    kind: Literal["barrier", "commit", "wait"]
+    pending: int = 0
+
+
+Stmt = (
+    Store | For | If | Block | Allocate | Prefetch | Call | While | Bind | Check | View | Provide
+    | Sync
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

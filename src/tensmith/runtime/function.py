@@ -55,15 +55,17 @@ class Function:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, signature: Signature, kernel: Kernel) -> None:
-        caller = _Caller(signature, kernel)
+    def __init__(
+        self, signature: Signature, kernel: Kernel, kind: type[Caller] | None = None
+    ) -> None:
+        caller = (kind or Caller)(signature, kernel)
         self.name, self.kernel = signature.name, kernel
         self.inputs, self.outputs = caller.inputs, caller.outputs
         native = caller.native
         self.__call__ = native.support.router(caller.routes.holder, caller) if native else caller
 
 
-class _Caller:
+class Caller:
     """Takes every call that native code does not recognise."""
 
     def __init__(self, signature: Signature, kernel: Kernel) -> None:
@@ -92,7 +94,7 @@ class _Caller:
             given, out = match_names(self.name, self.inputs, args, dict(named))
         arrays = list(map(as_input, given, self.inputs))
         shapes = tuple([array.shape for array in arrays])
-        plan = self._plans.get(shapes) or self._make_plan(shapes)
+        plan = self.plan_for(shapes)
         if out is None:
             empty = [make(shape, dtype) for make, shape, dtype in plan.outputs]
             results = self._run(arrays, empty, plan)
@@ -105,6 +107,9 @@ class _Caller:
                 args, key, partial(route_for, native, self._names, args, named, results)
             )
         return results[0] if len(results) == 1 else tuple(results)
+
+    def plan_for(self, shapes: tuple[Shape, ...]) -> _Plan:
+        return self._plans.get(shapes) or self._make_plan(shapes)
 
     def _run(self, inputs: list[Array], results: list[Array], plan: _Plan) -> list[Array]:
         arrays = inputs + results

@@ -88,7 +88,7 @@ class Module:
             function.kernel.set_threads(self._threads)
 
     def source(self) -> str:
-        """The LLVM IR or the C, by target; for the interpreter, the loops."""
+        """The LLVM IR, the C or the PTX, by target; for the interpreter, the loops."""
         return self.origin.source()
 
     def graph(self) -> Any:

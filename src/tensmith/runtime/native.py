@@ -82,10 +82,7 @@ class NativeKernel:
             return MemoryError(f"cannot allocate {value} bytes of working memory")
         if status == abi.STATUS_BAD_ARGUMENT:
             return ArgumentError("an argument has the wrong type or shape")
-        failure = self._failures[status - abi.FIRST_FAILURE_STATUS]
-        if failure.is_bad_index:
-            return failure.error(abi.bad_index_message(failure.message, value, limit))
-        return failure.error(abi.with_sizes(failure.message, sizes))
+        return self._failures[status - abi.FIRST_FAILURE_STATUS].as_error(value, limit, sizes)
 
 
 def _free_arena(support: Support, library: Library, state: str) -> None:

@@ -10,15 +10,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tensmith.gpus import MOST_THREADS
 from tensmith.loops.build import all_of, conjuncts, const, select, slack_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED, runs_along
-from tensmith.loops.polynomial import add, as_index, stride_of
-from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop, when
+from tensmith.loops.polynomial import as_index, stride_of
+from tensmith.loops.stmt import Allocate, Stmt, block, substitute_in, when
 from tensmith.loops.walk import guard, load_rewriter, replacer, substitute
 from tensmith.schedule.binding import Loop
+from tensmith.schedule.folding import assign, at, fold_lanes, fold_threads
 from tensmith.schedule.nest import Nest, plain
-from tensmith.te.reduction import Exprs, Reduce
+from tensmith.te.reduction import Reduce
 
 
 def reduction_nest(nest: Nest, reduction: Reduce) -> Stmt:
@@ -36,12 +38,16 @@ def _accumulate(
     """Reduces over `loops` into new accumulators, to merge into `outer` or to finish with."""
     spatial = [each for each in loops if not each.axis.reduces]
     lanes = [x for x in loops if x.axis.reduces and x.kind == "vectorized" and x.var]
-    held = [each for each in spatial + lanes if each.var]
-    dims = tuple(each.largest_extent for each in held)
+    # Each thread starts an accumulator, even if it is left no term to take in.
+    threads = {x: _all_threads(nest, x) for x in loops if x.axis.reduces and x.is_threads and x.var}
+    held = [each for each in (*spatial, *threads, *lanes) if each.var]
+    every = [threads.get(x, x) for x in loops if x in (*spatial, *threads, *lanes)]
+    as_all = {x.value: whole.value for x, whole in threads.items()}
+    dims = tuple(threads.get(each, each).largest_extent for each in held)
     name, position = f"{nest.stage.tensor.name}_acc", tuple(each.value for each in held)
     buffers = [Buffer(name, dims, part.dtype, "local") for part in reduction.components]
     spares = [Buffer(f"{name}_next", dims, x.dtype, "local") for x in buffers if len(buffers) > 1]
-    totals, nexts = _at(buffers, position), _at(spares, position)
+    totals, nexts = at(buffers, position), at(spares, position)
 
     marked = [n for n, each in enumerate(loops) if n and each.axis in nest.stage.accumulating]
     if marked:
@@ -51,16 +57,23 @@ def _accumulate(
         update = nest.around(loops, _update(nest, reduction, totals, nexts))
 
     if outer:
-        last_loops = spatial
-        result = plain(lanes, _assign(outer, reduction.reducer.combine(outer, totals), nexts))
+        merge = assign(outer, reduction.reducer.combine(outer, totals), nexts)
+        result = plain(every, substitute_in(merge, as_all))
     else:
-        folded = _fold_lanes(reduction, buffers, spares, position[:-1]) if lanes else block(())
-        final = _at(buffers, (*position[:-1], ZERO)) if lanes else totals
+        folded = fold_lanes(reduction, buffers, spares, position[:-1]) if lanes else block(())
+        final = at(buffers, tuple(ZERO if x.axis.reduces else x.value for x in held))
         with_totals = replacer(dict(zip(reduction.components, final, strict=True)))
         finishing, last_loops = _along_the_result(nest, spatial)
-        result = block((folded, finishing.finish(list(map(with_totals, nest.stage.bodies)), loops)))
-    start = plain(spatial + lanes, _assign(totals, reduction.initial))
-    body = block((start, update, plain(last_loops, result)))
+        finish = finishing.finish(list(map(with_totals, nest.stage.bodies)), loops)
+        if threads:
+            scalar = [each for each in every if each not in lanes]
+            within = plain(scalar, substitute_in(folded, as_all))
+            across = fold_threads(reduction, buffers, spares, scalar)
+            result = block((within, across, plain(last_loops, finish)))
+        else:
+            result = plain(last_loops, block((folded, finish)))
+    start = plain(every, substitute_in(assign(totals, reduction.initial), as_all))
+    body = block((start, update, result))
     for buffer in (*buffers, *spares):
         body = Allocate(buffer, body)
     return body
@@ -81,6 +94,13 @@ def _along_the_result(nest: Nest, spatial: list[Loop]) -> tuple[Nest, list[Loop]
     return nest, spatial
 
 
+def _all_threads(nest: Nest, threads: Loop) -> Loop:
+    count = min(threads.largest_extent.high, threads.axis.extent.high)
+    if count > MOST_THREADS:
+        nest.stage.refuse(threads.axis, f"at most {MOST_THREADS} threads share a reduction")
+    return replace(threads, var=Var(threads.axis.name, as_index(max(count, 2))))
+
+
 def _update(nest: Nest, reduction: Reduce, totals: Sequence[Load], nexts: Sequence[Load]) -> Stmt:
     vector = {each.var for each in nest.loops if each.kind == "vectorized"}
     vector |= {each.var for each in nest.loops if each.axis in nest.stage.tensorized}
@@ -95,7 +115,7 @@ def _update(nest: Nest, reduction: Reduce, totals: Sequence[Load], nexts: Sequen
         pairs = zip(reduction.step(totals, terms), totals, strict=True)
         updated = [select(by_lane, new, old) for new, old in pairs]
     runs = all_of(test for test in tests if vector.isdisjoint(test.variables))
-    return when(runs, _assign(totals, updated, nexts))
+    return when(runs, assign(totals, updated, nexts))
 
 
 def _guarded(nest: Nest, term: Expr, readable: Expr) -> Expr:
@@ -131,32 +151,3 @@ def _instruction(nest: Nest, reduction: Reduce, total: Expr, readable: Expr) -> 
         parts = [substitute(value, {steps.var: as_index(n)}) if steps.var else value for n in real]
         words.append(parts + [zero] * (intrinsic.length - len(parts)))
     return intrinsic.step(total, words)
-
-
-def _at(buffers: Sequence[Buffer], position: tuple[Expr, ...]) -> list[Load]:
-    return [Load(buffer, position, TRUE) for buffer in buffers]
-
-
-def _assign(targets: Sequence[Load], values: Exprs, spares: Sequence[Load] = ()) -> Stmt:
-    """All at once. A tuple goes by way of `spares`, so that each value sees the old targets."""
-    stores = [Store(x.buffer, x.indices, v) for x, v in zip(spares or targets, values, strict=True)]
-    return block((*stores, _assign(targets, spares))) if spares else block(stores)
-
-
-def _fold_lanes(
-    reduction: Reduce,
-    buffers: Sequence[Buffer],
-    spares: Sequence[Buffer],
-    position: tuple[Expr, ...],
-) -> Stmt:
-    """Halves the accumulators' last axis again and again, leaving the result in lane 0."""
-    steps = []
-    width = buffers[0].dims[-1].high
-    while width > 1:
-        kept = (width + 1) // 2
-        lane = Var("lane", as_index(width - kept))
-        low, high = (_at(buffers, (*position, add(lane, offset))) for offset in (0, kept))
-        merged = _assign(low, reduction.reducer.combine(low, high), _at(spares, (*position, lane)))
-        steps.append(loop(lane, merged, "vectorized"))
-        width = kept
-    return block(steps)

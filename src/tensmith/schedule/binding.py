@@ -9,8 +9,11 @@ from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import less
 from tensmith.loops.expr import ONE, TRUE, ZERO, Expr, Var
 from tensmith.loops.polynomial import as_index
-from tensmith.loops.stmt import LoopKind
+from tensmith.loops.stmt import MATRIX_SHAPE, LoopKind
 from tensmith.schedule.axes import Axis, Binding, Relation, Span
+
+# Loops of these kinds always run all their steps, and a test leaves out those that are not real.
+_FIXED = ("vectorized", "unrolled", *MATRIX_SHAPE)
 
 
 class OutOfOrderError(Exception):
@@ -31,7 +34,11 @@ class Loop:
 
     @property
     def is_rolled(self) -> bool:
-        return self.kind not in ("vectorized", "unrolled")
+        return self.kind not in _FIXED
+
+    @property
+    def is_threads(self) -> bool:
+        return self.kind.startswith("threadIdx")
 
     @property
     def largest_extent(self) -> Expr:
@@ -63,9 +70,11 @@ def bind_loops(
         except KeyError as missing:
             raise OutOfOrderError(f"{axis} must stay inside {missing}, which shortens it") from None
         kind = kinds.get(axis, "serial")
-        fixed = kind in ("vectorized", "unrolled")
+        fixed = kind in _FIXED
         steps = extent
-        if fixed:
+        if kind in MATRIX_SHAPE:
+            steps = axis.extent
+        elif fixed:
             steps = as_index(max(min(upper_bound(extent).high, axis.extent.high), 1))
         loops.append(Loop(axis, None if steps is ONE else Var(axis.name, steps), kind))
         binding.values[axis] = loops[-1].value

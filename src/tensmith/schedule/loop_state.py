@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from tensmith.errors import ScheduleError
 from tensmith.loops.expr import Expr, Load, Var
-from tensmith.loops.stmt import LoopKind
+from tensmith.loops.stmt import MATRIX_SHAPE, LoopKind
 from tensmith.loops.walk import loads_of
 from tensmith.schedule.axes import Axis, Binding, Relation, Split
 from tensmith.schedule.binding import Loop, OutOfOrderError, bind_loops
@@ -60,6 +60,7 @@ class LoopState:
         self.partitioned: set[Axis] = set()
         self.accumulating: set[Axis] = set()
         self.tensorized: dict[Axis, DotIntrinsic] = {}
+        self.sharing: set[Axis] = set()
         self.packs: list[Pack] = []
         self.prefetches: list[PrefetchAhead] = []
         for var in definition.axes:
@@ -113,6 +114,7 @@ class LoopState:
         self.variables, self.loops, self.relations = kept.variables, kept.loops, kept.relations
         self.kinds, self.partitioned = kept.kinds, kept.partitioned
         self.accumulating, self.tensorized = kept.accumulating, kept.tensorized
+        self.sharing = kept.sharing
         self.prefetches = [ahead for ahead in other.prefetches if ahead.axis in kept.loops]
 
     def redefine(self, definition: Computed) -> None:
@@ -134,6 +136,7 @@ class LoopState:
         if not reducing:
             self.variables = {axis: self.variables[axis] for axis in self.axes}
             self.reduction, self.accumulating, self.tensorized = None, set(), {}
+            self.sharing = set()
 
     def bound_at_root(self) -> tuple[list[Loop], Binding]:
         return bind_loops(
@@ -156,7 +159,7 @@ class LoopState:
 
     def check_scalar(self, axis: Axis) -> None:
         self.check_loops(axis)
-        if self.kinds.get(axis) == "vectorized" or axis in self.tensorized:
+        if self.kinds.get(axis) in ("vectorized", *MATRIX_SHAPE) or axis in self.tensorized:
             self.refuse(axis, "it is vectorized or tensorized, so it is no longer a loop")
 
     def check_copies(self, extents: Mapping[Axis, Expr]) -> None:
@@ -189,7 +192,7 @@ class LoopState:
         """Nothing can be placed between the steps that one instruction does."""
         self.check_loops(axis)
         named = [*self.accumulating, *self.tensorized, *(pack.at for pack in self.packs)]
-        named += [ahead.axis for ahead in self.prefetches]
+        named += [*self.sharing, *self.matrix_loops(), *(x.axis for x in self.prefetches)]
         if axis in named or self.schedule.guests(self.tensor, axis):
             self.refuse(axis, "other work is placed in this loop; split it, and use the inner part")
 
@@ -201,6 +204,9 @@ class LoopState:
 
     def vector_loops(self) -> list[Axis]:
         return [axis for axis in self.loops if self.kinds.get(axis) == "vectorized"]
+
+    def matrix_loops(self) -> list[Axis]:
+        return [axis for axis, kind in self.kinds.items() if kind in MATRIX_SHAPE]
 
     def _add_axis(self, var: Var, *, reduces: bool, ordered: bool) -> None:
         axis = Axis(var.name, var.extent, reduces, ordered)
@@ -226,6 +232,8 @@ class LoopState:
         vectors = self.vector_loops()
         if vectors and vectors != self.loops[-len(vectors) :]:
             self.refuse(vectors[0], "a vectorized loop must stay innermost")
+        if (matrix := self.matrix_loops()) and matrix != self.loops[-len(matrix) :]:
+            self.refuse(matrix[0], f"the tensorized loops must stay innermost, as {matrix}")
         for reduces in (False, True):
             wanted = [axis for axis in self.variables if axis.ordered and axis.reduces == reduces]
             for relation in self.relations:

@@ -7,14 +7,16 @@ from numbers import Integral
 from typing import get_args
 
 from tensmith.errors import ScheduleError
+from tensmith.gpus import MOST_THREADS
 from tensmith.loops.expr import TRUE, Load
 from tensmith.loops.index import ceildiv
 from tensmith.loops.polynomial import as_index, mul
-from tensmith.loops.stmt import GridAxis
+from tensmith.loops.stmt import MATRIX_SHAPE, GridAxis, Pipelined
 from tensmith.schedule.axes import Axis, Fuse, Relation, Split, Tail
 from tensmith.schedule.loop_state import LoopState, Pack, PrefetchAhead, applied
 from tensmith.schedule.trace import of_primitives
 from tensmith.te.intrinsics import DotIntrinsic
+from tensmith.te.matrices import MatrixIntrinsic
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Tensor
 
@@ -69,8 +71,15 @@ class Loops(LoopState):
         self.kinds[axis] = "parallel"
 
     def bind(self, axis: Axis, to: GridAxis) -> None:
-        """Maps the loop onto a grid. On a CPU, blocks are parallel and threads run in turn."""
-        self.check_independent(axis)
+        """Maps the loop onto a grid. On a CPU, blocks are parallel and threads run in turn.
+
+        One loop of a reduction can be bound to threads, whose results are combined as it ends.
+        """
+        self.check_scalar(axis)
+        if axis.reduces and self.reduction and str(to).startswith("threadIdx"):
+            self._check_threads_can_reduce(axis)
+        else:
+            self.check_independent(axis)
         if to not in get_args(GridAxis):
             self.refuse(axis, f"it can be bound to one of {get_args(GridAxis)}, not to {to!r}")
         if to in self.kinds.values():
@@ -104,9 +113,17 @@ class Loops(LoopState):
             self.reorder(*(other for other in self.loops if other is not inner), inner)
         return outer
 
-    def tensorize(self, axis: Axis, intrinsic: DotIntrinsic) -> None:
-        """Does all the steps of a reduction loop with one instruction, in each lane."""
+    def tensorize(self, axis: Axis, intrinsic: DotIntrinsic | MatrixIntrinsic) -> None:
+        """Does all the steps of a reduction loop with one instruction, in each lane.
+
+        For a matrix instruction, `axis` is the first of the three innermost loops.
+        """
+        if self.matrix_loops():
+            self.refuse(axis, "the stage is tensorized already")
         self.check_bare(axis)
+        if isinstance(intrinsic, MatrixIntrinsic):
+            self._tensorize_matrices(axis, intrinsic)
+            return
         if not isinstance(intrinsic, DotIntrinsic):
             self.refuse(axis, f"{intrinsic!r} is not one of ts.intrinsics")
         if not axis.reduces or axis.extent is not as_index(intrinsic.length) or self.tensorized:
@@ -171,6 +188,47 @@ class Loops(LoopState):
             loads = self.reads_of(read)
         self.prefetches += [PrefetchAhead(load, axis, int(distance)) for load in loads]
 
+    def share_operands(self, axis: Axis) -> None:
+        """At each step of a reduction loop, copies the terms that it needs to shared memory.
+
+        Each term, or each factor of a product, gets a tile that the block's threads fill together.
+        """
+        self.check_scalar(axis)
+        if not (axis.reduces and self.reduction):
+            self.refuse(axis, "it is not the axis of a reduction")
+        self.sharing.add(axis)
+
+    def pipeline(self, axis: Axis, stages: int) -> None:
+        """On a GPU, starts the loop's copies to shared memory `stages - 1` steps ahead."""
+        self.check_scalar(axis)
+        kinds = {int(kind.rpartition(".")[2]): kind for kind in get_args(Pipelined)}
+        if stages not in list(kinds):
+            self.refuse(axis, f"the count of stages is one of {list(kinds)}, not {stages!r}")
+        self.kinds[axis] = kinds[stages]
+
+    def _check_threads_can_reduce(self, axis: Axis) -> None:
+        if axis.ordered:
+            self.refuse(axis, "its steps must run in order")
+        if axis.extent.high > MOST_THREADS:
+            self.refuse(axis, f"at most {MOST_THREADS} threads share a reduction; split it")
+        for other, kind in self.kinds.items():
+            if other.reduces and other is not axis and kind.startswith("threadIdx"):
+                self.refuse(axis, f"threads share {other} already; fuse the two")
+
+    def _tensorize_matrices(self, axis: Axis, intrinsic: MatrixIntrinsic) -> None:
+        loops = self.loops[self.loops.index(axis) :]
+        wanted = [(as_index(size), kind == "mma.k") for kind, size in MATRIX_SHAPE.items()]
+        if [(each.extent, each.reduces) for each in loops] != wanted or self.tensorized:
+            shape = "16 rows, 8 columns and 16 terms"
+            self.refuse(axis, f"{intrinsic.name} takes the three innermost loops, over {shape}")
+        if not (self.reduction and intrinsic.matches(self.reduction)):
+            self.refuse(axis, f"{intrinsic.name} sums products of {intrinsic.factor} in float32")
+        for each in loops:
+            self.check_bare(each)
+            if each in self.kinds or each.ordered:
+                self.refuse(each, f"it is {self.kinds.get(each, 'a step of a scan')}")
+        self.kinds.update(zip(loops, MATRIX_SHAPE, strict=True))
+
     def _relate(self, relation: Relation) -> None:
         with self.all_or_nothing():
             self.loops = applied(relation, self.loops)
@@ -182,7 +240,7 @@ class Loops(LoopState):
     def _hand_over(self, old: tuple[Axis, ...], heir: Axis) -> None:
         """What was placed in the loops that are gone now belongs to `heir`."""
         for axis in old:
-            if axis in self.tensorized:
+            if axis in self.tensorized or axis in self.matrix_loops():
                 self.refuse(axis, "it is tensorized, so it is no longer a loop")
             is_shared = self.schedule[self.tensor].specializations
             if is_shared and self.schedule.guests(self.tensor, axis):
@@ -190,6 +248,7 @@ class Loops(LoopState):
         self.schedule.move_guests(self.tensor, old, axis=heir)
         self.partitioned = {heir if axis in old else axis for axis in self.partitioned}
         self.accumulating = {heir if axis in old else axis for axis in self.accumulating}
+        self.sharing = {heir if axis in old else axis for axis in self.sharing}
         self.packs = [replace(x, at=heir) if x.at in old else x for x in self.packs]
         self.prefetches = [replace(x, axis=heir) if x.axis in old else x for x in self.prefetches]
 

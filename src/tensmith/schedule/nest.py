@@ -18,6 +18,7 @@ from tensmith.schedule.axes import Axis, Binding, Split
 from tensmith.schedule.binding import Loop, bind_loops
 from tensmith.schedule.looping import Loops
 from tensmith.schedule.storage import Box, Storage, fill
+from tensmith.schedule.tiling import shared_tiles
 from tensmith.te.scatter import Scattered
 
 # Takes the body of one of the nest's loops, and adds the stages that are computed there.
@@ -81,6 +82,8 @@ class Nest:
                 parallel = pack.at is None and "parallel" in self.stage.kinds.values()
                 copy = staging.pack(read, self.inside(pack.at), list(self.guards), parallel)
                 self.copies.append((pack.at, copy))
+        for axis in (each.axis for each in self.loops if each.axis in self.stage.sharing):
+            self.copies += [(axis, copy) for copy in shared_tiles(self, axis)]
         for ahead in self.stage.prefetches:
             inner = self.inside(ahead.axis)
             # Where a copy is yet to be made, it is the original that is needed.

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 
 from tensmith.errors import ScheduleError
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, less
-from tensmith.loops.expr import TRUE, ZERO, Apply, Buffer, Const, Dim, Expr
+from tensmith.loops.expr import TRUE, ZERO, Apply, Buffer, Const, Dim, Expr, Var
 from tensmith.loops.passes.unroll import most_copies
 from tensmith.loops.polynomial import add
 from tensmith.loops.stmt import (
@@ -27,6 +28,7 @@ from tensmith.schedule.accumulation import reduction_nest
 from tensmith.schedule.binding import Loop
 from tensmith.schedule.following import shared_spans
 from tensmith.schedule.loop_state import MOST_UNROLLED
+from tensmith.schedule.looping import Loops
 from tensmith.schedule.nest import Nest
 from tensmith.schedule.regions import box_read_by, slide
 from tensmith.schedule.schedule import Schedule
@@ -44,6 +46,8 @@ Lift = Callable[[Copy], bool]
 class Placement:
     def __init__(self, schedule: Schedule, arguments: Sequence[Tensor]) -> None:
         self.schedule = schedule
+        # The loops over a block's threads that are round the stage being placed.
+        self.threads: list[Var] = []
         self.producers: dict[Place, list[Stage]] = defaultdict(list)
         self.followers: dict[Tensor, list[tuple[Place, Stage]]] = defaultdict(list)
         for stage in schedule.stages.values():
@@ -90,6 +94,8 @@ class Placement:
         buffers, statements = [], []
         unmet: Expr = TRUE
         for condition, loops in (*stage.specializations, (TRUE, stage)):
+            if stage.scope == "shared" and self._is_among_threads(stage):
+                loops = _cooperative(loops)
             nest = Nest(loops, box, self.resolve, partial(self._host, stage))
             followers = self.followers[stage.tensor]
             for place, _ in followers:
@@ -106,6 +112,11 @@ class Placement:
             statements += [*fixed, when(all_of((unmet, condition)), _assuming(condition, body))]
             unmet = all_of((unmet, apply(ops.NOT, condition)))
         return buffers, block(statements)
+
+    def _is_among_threads(self, stage: Stage) -> bool:
+        place = stage.attachment
+        kinds = self.schedule[place.host].kinds.values() if place else ()
+        return bool(self.threads) or any(kind.startswith(("threadIdx", "mma")) for kind in kinds)
 
     def _lift(self, host: Nest, loop: Loop, copy: Copy) -> bool:
         """Has a guest's copy made outside the host's serial loops that it does not depend on."""
@@ -130,12 +141,15 @@ class Placement:
         return statement
 
     def _host(self, stage: Stage, nest: Nest, loop: Loop, body: Stmt) -> Stmt:
-        place = Place(stage.tensor, loop.axis)
+        place, outside = Place(stage.tensor, loop.axis), self.threads
+        around = nest.loops[: nest.loops.index(loop) + 1]
+        self.threads = [*outside, *(each.var for each in around if each.is_threads and each.var)]
         if followers := [x for at, x in self.followers[stage.tensor] if at == place]:
             body = self._add_followers(stage, nest, followers, body)
         # Consumers go in first, because what they read decides what their producers compute.
         for producer in reversed(self.producers[place]):
             body = self._add_producer(producer, nest, loop, body)
+        self.threads = outside
         return body
 
     def _finished_box(self, nest: Nest, follower: Stage) -> tuple[Box, Box]:
@@ -165,7 +179,8 @@ class Placement:
         return when(all_of(less(0, extent) for extent in cut), nest.storage.allocate(body))
 
     def _add_producer(self, stage: Stage, nest: Nest, loop: Loop, consumers: Stmt) -> Stmt:
-        box = box_read_by(consumers, stage)
+        is_common = stage.scope == "shared" and not (stage.storage or stage.stored_at_root)
+        box = box_read_by(consumers, stage, self.threads if is_common else ())
         if box is None:
             return consumers
         spanned = self._loops_spanned(stage, nest, loop)
@@ -200,6 +215,16 @@ class Placement:
                 loops = loops[number + 1 :]
                 break
         return [] if stage.definition.itself else loops
+
+
+def _cooperative(loops: Loops) -> Loops:
+    """Unless it says how its steps are shared out, all of a block's threads take some."""
+    if loops.definition.itself or set(loops.kinds.values()) - {"vectorized", "unrolled"}:
+        return loops
+    spread = loops.clone()
+    for axis in takewhile(lambda axis: not axis.reduces, loops.loops):
+        spread.kinds.setdefault(axis, "parallel")
+    return spread
 
 
 def _assuming(condition: Expr, body: Stmt) -> Stmt:

@@ -20,8 +20,8 @@ from tensmith.schedule.storage import Box
 from tensmith.te.scan import Scanned
 
 
-def box_read_by(consumers: Stmt, stage: Stage) -> Box | None:
-    """The least box that holds all that `consumers` read of the stage, if they read any."""
+def box_read_by(consumers: Stmt, stage: Stage, threads: Sequence[Var] = ()) -> Box | None:
+    """The least box that holds all that `consumers` read of the stage, in any of `threads`."""
     family, definition = stage.tensor.family, stage.definition
     reads = dict.fromkeys(
         (read, all_of((test, read.predicate)))
@@ -34,7 +34,7 @@ def box_read_by(consumers: Stmt, stage: Stage) -> Box | None:
     is_scan = isinstance(definition, Scanned)
     if definition.itself and not is_scan:
         return Box.whole(stage.tensor.dims)
-    varies = {part.var for part in walk(consumers) if isinstance(part, For)}.__contains__
+    varies = {*threads, *(x.var for x in walk(consumers) if isinstance(x, For))}.__contains__
     origin, extents = [], []
     for axis, size in enumerate(stage.tensor.dims):
         low = reduce(minimum, (lower_bound(read.indices[axis], varies) for read, _ in reads))

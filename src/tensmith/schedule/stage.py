@@ -238,6 +238,8 @@ class Stage(Loops):
         self.check_alive()
         if any(loops.packs for loops in self.variants):
             self._refuse("apply this primitive before pack")
+        if any(loops.matrix_loops() for loops in self.variants):
+            self._refuse("apply this primitive before tensorize")
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ScheduleError(f"stage {self.tensor.name}: {reason}")

@@ -35,7 +35,7 @@ _PAGE = 4096
 class Copy:
     """Once `fill` has run, `packed` stands for `original`."""
 
-    original: Load
+    original: Expr
     packed: Load
     fill: Stmt
 

@@ -26,6 +26,7 @@ from tensmith.schedule.axes import Axis
 from tensmith.schedule.loop_state import LoopState
 from tensmith.te.intrinsics import DotIntrinsic
 from tensmith.te.language import as_index_of
+from tensmith.te.matrices import MatrixIntrinsic
 from tensmith.te.tensor import Tensor
 from tensmith.te.value import Value
 
@@ -164,7 +165,7 @@ class _Namer:
                 return place if len(reads) > 1 else tensor
             case Value():
                 return _expression(value.expr, ())
-            case DotIntrinsic():
+            case DotIntrinsic() | MatrixIntrinsic():
                 return "intrinsic", value.name
             case list() | tuple():
                 return "list", *map(self.term, value)

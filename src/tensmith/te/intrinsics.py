@@ -12,6 +12,8 @@ from tensmith.loops.build import apply, bitcast, cast
 from tensmith.loops.expr import Apply, Cast, Expr, Word
 from tensmith.loops.operators import Operator
 from tensmith.target import Target
+from tensmith.te.matrices import mma_bf16 as mma_bf16
+from tensmith.te.matrices import mma_f16 as mma_f16
 from tensmith.te.reduction import Reduce
 from tensmith.te.value import Value
 

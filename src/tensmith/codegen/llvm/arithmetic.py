@@ -8,7 +8,7 @@ import numpy as np
 
 from tensmith.codegen.llvm.scopes import Scope
 from tensmith.codegen.llvm.text import constant, register_type, vector_of
-from tensmith.dtypes import BOOL, INDEX, DType
+from tensmith.dtypes import BFLOAT16, BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
 from tensmith.loops.instructions import ROOT_ESTIMATE
@@ -58,7 +58,7 @@ class Arithmetic:
         if dtype is BOOL:
             return self.compare("une" if source.is_float else "ne", value, self._of(0))
         if source.is_half or dtype.is_half:
-            return self._convert_float16(value, to)
+            return self._convert_half(value, to, "bfloat" if dtype is BFLOAT16 else "half")
         if to == self.type:
             return value
         if source.is_float and not dtype.is_float:
@@ -72,9 +72,9 @@ class Arithmetic:
             instruction = ("sext" if self.sign == "s" else "zext") if widens else "trunc"
         return self.let(f"{instruction} {self.type} {value} to {to}")
 
-    def _convert_float16(self, value: str, to: str) -> str:
+    def _convert_half(self, value: str, to: str, element: str) -> str:
         """To or from float32. Any conversion that has no instruction was expanded earlier."""
-        half = vector_of("half", self.lanes)
+        half = vector_of(element, self.lanes)
         if self.dtype.is_half:
             return self.let(
                 f"fpext {half} {self.let(f'bitcast {self.type} {value} to {half}')} to {to}"

@@ -61,13 +61,15 @@ class Module(Protocol):
 
 
 class FunctionEmitter:
+    values_kind = Values
+
     def __init__(self, module: Module, name: str) -> None:
         self.module = module
         self.target = module.target
         self.name = name
         self.symbol = module.new_symbol(name)
         self.scopes = Scopes()
-        self.values = Values(self.scopes, self)
+        self.values = self.values_kind(self.scopes, self)
         self.access = self.values.access
         self.allocas = Scope(self.scopes.names, 0)
         self.worker = "0"
@@ -77,12 +79,20 @@ class FunctionEmitter:
         self.late_scratch = Growable("scratch", UINT8)
         self.receipts: dict[Buffer, Buffer] = {}
 
-    def finish(self, params: str, *, exported: bool = False, at_exit: Sequence[str] = ()) -> None:
+    def finish(
+        self,
+        params: str,
+        *,
+        exported: bool = False,
+        at_exit: Sequence[str] = (),
+        convention: str = "internal ",
+        attributes: str = "",
+    ) -> None:
         """If another of its name has the same text, `symbol` becomes that one's."""
-        lines = [f"({params}) #0 {{"]
+        lines = [f"({params}) {attributes}#0 {{"]
         lines += [*self.allocas.lines, *self.scopes.top.lines, "  br label %exit", "exit:"]
         lines += [*(f"  {line}" for line in at_exit), "  ret void", "}"]
-        text, linkage = "\n".join(lines), "" if exported else "internal "
+        text, linkage = "\n".join(lines), "" if exported else convention
         if not exported and (self.name, text) in self.module.emitted:
             self.symbol = self.module.emitted[self.name, text]
             return
@@ -228,13 +238,18 @@ class FunctionEmitter:
         outer.forget(written)
 
     def _branch(self, condition: Expr, body: Stmt) -> None:
+        with self.only_if(condition):
+            self.emit(body)
+        self.scopes.current.forget(buffers_written(body))
+
+    @contextmanager
+    def only_if(self, condition: Expr) -> Iterator[None]:
         outer, test = self.scopes.current, self.values.of(condition)
         name = outer.fresh("if")
         with self.scopes.nested() as inside:
-            self.emit(body)
+            yield
         outer.do(f"br i1 {test}, label %{name}, label %{name}.after")
         outer.lines += [f"{name}:", *inside.lines, f"  br label %{name}.after", f"{name}.after:"]
-        outer.forget(buffers_written(body))
 
     def _allocate(self, buffer: Buffer) -> None:
         scope = self.scopes.current

@@ -52,10 +52,12 @@ class Surroundings(Protocol):
 
 
 class Values:
+    access_kind = Access
+
     def __init__(self, scopes: Scopes, surroundings: Surroundings) -> None:
         self.scopes = scopes
         self.surroundings = surroundings
-        self.access = Access(scopes, self.of, surroundings.target)
+        self.access = self.access_kind(scopes, self.of, surroundings.target)
 
     def of(self, node: Expr, lanes: int = 1) -> str:
         """The operand for `node`, broadcast to `lanes` if it is a scalar."""
@@ -137,7 +139,7 @@ class Values:
         condition, rare, usual = node.args
         mask, otherwise = self.of(condition, node.lanes), self.of(usual, node.lanes)
         # The branch has scopes of its own, so that nothing is hoisted out of it.
-        branch = Values(Scopes(self.scopes.names), self.surroundings)
+        branch = type(self)(Scopes(self.scopes.names), self.surroundings)
         shared = {*walk.post_order(condition), *walk.post_order(usual)}
         for part in post_order([rare], lambda part: () if part in shared else part.args):
             if part in shared:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensmith.errors import UnsupportedError
 from tensmith.frontends.torch.call import Call, translates
 from tensmith.graph.decompose import attention, norms, products, reductions
 from tensmith.graph.types import shape_of
@@ -50,6 +51,24 @@ def _attend(
     query, key, value = _operands(c, query, key, value)
     scores, weights = _weights(c, query, key, is_causal, mask, _scale(c, query, scale))
     return [products.matmul(c.b, weights, value), norms.log_sum_exp(c.b, scores, _KEYS)]
+
+
+@translates(
+    "_scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention"
+    " _scaled_dot_product_cudnn_attention"
+)
+def _attend_on_gpu(
+    c: Call, query: Value, key: Value, value: Value, *rest: Any
+) -> list[Value | None]:
+    """For inference. PyTorch's backward pass needs the other results, which differ by operator."""
+    names = [formal.name for formal in c.node.target._schema.arguments]
+    given = dict(zip(names[3:], rest, strict=True))
+    if given["dropout_p"] or any(user.args[1] for user in c.node.users if user.users):
+        raise UnsupportedError("with dropout or a gradient")
+    query, key, value = _operands(c, query, key, value)
+    scale = _scale(c, query, given["scale"])
+    _, weights = _weights(c, query, key, given["is_causal"], given.get("attn_bias"), scale)
+    return [products.matmul(c.b, weights, value), *[None] * (len(c.types) - 1)]
 
 
 @translates("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -53,6 +53,7 @@ class Partition:
     """
 
     def __init__(self, graph: torch.fx.Graph, refused: Mapping[Node, str]) -> None:
+        self.device = _device_of(graph)
         self.refused = dict(refused)
         self.sources: dict[sympy.Symbol, Source] = {}
         self.roles: dict[Node, Role] = {}
@@ -79,7 +80,7 @@ class Partition:
         if name_of(node) not in TRANSLATORS:
             return Role.PYTORCH
         examples = example_of([node, *node.all_input_nodes])
-        obstacle = _obstacle(examples)
+        obstacle = _obstacle(examples, self.device)
         if obstacle or not self.sources.keys() >= symbols_in(examples):
             self.refused[node] = obstacle or "where a size depends on data"
             return Role.PYTORCH
@@ -172,14 +173,21 @@ def _writes(node: Node) -> bool:
     return bool(node.op == "output" or (is_operator and node.target._schema.is_mutable))
 
 
-def _obstacle(example: object) -> str | None:
-    """What keeps a tensor from being plain real numbers in this machine's memory."""
+def _device_of(graph: torch.fx.Graph) -> torch.device:
+    """The first NVIDIA GPU that it uses, or else the CPU. Work elsewhere is left to PyTorch."""
+    examples = (node.meta.get("val") for node in graph.nodes if not torch.version.hip)
+    on_gpus = (x.device for x in examples if isinstance(x, torch.Tensor) and x.is_cuda)
+    return next(on_gpus, torch.device("cpu"))
+
+
+def _obstacle(example: object, device: torch.device) -> str | None:
+    """What keeps a tensor from being plain real numbers in the device's memory."""
     if isinstance(example, list | tuple):
-        return next(filter(None, map(_obstacle, example)), None)
+        return next(filter(None, (_obstacle(x, device) for x in example)), None)
     if not isinstance(example, torch.Tensor):
         return None
     obstacles = {
-        example.device.type: not example.is_cpu,
+        example.device.type: example.device != device,
         str(example.layout): example.layout is not torch.strided,
         str(example.dtype): example.dtype not in DTYPES,
         "a nested tensor": example.is_nested,

@@ -1,0 +1,1 @@
+"""What the LLVM emitter does differently in a GPU's kernel."""

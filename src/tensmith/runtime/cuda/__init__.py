@@ -1,0 +1,1 @@
+"""Runs compiled code on an NVIDIA GPU, through the driver alone."""

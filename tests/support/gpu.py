@@ -1,0 +1,58 @@
+"""Gives tests a GPU: the real one if there is one, and otherwise the stand-in."""
+
+import contextlib
+import functools
+import importlib.util
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.cuda_driver import StandIn, has_gpu, stand_in_for_cupy
+from tensmith.runtime.cuda.device import open_device
+
+ARCHITECTURES = ("sm_80", "sm_90")
+# Runs blocks and threads, and reports races.
+INTERPRETER = "interpreter:sm_90"
+
+
+@contextlib.contextmanager
+def stand_in(capability=90):
+    driver = StandIn(capability)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, driver.module.__name__, driver.module)
+        patch.setitem(sys.modules, "cupy", stand_in_for_cupy(driver))
+        open_device.cache_clear()
+        try:
+            yield driver
+        finally:
+            open_device.cache_clear()
+
+
+def any_gpu():
+    return contextlib.nullcontext() if has_gpu() else stand_in()
+
+
+@functools.cache
+def _ptxas():
+    """From NVIDIA's package, which the `test` extra names."""
+    folders = importlib.util.find_spec("nvidia").submodule_search_locations
+    found = (path for folder in folders for path in Path(folder).glob("cu*/bin/ptxas"))
+    return next(found, None) or shutil.which("ptxas")
+
+
+def assemble(source, architecture):
+    """For each kernel: its registers, and its bytes of spills and of stack."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "module.ptx").write_text(source)
+        command = [_ptxas(), "-v", "--warning-as-error", "-arch", architecture, "module.ptx"]
+        outcome = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
+    pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    found = re.findall(pattern, outcome.stderr)
+    assert len(found) == source.count(".entry ")
+    return [{"stack": int(a), "spills": int(b), "registers": int(c)} for a, b, c in found]
