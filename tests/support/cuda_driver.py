@@ -101,7 +101,12 @@ class StandIn:
     def drain(self, stream, until=None):
         queue = self.queues[stream]
         while queue and (until is None or until in queue):
-            queue.popleft()()
+            try:
+                queue.popleft()()
+            except BaseException:
+                # What is left may be copies to host memory that is about to be freed.
+                self.queues.clear()
+                raise
 
     def cuInit(self, flags):
         assert flags == 0

@@ -138,7 +138,7 @@ class _Run:
             number = int(operand[2:], 16)
         else:
             # The only variables are the two areas, which each start their space.
-            number = 0 if operand[0] in "_t" else int(operand, 0)
+            number = 0 if operand[0] in "_t" else int(operand.rstrip("U"), 0)
         number = bool(number) if kind == "pred" else number % (1 << 8 * bits.itemsize)
         return np.full(len(self.block[self.on]), number, bits).view(dtype)
 

@@ -57,7 +57,7 @@ class Work:
 
     def run_of(self, axes: Sequence[Axis]) -> list[Axis]:
         """The last of these axes that every access goes through as if they were one."""
-        values, run = self.accesses.used_as_values(), list(axes[-1:])
+        values, run = self.accesses.used_as_values, list(axes[-1:])
         for outer in reversed(axes[:-1]):
             inner = run[0]
             strides = ((x.strides[outer], x.strides[inner]) for x in self.accesses.all)
