@@ -148,6 +148,13 @@ def test_other_arguments_are_told_apart():
         check_call(compiled, x, 1, axis=(0, 1))
 
 
+def test_the_larger_of_two_floats_does_not_recompile():
+    compiled = ts.jit(lambda x, a: x * max(a, 0.5) * min([a]))
+    for a in (0.25, 0.75, float("nan")):
+        check_call(compiled, normal(3), a)
+    assert compiled.compilations == 1
+
+
 def test_odd_arrays():
     compiled, x = ts.jit(rms_norm), normal(6, 8)
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(6, 8)

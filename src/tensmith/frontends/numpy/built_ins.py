@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.frontends.numpy.array import Array, is_python_number, scalar
-from tensmith.frontends.numpy.number import Number, Traced
+from tensmith.frontends.numpy.number import Number, Traced, on_host
 from tensmith.frontends.numpy.operands import as_type, common_dtype
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.ir.location import calling_line
@@ -77,6 +77,10 @@ def _extreme(function: Any, beats: Any, t: Trace, /, *args: Any, **options: Any)
         # Nothing beats a NaN, which beats nothing.
         args = args[0][0], t.call(np.nanmax if function is max else np.nanmin, args[0])
     items = list(args[0] if len(args) == 1 else args)
+    kinds = {x.__class__ if type(x) in (float, Number) else None for x in items}
+    if kinds == {float} and any(type(x) is Number for x in items) and not options:
+        # One more, since a lone argument would be taken for a sequence.
+        return on_host(t, function, *items, items[0])
     are_numbers = all(isinstance(x, int | float | np.number | np.bool_) for x in items)
     if not (are_numbers and any(map(_is_data, items))) or "key" in options:
         return function(items, **options)
