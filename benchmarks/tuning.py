@@ -9,11 +9,10 @@ import os
 import statistics
 import tempfile
 from functools import partial
-
-import numpy as np
+from pathlib import Path
 
 import tensmith as ts
-from benchmarks.formulas import FORMULAS
+from benchmarks import workloads
 from benchmarks.kernels import GROUPS
 from tensmith.autoschedule.wins import Wins
 from tensmith.cli.arrays import completed
@@ -24,21 +23,16 @@ DEFAULT = ["odd", "few-rows", "conv-3x3", "attention", "layer-norm"]
 UNTUNED = ts.Target(reviser=Wins({}))
 
 
-def prepare(name, seed):
+def prepare(name, seed, folder):
     """What to tune, the same compiled with no wins, its inputs, and a title."""
     if name.endswith(".onnx"):
         plain = ts.compile(name, target=UNTUNED)
-        return name, plain, list(completed({}, plain.inputs, {}, {}).values()), name
-    kernel = KERNELS[name]
-    _, arrays = kernel.draw(name, seed)
-    count = len(arrays) - kernel.weights
-    formula = partial(FORMULAS[kernel.formula].arrays, np, **kernel.options)
-
-    def function(*inputs):
-        return formula(*inputs, *arrays[count:])
-
-    title = f"{name} {' '.join('x'.join(map(str, x.shape)) for x in arrays)}"
-    return ts.jit(function), ts.jit(function, target=UNTUNED), arrays[:count], title
+        return name, plain, list(completed({}, plain.inputs, {}, {}).values()), Path(name).name
+    workload = workloads.kernel(folder, name, KERNELS[name], seed)
+    inputs = list(workload.inputs.values())
+    shapes = ("x".join(map(str, array.shape)) for array in (*inputs, *workload.weights))
+    plain = ts.compile(workload.model, target=UNTUNED)
+    return workload.model, plain, inputs, f"{name} {' '.join(shapes)}"
 
 
 def print_differences(plain, result, inputs):
@@ -62,7 +56,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(TENSMITH_CACHE_DIR=folder, TENSMITH_CACHE_MB="1024")
         for name in options.names:
-            source, plain, inputs, title = prepare(name, options.seed)
+            source, plain, inputs, title = prepare(name, options.seed, folder)
             result = ts.tune(source, options.seconds, inputs=inputs)
             calls = {"before": partial(plain, *inputs), "after": partial(result.module, *inputs)}
             before, after = map(statistics.median, take_turns(calls, 0.6).values())

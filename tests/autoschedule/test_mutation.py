@@ -1,16 +1,20 @@
 """Neighbours of automatic schedules are many, and compute the same."""
 
+import contextlib
 from random import Random
 
 import numpy as np
 import pytest
 
 import tensmith as ts
+from fuzz.programs import Program
 from support import assert_close, normal
 from support.guarded import call_guarded
 from support.kernels import matmul
 from tensmith.autoschedule import mutation
 from tensmith.autoschedule.wins import Choice
+
+PROGRAMS = 40
 
 
 def softmax(rows, columns):
@@ -46,6 +50,20 @@ def test_every_kind_of_change_applies_and_keeps_the_result(monkeypatch):
                     found += 1
                     break
         assert found, change.__name__
+
+
+def test_neighbours_of_any_program_lower_or_are_refused():
+    lowered = 0
+    for number in range(PROGRAMS):
+        with np.errstate(all="ignore"):
+            program = Program(np.random.default_rng(number))
+        inputs, outputs = ([x for x, _ in each] for each in (program.inputs, program.outputs))
+        schedule = ts.auto_schedule(outputs)
+        for seed in range(4):
+            schedule = mutation.mutated(schedule, ts.Target(), {}, Random(number + seed))
+        with contextlib.suppress(ts.ScheduleError):
+            lowered += bool(ts.lower(schedule, [*inputs, *outputs]))
+    assert lowered > 0.8 * PROGRAMS
 
 
 def key_of(arguments):

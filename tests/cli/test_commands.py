@@ -217,6 +217,22 @@ def test_bench_gives_percentiles_the_ratio_and_the_largest_difference(tensmith):
     assert f"Largest difference: {largest:.3g}, in file" in printed
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 1e-2), ("int8", 3e-2)])
+def test_precision_reaches_every_command(tensmith, precision, tolerance):
+    m, weights, x = Model(), normal(256, 128), normal(64, 256)
+    onnx.save(m.finish(m.MatMul(m.input("x", [64, 256]), weights)), "wide.onnx")
+    np.save("wide.npy", x)
+    tensmith(f"run wide.onnx -i wide.npy -o y.npy --precision {precision}")
+    np.testing.assert_array_equal(np.load("y.npy"), ts.compile("wide.onnx", precision=precision)(x))
+    assert_close(np.load("y.npy"), x @ weights, tolerance)
+    assert "MatMul" in tensmith(f"explain wide.onnx --precision {precision}").out
+    loops = (
+        tensmith(f"show wide.onnx --stage loops --precision {x}").out
+        for x in (precision, "float32")
+    )
+    assert len(set(loops)) == 2
+
+
 def test_made_up_inputs_agree_with_the_given_ones(tensmith):
     for options, made in (("-i x.npy", "[3, 1]"), ("--size rows=7", "[7, 1]"), ("", "[1, 1]")):
         assert f"in/mask:0 int64{made}" in tensmith(f"bench m.onnx --seconds 0.01 {options}").err

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tensmith.errors import Error, ScheduleError
+from tensmith.errors import ScheduleError
 from tensmith.loops.expr import Expr
 from tensmith.loops.printer import format_expr
 from tensmith.loops.stmt import Function
@@ -71,7 +71,7 @@ class Wins:
         try:
             schedule = replay(json.loads(text), choice.schedule.outputs)
             choice.lower(schedule)
-        except (Error, TypeError, ValueError):
-            # It was written for primitives that have changed since.
+        except Exception:
+            # It was written for primitives that have changed since, and may fail in any way.
             return choice.schedule
         return schedule

@@ -11,7 +11,7 @@ from tensmith.tuning.jobs import Job, Outcome, run_job
 from tensmith.tuning.search import Candidate, Search
 
 # Long enough to repay starting a process, and short enough for many generations.
-_JOB_SECONDS = 3.0
+_JOB_SECONDS = 4.0
 # About what it takes to try a kernel's leaders in two more processes.
 _CONFIRMING_SECONDS = 2.5
 

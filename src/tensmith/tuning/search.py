@@ -154,9 +154,12 @@ class Search:
         self.is_exhausted = True
 
     def _candidate(self, schedule: Schedule) -> Candidate | None:
-        with contextlib.suppress(Error):
+        try:
             return Candidate(schedule, self.choice.lower(schedule))
-        return None
+        except Exception as error:
+            # A refusal is no crash, but a fault in lowering is, and must not end the search.
+            self.verdicts["crashed"] += not isinstance(error, Error)
+            return None
 
     def _resume(self) -> None:
         """Trials under other sizes or threads do not count, but their leaders are tried again."""
