@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tensmith.loops import dots, halves, instructions, math
+from tensmith.loops.passes.interleave import interleave
 from tensmith.loops.passes.parallel import collapse_parallel
 from tensmith.loops.passes.predicates import drop_needless_predicates
 from tensmith.loops.passes.unroll import unroll
@@ -17,7 +18,7 @@ from tensmith.target import Target
 def prepare_for_emission(body: Stmt, target: Target) -> Stmt:
     """Leaves only scalar loops, and only the operators that the target has instructions for."""
     body = collapse_parallel(body)
-    body = vectorize(body)
+    body = vectorize(interleave(body))
     # After vectorising, which makes predicates; before unrolling, which would multiply the proofs.
     body = map_expressions(body, rewriter(drop_needless_predicates))
     body = unroll(body)

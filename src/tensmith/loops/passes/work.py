@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from tensmith.loops.bounds import TYPICAL_SIZE, upper_bound
-from tensmith.loops.expr import ZERO, Expr
+from tensmith.loops.expr import ZERO, Apply, Expr
 from tensmith.loops.index import maximum
+from tensmith.loops.operators import DIV
 from tensmith.loops.polynomial import add, as_index, mul
 from tensmith.loops.stmt import Allocate, Bind, Block, For, If, Stmt, Store, While
 from tensmith.loops.walk import post_order, substitute
 
 _TYPICAL_STEPS = 8
+_REGISTER_BYTES = 64
+_DIVISION = 16
 
 # A loop of fewer instructions than this is over before another thread could help with it.
 LEAST_SHARED = 30_000
@@ -28,5 +31,12 @@ def instruction_count(statement: Stmt) -> Expr:
         case If(_, body) | Allocate(_, body):
             return instruction_count(body)
         case Store(_, _, value):
-            return as_index(1 + sum(1 for _ in post_order(value, lambda node: not node.is_pure)))
+            nodes = [value, *post_order(value, lambda node: not node.is_pure)]
+            return as_index(sum(map(_instructions, nodes)))
     return ZERO
+
+
+def _instructions(node: Expr) -> int:
+    """A wide vector takes several registers, and a division as long as several instructions."""
+    registers = -(-node.lanes * node.dtype.bytes // _REGISTER_BYTES)
+    return registers * (_DIVISION if isinstance(node, Apply) and node.op is DIV else 1)
