@@ -74,6 +74,7 @@ class Contraction(Plan):
 
         panel_bytes = steps(sides.terms) * accesses.steps(sides.outer + sides.columns) * sides.item
         is_small = panel_bytes <= accesses.target.cache_bytes(1) // 4
+        self.stands_alone = sides.is_prepacked and not is_small
         self.starts_cheaply = is_small and len(rows) == 1 and isinstance(sides.breadth, Const)
         if len(rows) == 1 and isinstance(size := rows[0].extent, Dim) and not sides.is_prepacked:
             is_square = any(axis.extent is size for axis in (*sides.columns, *sides.terms))
@@ -134,6 +135,8 @@ class Contraction(Plan):
 def _cycles(sides: Sides) -> float:
     accesses, depth = sides.accesses, steps(sides.terms)
     each = sides.tile.cycles * (1 / sides.dot.length if sides.dot else accesses.operations)
+    # Most of a run of dot products is unpacking, which the rows of a tile share.
+    each /= sides.tile.rows if has_dots(accesses.stage) else 1
     cycles = each * depth * accesses.steps(sides.outer)
     # A block was cut to suit tiles of rows, not vectors.
     cycles *= 1.5 if sides.column in accesses.role.lengths else 1

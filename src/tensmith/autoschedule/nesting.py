@@ -115,6 +115,8 @@ def nest_stages(
 
 def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -> list[Axis]:
     """The host's rows once it has this guest; none if that would not pay."""
+    if guest.stands_alone:
+        return []
     halos = {window.axis: window.halo for window in windows.values()}
     shared = [axis for axis in rows if axis in halos]
     # A halo is computed again by each step, so only the axis that is taken in blocks may have one.

@@ -11,6 +11,7 @@ _LONGEST_SUM = 512
 # A panel that comes from far away is worth fetching for this many rows, and for no fewer.
 _BLOCK_ROWS = 264
 _FEWEST_ROWS = 48
+_OWN_ROWS = 66
 _FEWEST_PIECES = 8
 # How many steps of the reduction ahead a panel is brought into the first cache.
 _NEAR_STEPS = 8
@@ -53,6 +54,12 @@ class Panels:
             return 1
         if self.rows_lead:
             return min(self.target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
+        if sides.is_prepacked and self._is_cheap_to_reread():
+            # Each thread then keeps to its own rows, which it made and will read again.
+            if not isinstance(sides.height, Const):
+                return _OWN_ROWS
+            if (rows := sides.height.high) >= 2 * _OWN_ROWS - sides.tile.rows:
+                return -(-rows // (2 * -(-rows // (2 * _BLOCK_ROWS)))) + sides.tile.rows - 1
         if sides.is_prepacked or self.is_tall:
             fits = self.target.cache_bytes(2) // (2 * row_bytes)
             return min(max(fits, _BLOCK_ROWS // 2), _BLOCK_ROWS)
@@ -105,6 +112,11 @@ class Panels:
         is_panel = read.distance(sides.terms[-1]) == sides.width and len(sides.terms) == 1
         return not (is_whole and is_ours and is_panel)
 
+    def _is_cheap_to_reread(self) -> bool:
+        """Whether the panels stay near. Narrow ones may be larger, since their rows cost more."""
+        size = self.sides.depth * steps(self.sides.columns) * self.sides.item
+        return size <= self.target.cache_bytes(2) * (4 if self.sides.dot else 0.5)
+
     def _is_shallow(self) -> bool:
         return _SHALLOW * self.sides.depth < assumed_length(self.sides.breadth)
 
@@ -114,5 +126,9 @@ class Panels:
         if not isinstance(sides.breadth, Const):
             return bool(sides.tiled) and not sides.outer and self._is_shallow()
         rows, columns, depth = steps(sides.tiled), sides.breadth.high, sides.depth
-        stay = 2 * depth * columns * sides.item <= self.target.cache_bytes(2)
+        size = depth * columns * sides.item
+        if not isinstance(sides.height, Const) and size > self.target.cache_bytes(1):
+            # The rows may turn out to be few, and then it is the panels that are waited for.
+            return False
+        stay = 2 * size <= self.target.cache_bytes(2)
         return stay and self.is_tall and rows * (depth + columns) > 2 * depth * columns

@@ -26,6 +26,8 @@ class Plan:
     group = 1
     # Whether it has so little to prepare that it can do so again for each block.
     starts_cheaply = True
+    # Whether it has many weights, which are packed just once only if it is no one's guest.
+    stands_alone = False
     # The sizes whose being large it counts on, to pay for its preparations.
     needs_many: Sequence[Expr] = ()
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from tensmith.autoschedule.accesses import Access, Accesses, assumed_length
 from tensmith.autoschedule.dots import dot_for
-from tensmith.autoschedule.steps import needs_of
+from tensmith.autoschedule.steps import has_dots, needs_of
 from tensmith.autoschedule.tiles import Tile, choose_tile
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Expr
@@ -80,7 +80,7 @@ class Sides:
     def far_apart(self) -> list[Access]:
         """The operands that would miss in cache at each step, unless they are copied first."""
         accesses = self.accesses
-        if not self.tiled:
+        if not self.tiled or has_dots(accesses.stage):
             return []
         return [
             read

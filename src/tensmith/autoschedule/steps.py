@@ -20,7 +20,7 @@ def needs_of(accesses: Accesses, panels: list[Access], lanes: int) -> Needs:
     stage, target = accesses.stage, accesses.target
     if has_dots(stage):
         # Each word of weights is unpacked into two, which every row of the tile uses.
-        return Needs(per_vector=2 * len(panels) - 2, spare=6, most_vectors=1)
+        return Needs(per_vector=2 * len(panels) - 2, spare=6, most_vectors=1, most_row_pointers=4)
     if len(panels) > 2:
         # So many loads to a step want a narrow and tall tile.
         return Needs(per_vector=len(panels), spare=5, most_vectors=2, most_row_pointers=10)

@@ -42,6 +42,7 @@ from tensmith.loops.stmt import (
     buffers_written,
     free_buffers,
     free_symbols,
+    walk,
 )
 from tensmith.target import Target
 
@@ -208,7 +209,11 @@ class FunctionEmitter:
         outer, written = self.scopes.current, buffers_written(body)
         name = outer.fresh("loop")
         with self.scopes.nested() as before, self.scopes.nested() as inside:
-            self.scopes.define(var, f"%{name}.i")
+            # Strength reduction then keeps one counter, and not one for each row of a tile.
+            is_frozen = self.target.is_x86 and not any(isinstance(x, For) for x in walk(body))
+            self.scopes.define(
+                var, inside.let(f"freeze i64 %{name}.i") if is_frozen else f"%{name}.i"
+            )
             if proceeds is TRUE:
                 inside.loop = (written, before)
             else:
