@@ -44,8 +44,12 @@ def test_an_installed_package_runs_a_model_with_no_compiler(tmp_path, source):
     y = m.Relu(m.MatMul(m.input("x", ["n", 40]), normal(40, 50)))
     onnx.save(m.finish(y), tmp_path / "model.onnx")
     subprocess.run([python, "-c", PROGRAM], check=True, cwd=tmp_path, env={"PATH": ""})
+    command = [tmp_path / "env/bin/tensmith", "explain", "model.onnx", "-o", "report.html"]
+    subprocess.run(command, check=True, cwd=tmp_path, env={"PATH": "", "TENSMITH_CACHE_MB": "0"})
+    assert "MatMul + Relu" in (tmp_path / "report.html").read_text()
 
 
 def test_importing_loads_no_front_end():
-    program = "import sys, tensmith; assert not {'onnx', 'torch', 'ml_dtypes'} & set(sys.modules)"
+    heavy = {"onnx", "torch", "ml_dtypes", "jinja2", "rich", "typer"}
+    program = f"import sys, tensmith; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -111,6 +111,7 @@ def test_loops_branches_and_sizes_from_data_are_counted_as_they_run():
     assert (counts["sqrt"], counts["tanh"], counts["exp"]) == ((6, 30), (0, 0), (1, 5))
     assert [operations for name, (_, operations) in counts.items() if "cos" in name] == [3]
     assert profile.memory.grows
+    assert [x.result for x in profile.kernels if "cos" in x.name] == ["float32[3]"]
     assert all(__file__ in source for source in profile.kernels[0].sources)
 
 

@@ -200,6 +200,14 @@ def test_indices_from_data_and_logarithms_get_data_that_suits_them():
     assert kernel.tried > 0
 
 
+def test_a_size_that_comes_from_data_is_tuned_at_its_value():
+    f = ts.jit(lambda x, n: np.tanh(x[: n[0]]))
+    result = tune_until(lambda _: True, f, inputs=(normal(900, 64), np.array([700])))
+    kernel = result.kernels[0]
+    assert (kernel.result, kernel.problem) == ("float32[700, 64]", None)
+    assert kernel.tried > 0
+
+
 def test_a_kernel_that_calls_back_into_python_is_reported_and_left():
     f = ts.external(ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(abs), "float32", ["float32"])
     X = ts.placeholder((64,))

@@ -53,7 +53,8 @@ class Choice:
         """Lowers another schedule of these tensors, if later kernels can read its results."""
         for output in schedule.outputs:
             ours, theirs = self.schedule[output].layout, schedule[output].layout
-            if theirs.place(ours.axes) != ours.indices:
+            is_alike = theirs.stored_dims(output.dims) == ours.stored_dims(output.dims)
+            if not is_alike or theirs.place(ours.axes) != ours.indices:
                 raise ScheduleError(f"stage {output.name}: its layout must stay as it is")
         return lower_with_layouts(schedule, self.arguments, "kernel")
 

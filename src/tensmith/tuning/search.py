@@ -19,7 +19,7 @@ from tensmith.errors import Error
 from tensmith.loops.expr import Dim, Expr
 from tensmith.loops.passes.unroll import most_copies
 from tensmith.loops.polynomial import as_index
-from tensmith.loops.stmt import Function
+from tensmith.loops.stmt import Function, free_symbols
 from tensmith.runtime import archive
 from tensmith.schedule import Schedule
 from tensmith.schedule.replay import replay
@@ -72,7 +72,12 @@ class Search:
         self.automatic = Candidate(choice.schedule, choice.lower(choice.schedule))
         params = self.automatic.function.params
         weights = tuple(number for number, x in enumerate(params) if isinstance(x, Weight))
-        self.blank = replace(blank, weights=weights)
+        function = self.automatic.function
+        exprs = [*free_symbols(function.body), *(size for x in params for size in x.dims)]
+        exprs += [requirement.condition for requirement in function.requirements]
+        used = {size.name for expr in exprs for size in expr.variables}
+        sizes = {name: size for name, size in blank.sizes.items() if name in used}
+        self.blank = replace(blank, weights=weights, sizes=sizes)
         self.kept: list[Candidate] = []
         self.verdicts = Counter[str]()
         self.problem: str | None = None
@@ -83,7 +88,7 @@ class Search:
         self._running: set[Candidate] = set()
         self._stored: Candidate | None = None
         self._path = folder and folder / self.key
-        self._conditions = [sorted(blank.sizes.values()), blank.threads]
+        self._conditions = [sorted(sizes.values()), blank.threads]
         self._resume()
         self._random = Random(f"{self.key} {len(self._tried)}")
 

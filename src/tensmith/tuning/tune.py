@@ -125,6 +125,8 @@ def tune(
         return Tuning(kernels, profile.seconds, profile.sizes, tuned)
 
     room = {search: _room(kernel, profile) for search, kernel in searches.items()}
+    # However long compiling took, half the time is left for the search.
+    deadline = max(deadline, time.monotonic() + seconds / 2)
     run_searches(room, deadline, executor, lambda: progress and progress(result()))
     return result()
 
@@ -182,10 +184,11 @@ def _searches(
         warnings.warn("the cache is off, so only the result's module has the wins", stacklevel=3)
     is_model = len(profile.kernels) > 1 or profile.kernels[0].runs > 1 if profile.kernels else False
     cold = min(profile.memory.weights, sum(x.bytes for x in profile.kernels)) if is_model else None
-    blank = Job(b"", 0, (), profile.sizes, target.machine, target.backend, profile.threads, cold, 0)
+    sizes = {**profile.sizes, **profile.data_sizes}
+    blank = Job(b"", 0, (), sizes, target.machine, target.backend, profile.threads, cold, 0)
     searches: dict[str, tuple[Search, KernelProfile]] = {}
     for kernel in profile.kernels:
-        if choice := _choice_for(kernel, choices, profile.sizes):
+        if choice := _choice_for(kernel, choices, sizes):
             if (key := choice.key()) in searches:
                 # Kernels that the graph tells apart may be one to the scheduler.
                 search, twin = searches[key]

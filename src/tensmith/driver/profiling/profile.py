@@ -116,6 +116,7 @@ class Profile:
     kernels: tuple[KernelProfile, ...]
     memory: Memory
     sizes: Mapping[str, int]
+    data_sizes: Mapping[str, int]
     target: Target
     threads: int
 
@@ -172,10 +173,11 @@ def profile(module: Module, args: Sequence[Any], named: Mapping[str, Any]) -> Pr
     target = executable.machine.target(executable.backend)
     # A sum of medians can pass the median of sums.
     seconds = max(timing.seconds, sum(tally.seconds for tally in timing.sites.values()))
-    kernels = [_kernel(x, timing.sites, seconds, timing.sizes, target) for x in kernels_in(main)]
+    sizes = {**timing.sizes, **timing.data_sizes}
+    kernels = [_kernel(x, timing.sites, seconds, sizes, target) for x in kernels_in(main)]
     kernels.sort(key=lambda kernel: -kernel.seconds)
     memory = _memory(main, kernels, timing.sizes, executable.weights.nbytes)
-    facts = (timing.sizes, target, module.threads)
+    facts = (timing.sizes, timing.data_sizes, target, module.threads)
     return Profile(name, seconds, timing.calls, tuple(kernels), memory, *facts)
 
 

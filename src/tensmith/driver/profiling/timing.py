@@ -84,10 +84,13 @@ class Tally:
 
 @dataclass(frozen=True)
 class Timing:
+    """`data_sizes` are those that the call worked out from data; in a loop, their means."""
+
     seconds: float
     calls: int
     sites: Mapping[Site, Tally]
     sizes: Mapping[str, int]
+    data_sizes: Mapping[str, int]
 
 
 def time_sites(
@@ -96,7 +99,8 @@ def time_sites(
     """`main` is the module's entry, as calls of kernels. The module's state is left alone."""
     sites = list(dict.fromkeys(call.site for call in calls_in(main.body) if call.site))
     sizes = [Dim(source.name) for source in signature_of(main).sizes]
-    marks = _Marks([None, *sites, *sizes])
+    late = list(dict.fromkeys(part.size for part in walk(main.body) if isinstance(part, Bind)))
+    marks = _Marks(list(dict.fromkeys([None, *sites, *sizes, *late])))
     timed = _with_code(module, marks.added_to(main, sizes))
     state = module.state if isinstance(module, Stateful) else {}
     walls, tables = list[float](), []
@@ -117,6 +121,7 @@ def time_sites(
         len(walls) - _WARM_UP_CALLS,
         {site: Tally(rows[site][0] / 1e9, *rows[site][1:]) for site in sites},
         {size.name: rows[size][1] for size in sizes},
+        {size.name: rows[size][1] // rows[size][2] for size in late if rows[size][2]},
     )
 
 
@@ -132,10 +137,12 @@ class _Marks:
         self._mark = declare(ctypes.CFUNCTYPE(None)(self._library["mark"]), INT64, [INT64] * 5)
 
     def added_to(self, main: Function, sizes: Sequence[Dim]) -> Function:
-        known = {*sizes, *(part.size for part in walk(main.body) if isinstance(part, Bind))}
 
         def if_known(count: Expr) -> Expr:
-            return count if count.variables <= known else ZERO
+            return count if count.variables <= self.rows.keys() else ZERO
+
+        def with_size(part: Stmt) -> list[Stmt]:
+            return [part, self.mark(part.size, part.size, 1)] if isinstance(part, Bind) else [part]
 
         def marked(body: Stmt) -> Stmt:
             parts: list[Stmt] = []
@@ -146,7 +153,7 @@ class _Marks:
                     work = (notes.operations, notes.traffic) if notes else (ZERO, ZERO)
                     parts += [self.mark(None), *run, last, self.mark(site, 1, *map(if_known, work))]
                 else:
-                    parts += [map_children(part, marked) for part in (*run, last)]
+                    parts += [block(with_size(map_children(x, marked))) for x in (*run, last)]
             return block(parts)
 
         return replace(main, body=block([*(self.mark(x, x) for x in sizes), marked(main.body)]))
