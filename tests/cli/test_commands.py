@@ -192,6 +192,10 @@ def test_the_suffix_picks_the_form(tensmith, suffix, start):
         ("--stage asm --target x86-64-v3 --kernel 1", "%ymm"),
         ("--stage asm --target aarch64-linux-gnu:neoverse-n1", "fmla"),
         ("--stage asm --target arm64-apple-darwin", "fmla"),
+        ("--stage ptx", ".visible .entry"),
+        ("--stage ptx --target cuda:sm_90", ".target sm_90"),
+        ("--stage schedule --target cuda:sm_90", '"threadIdx.x")'),
+        ("--stage loops --target cuda:sm_90", "threadIdx.x for"),
         ("--stage c", "#include <stdint.h>"),
     ],
 )

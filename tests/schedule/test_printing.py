@@ -75,6 +75,20 @@ def test_an_automatic_schedule_can_be_edited_as_text():
     assert_close(ts.compile([A, B, C], schedule=edited)(a, b), a @ b)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "target", "step"),
+    [
+        ("float16", "cuda:sm_90", "ts.intrinsics.mma_f16"),
+        ("float32", "cuda:sm_80", "threadIdx.x"),
+    ],
+)
+def test_schedules_for_gpus_round_trip(dtype, target, step):
+    arguments = matmul(256, 256, 256, dtype)
+    s = ts.auto_schedule(arguments[-1], target)
+    assert step in str(s)
+    check_round_trips(s, arguments)
+
+
 def test_a_copy_has_a_history_of_its_own():
     A, B, C = matmul(ts.dim("n"), 8, 8)
     s = ts.Schedule([C])

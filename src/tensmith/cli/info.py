@@ -15,7 +15,7 @@ from typing import Annotated
 import llvmlite.binding as llvm
 import typer
 
-from tensmith import processors
+from tensmith import gpus, processors
 from tensmith.cli import options
 from tensmith.cli.console import print_table, working
 from tensmith.driver import wins
@@ -51,7 +51,7 @@ def info(
       tensmith info --target x86-64-v3
     """
     chosen, count = options.parse_target(target or "cpu"), thread_count(threads)
-    rows = [("version", version()), *_machine(chosen)]
+    rows = [("version", version()), *_machine(chosen.host), ("GPU", _gpu(chosen))]
     rows += [("threads", f"{count}, of {os.cpu_count()} logical cores"), *_storage(chosen)]
     rows += [
         ("C compiler", " ".join(toolchain.identity()[0]) if toolchain.has_compiler() else "none")
@@ -60,7 +60,7 @@ def info(
         if obstacle := chosen.machine.obstacle():
             raise UnsupportedError(f"the target cannot be measured here: {obstacle}")
         with working("Measuring", is_timed=True):
-            limits = measure_limits(chosen, count)
+            limits = measure_limits(chosen.host, count)
         rows += [
             ("float32 peak", units.rate(limits.peak, "op")),
             ("from memory", units.rate(limits.memory_bandwidth, "B")),
@@ -87,6 +87,13 @@ def _machine(target: Target) -> Iterator[tuple[str, str]]:
     caches = {1: target.cache_bytes(1), 2: target.cache_bytes(2)}
     caches |= processors.host_caches() if is_here else {}
     yield "data caches", ", ".join(f"level {n} {units.size(x)}" for n, x in sorted(caches.items()))
+
+
+def _gpu(target: Target) -> str:
+    try:
+        return target.gpu or gpus.found_architecture()
+    except UnsupportedError as error:
+        return str(error).partition(";")[0].partition(': "')[0]
 
 
 def _brand() -> str:

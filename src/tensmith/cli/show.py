@@ -13,7 +13,7 @@ from rich.syntax import Syntax
 
 from tensmith import ir
 from tensmith.cli import options
-from tensmith.cli.console import plain, print_lines
+from tensmith.cli.console import plain, print_lines, say
 from tensmith.cli.options import Source, parse_target
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.profiling.listing import Listing, as_calls, kernels_in, map_calls, places_of
@@ -25,6 +25,7 @@ Stage = Literal["graph", "fused", "schedule", "loops", "llvm", "asm", "c", "ptx"
 
 # For the stages that only one back end has: that back end, and the language to colour them as.
 _BACKENDS = {"llvm": "llvm", "asm": "llvm", "c": "c", "ptx": "cuda"}
+_USUAL_GPU = "cuda:sm_80"
 _LANGUAGES = {"schedule": "python", "llvm": "llvm", "asm": "gas", "c": "c", "ptx": "ptx"}
 
 
@@ -73,7 +74,13 @@ def show(
 def _target_for(stage: Stage, name: str | None) -> Target:
     """The stage picks the back end, and --target the machine."""
     backend = _BACKENDS.get(stage)
-    target = parse_target(name or ("cuda" if backend == "cuda" else "cpu"))
+    if backend == "cuda" and name is None:
+        try:
+            return parse_target("cuda")
+        except UnsupportedError:
+            say(f"note: no GPU was found, so this is for --target {_USUAL_GPU}")
+            name = _USUAL_GPU
+    target = parse_target(name or "cpu")
     return (
         replace(target, backend=backend)
         if backend and {backend, target.backend} <= {"llvm", "c"}
@@ -95,7 +102,7 @@ def _text(artifact: Artifact, stage: Stage, number: int | None) -> str:
     kernels = list(enumerate((x for main in mains for x in kernels_in(main)), 1))
     if number is not None and not 1 <= number <= len(kernels):
         raise ArgumentError(f"--kernel takes a number from 1 to {len(kernels)}, got {number}")
-    target = executable.machine.target(executable.backend)
+    target = executable.machine.target("llvm")
     parts = []
     if stage == "loops":
         # Different kernels may have one name, and the host's calls must tell them apart.

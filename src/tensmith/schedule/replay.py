@@ -8,7 +8,7 @@ from typing import Any
 from tensmith.errors import Error, ScheduleError
 from tensmith.schedule.schedule import Schedule
 from tensmith.schedule.script import OPERATORS
-from tensmith.schedule.trace import LOOK_UPS, Step, Term, is_primitive, results_of
+from tensmith.schedule.trace import LOOK_UPS, Intrinsic, Step, Term, is_primitive, results_of
 from tensmith.te import intrinsics
 from tensmith.te.language import dim, where
 from tensmith.te.tensor import Tensor
@@ -64,7 +64,7 @@ class _Player:
                 return self.value(stage).reads_of(self.value(tensor))[number]
             case ("list", *items):
                 return list(map(self.value, items))
-            case ("intrinsic", name) if isinstance(vars(intrinsics)[name], intrinsics.DotIntrinsic):
+            case ("intrinsic", name) if isinstance(vars(intrinsics)[name], Intrinsic):
                 return vars(intrinsics)[name]
             case ("lambda", _, *parts):
                 return lambda *given: [self.value(part, given) for part in parts]

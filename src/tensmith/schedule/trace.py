@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tensmith.schedule.schedule import Schedule
 
 Term = Any
+Intrinsic = DotIntrinsic | MatrixIntrinsic
 Class = TypeVar("Class", bound=type)
 
 # A step can also just look up a stage's loops.
@@ -165,7 +166,7 @@ class _Namer:
                 return place if len(reads) > 1 else tensor
             case Value():
                 return _expression(value.expr, ())
-            case DotIntrinsic() | MatrixIntrinsic():
+            case _ if isinstance(value, Intrinsic):
                 return "intrinsic", value.name
             case list() | tuple():
                 return "list", *map(self.term, value)
