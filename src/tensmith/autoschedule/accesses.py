@@ -61,8 +61,9 @@ class Role:
     # How many blocks one thread takes in turn, so that their panels are packed only once.
     group: int = 1
     is_grouped: bool = False
-    # True of the guest with the most arithmetic, if the data is too large to be in cache.
+    # In a nest over large data, a guest with long arithmetic fetches for all the others.
     fetches_ahead: bool = False
+    is_fetched: bool = False
 
 
 class Accesses:
@@ -85,6 +86,7 @@ class Accesses:
         inside = find(stage.reduction, Load) if stage.reduction else []
         # The vector instructions for each term, or for each element if there are no terms.
         self.operations = count_instructions(stage.reduction or stage.body) + bool(stage.reduction)
+        self.is_heavy = self.operations >= _LONG_OPERATION
         self.reads = [
             Access(
                 load, self._strides(self._position(load)), load in inside, load.buffers <= constants

@@ -19,8 +19,9 @@ from tensmith.loops.walk import loads_of
 from tensmith.schedule import Axis, Schedule, Stage
 from tensmith.te.tensor import Tensor
 
-# With fewer rows than this, each stage is better shared between the threads by itself.
+# With fewer rows than this, if they are long, each stage is better shared out by itself.
 _FEWEST_ROWS = 17
+_LONGEST_SERIAL_ROW = 1 << 18
 _WIDEST_HALO = 8
 # Rows to a block for each row of halo, which two blocks both compute.
 _ROWS_PER_HALO = 8
@@ -107,9 +108,12 @@ def nest_stages(
         for guest in guests[host]:
             roles[guest].host, roles[guest].is_grouped = host, role.group > 1
         alike = [x for x in guests[host] if x.dims == host.dims and not plans[x].block]
+        alike = [x for x in alike if plans[x].accesses.is_heavy]
         is_large = product(host.dims).high * host.dtype.bytes > plan.accesses.target.cache_bytes(2)
         if alike and is_large and not (role.host or plan.block):
             roles[max(alike, key=lambda x: plans[x].accesses.operations)].fetches_ahead = True
+            for tensor in members:
+                roles[tensor].is_fetched = True
     return roles
 
 
@@ -130,7 +134,12 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     pays = shared == rows or is_heavy
     if guest.block and (not guest.starts_cheaply or any(halos[axis] for axis in shared)):
         return []
-    return shared if pays and steps(shared) >= max(_FEWEST_ROWS, 8 * guest.block) else []
+    pieces = steps(shared)
+    if shared and _is_contiguous(host, shared[-1]):
+        pieces = -(-pieces // (_FEWEST_VECTORS * host.accesses.lanes(shared[-1])))
+    is_long = steps(guest.stage.variables) > _LONGEST_SERIAL_ROW * pieces
+    has_enough = pieces >= (_FEWEST_ROWS if is_long or any(halos.values()) else 1)
+    return shared if pays and has_enough and steps(shared) >= 8 * guest.block else []
 
 
 def _is_contiguous(host: Plan, axis: Axis) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensmith.autoschedule.accesses import Access, Accesses, assumed_length, steps
+from tensmith.autoschedule.accesses import Access, Accesses, steps
+from tensmith.autoschedule.fetching import fetch_ahead, fetch_next_block, fetch_result
 from tensmith.autoschedule.plan import (
     Plan,
     arrange,
@@ -13,7 +14,6 @@ from tensmith.autoschedule.plan import (
     scattered_cycles,
     sum_in_blocks,
 )
-from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Var
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
 from tensmith.loops.polynomial import product
@@ -26,8 +26,6 @@ _FOLD_CYCLES = 8
 _TRANSPOSE_CYCLES = 0.3
 _MOVE_CYCLES = 0.5
 _LONGEST_SUM = 16
-# With this many instructions to a vector, arithmetic takes longer than memory does.
-_HEAVY = 16
 # A longer row is shared between threads in pieces of this many elements.
 _PIECE = 4096
 # A reduction of no more steps than this, such as a pooling window, is written out.
@@ -78,7 +76,6 @@ class Streaming(Plan):
     def __init__(self, accesses: Accesses, vector: list[Axis]) -> None:
         axis, length = vector[-1], accesses.steps(vector)
         self.lanes = accesses.lanes(axis)
-        self.is_heavy = accesses.operations >= _HEAVY
         self.packed = [read for read in accesses.reads if self._is_worth_packing(read, axis)]
         outputs, terms = accesses.steps(accesses.spatial), accesses.steps(accesses.reducing)
         vectors_per_element = -(-length // self.lanes) / length
@@ -115,7 +112,9 @@ class Streaming(Plan):
             (x for x in accesses.reducing if x not in self.vector), accesses.reads
         )
         whole = [axis for axis in rows if axis in stage.axes and axis not in role.lengths]
-        short = [axis for axis in whole if is_short(axis.extent)][-1:]
+        # Written out, the only rows of a reduction would leave the threads nothing to share.
+        is_only = self.vector[-1].reduces and len(rows) == 1 and not role.host
+        short = [] if is_only else [axis for axis in whole if is_short(axis.extent)][-1:]
         rows = [axis for axis in rows if axis not in short]
         axis = fuse_all(stage, [inside.get(axis, axis) for axis in self.vector])
         width = self._width(axis)
@@ -145,27 +144,15 @@ class Streaming(Plan):
         stage.vectorize(lanes)
         stage.partition(terms[-1] if axis.reduces else vectors)
         self.share(shared)
+        innermost = terms[-1] if terms and terms[-1] not in stage.kinds else vectors
         if role.fetches_ahead:
-            self._fetch_next_block(terms[-1] if axis.reduces else vectors, width)
+            fetch_next_block(accesses, self.vector, innermost, width)
+        elif not role.is_fetched:
+            fetch_ahead(accesses, self.vector[-1], innermost, width)
         for read in [] if role.host else self.packed:
             assert read.load
             stage.pack(read.load)
         return blocks[-1] if blocks else None
-
-    def _fetch_next_block(self, loop: Axis, width: int) -> None:
-        """While it computes, it fetches what it will read for the next block of rows."""
-        accesses = self.accesses
-        length = accesses.steps([*accesses.spatial, *accesses.reducing])
-        for read in accesses.reads:
-            is_whole = read.strides[self.vector[-1]] is ONE and accesses.elements_of(read) == length
-            if read.load and is_whole:
-                row = product(axis.extent for axis in self.vector)
-                ahead = length * assumed_length(row) // max(estimate(row), 1)
-                self.stage.prefetch(read.load, loop, -(-ahead // width))
-        host = accesses.role.host
-        if host and host in self.stage.schedule.outputs and self.is_heavy:
-            # Stores to lines that are still far away would hold up all that follows them.
-            self.stage.prefetch(host, loop, 0)
 
     def _other_axes(self, taken: list[Axis]) -> list[Axis]:
         """In the order of the result, except that the largest operand is read only once."""
@@ -187,7 +174,9 @@ class Streaming(Plan):
     def _width(self, axis: Axis) -> int:
         """Several registers wide, to hide the latency of an accumulator or of long arithmetic."""
         accesses = self.accesses
-        is_deep = self.stage.reduction or (self.is_heavy and accesses.target.vector_registers > 16)
+        is_deep = self.stage.reduction or (
+            accesses.is_heavy and accesses.target.vector_registers > 16
+        )
         widest = min(self.lanes * (4 if is_deep else 2), 128)
         if any(x.is_scattered_along(self.vector[-1]) for x in accesses.all if x not in self.packed):
             # Lanes that are far apart would evict each other's cache lines.
@@ -232,5 +221,6 @@ class Transposing(Streaming):
         arrange(stage, [*blocks, *rows, *squares, *tiles, *lanes])
         for lane in lanes:
             stage.vectorize(lane)
+        fetch_result(self.accesses, squares[-1], 1)
         self.share(blocks or [*rows, *squares])
         return blocks[-1] if blocks else None

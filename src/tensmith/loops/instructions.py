@@ -1,4 +1,4 @@
-"""Replaces an instruction that is slow on the target with several that give the same bits."""
+"""Other ways to a result, for targets with a slow instruction or an especially useful one."""
 
 from __future__ import annotations
 
@@ -6,12 +6,30 @@ import numpy as np
 
 from tensmith.dtypes import FLOAT64
 from tensmith.loops.expr import Apply, Expr
+from tensmith.loops.math.exponential import exp_by_scaling
 from tensmith.loops.math.terms import Term, muladd, rarely
-from tensmith.loops.operators import SQRT, Operator
+from tensmith.loops.operators import EXP, SQRT, Operator
 from tensmith.target import Target
 
 # On whole AVX-512 vectors of float64: one over the square root, with a relative error under 2^-14.
 ROOT_ESTIMATE = Operator("root_estimate", lambda x: 1 / np.sqrt(x), ("float",))
+
+
+# On whole AVX-512 vectors: the first times 2 to the power of the second, which is a whole number.
+SCALE = Operator("scale", lambda x, n: x * np.exp2(n), ("float",))
+
+
+def expand_by_scaling(node: Expr, target: Target) -> Expr:
+    """A rewrite rule for exponentials, where one instruction scales by any power of two."""
+    if not (isinstance(node, Apply) and node.op is EXP and target.backend == "llvm"):
+        return node
+    if not target.has("avx512f") or node.lanes % target.lanes(node.dtype):
+        return node
+    return exp_by_scaling(Term(node.args[0]), _scale).expr
+
+
+def _scale(x: Term, power: Term) -> Term:
+    return Term(Apply(SCALE, (x.expr, power.expr)))
 
 
 def expand_slow(node: Expr, target: Target) -> Expr:

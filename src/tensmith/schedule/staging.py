@@ -150,6 +150,13 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
     if not serial and len(streams) == 1:
         start = lower_bound(position, lambda var: varies(var) and var is not streams[0])
         return loop(streams[0], Prefetch(read.buffer, start, 1), "unrolled")
+    lanes = [each.var for each in inner if each.var and each.kind == "vectorized"]
+    rows = [var for var in lanes if stride_of(position, var) is not ONE]
+    if len(lanes) == 2 and len(rows) == 1:
+        # Each row of a square tile has a line of its own.
+        row = Var("row", rows[0].extent)
+        start = substitute(position, {**dict.fromkeys(lanes, ZERO), rows[0]: row})
+        return loop(row, Prefetch(read.buffer, start, 1), "unrolled")
     again = [var for var in serial if var not in position.variables]
     dense = upper_bound(position, lambda var: varies(var) and var not in serial)
     start = lower_bound(position, lambda var: varies(var) and var not in serial)

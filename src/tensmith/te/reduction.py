@@ -10,7 +10,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from tensmith.dtypes import BOOL, FLOAT32, UINT64, DType
+from tensmith.dtypes import BOOL, FLOAT32, INT32, UINT32, UINT64, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import all_of, apply, cast, const, less, select
@@ -57,12 +57,12 @@ def _search(name: str, start: Callable[[DType], Scalar], *, wants_largest: bool)
     """On (value, position). NaN beats all else, and of equals the first wins. Nothing gives -1."""
 
     def beats(x: Expr, y: Expr) -> Expr:
-        is_only_nan = all_of((apply(ops.NE, x, x), apply(ops.EQ, y, y)))
-        ordered = apply(ops.LT, y, x) if wants_largest else apply(ops.LT, x, y)
-        return apply(ops.OR, ordered, is_only_nan)
+        is_no_better = apply(ops.LE, x, y) if wants_largest else apply(ops.LE, y, x)
+        return all_of((apply(ops.NOT, is_no_better), apply(ops.EQ, y, y)))
 
     def combine(a: Exprs, b: Exprs) -> Exprs:
-        comes_first = apply(ops.LT, cast(b[1], UINT64), cast(a[1], UINT64))
+        unsigned = UINT32 if a[1].dtype is INT32 else UINT64
+        comes_first = apply(ops.LT, cast(b[1], unsigned), cast(a[1], unsigned))
         wins_tie = all_of((comes_first, apply(ops.NOT, beats(a[0], b[0]))))
         wins = apply(ops.OR, beats(b[0], a[0]), wins_tie)
         return [select(wins, new, old) for old, new in zip(a, b, strict=True)]

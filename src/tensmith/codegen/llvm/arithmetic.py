@@ -11,12 +11,13 @@ from tensmith.codegen.llvm.text import constant, register_type, vector_of
 from tensmith.dtypes import BFLOAT16, BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
-from tensmith.loops.instructions import ROOT_ESTIMATE
+from tensmith.loops.instructions import ROOT_ESTIMATE, SCALE
 from tensmith.loops.operators import Operator
 
 _FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv", ops.FMOD: "frem"}
 _FLOAT_INTRINSICS = {ops.ABS: "fabs", ops.SQRT: "sqrt", ops.MULADD: "fmuladd"}
 _FLOAT_TESTS = {ops.LT: "olt", ops.LE: "ole", ops.EQ: "oeq", ops.NE: "une"}
+_CURRENT_ROUNDING = "i32 4"
 _INTEGER = (ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR)
 
 
@@ -104,7 +105,9 @@ class Arithmetic:
         if op in _FLOAT_TESTS:
             return self.compare(_FLOAT_TESTS[op], *args)
         if op is ROOT_ESTIMATE:
-            return self._estimate_root(*args)
+            return self._on_registers("rsqrt14", args)
+        if op is SCALE:
+            return self._on_registers("mask.scalef", args, _CURRENT_ROUNDING)
         if op is ops.NEG:
             return self.let(f"fneg {self.type} {args[0]}")
         # This is x86's own min and max, which passes on a NaN in b but not one in a.
@@ -132,12 +135,15 @@ class Arithmetic:
         negated = self._on_integers(ops.NEG, args)
         return self._call("smax", args[0], negated) if self.sign == "s" else args[0]
 
-    def _estimate_root(self, value: str) -> str:
-        result, kind = "poison", vector_of("double", 8)
-        for start in range(0, self.lanes, 8):
-            part = shuffle(self.scope, self.type, value, "poison", range(start, start + 8))
-            operands = f"{kind} {part}, {kind} zeroinitializer, i8 -1"
-            part = self.let(f"call {kind} @llvm.x86.avx512.rsqrt14.pd.512({operands})")
+    def _on_registers(self, name: str, args: Sequence[str], *options: str) -> str:
+        """An AVX-512 instruction, with no lane masked, on each register of the operands."""
+        lanes, result = 64 // self.dtype.bytes, "poison"
+        kind, suffix = register_type(self.dtype, lanes), "ps" if lanes == 16 else "pd"
+        for start in range(0, self.lanes, lanes):
+            picks = range(start, start + lanes)
+            parts = [f"{kind} {shuffle(self.scope, self.type, x, 'poison', picks)}" for x in args]
+            operands = ", ".join([*parts, f"{kind} zeroinitializer", f"i{lanes} -1", *options])
+            part = self.let(f"call {kind} @llvm.x86.avx512.{name}.{suffix}.512({operands})")
             operands = f"{self.type} {result}, {kind} {part}, i64 {start}"
             result = self.let(f"call {self.type} @llvm.vector.insert({operands})")
         return result

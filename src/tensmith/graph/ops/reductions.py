@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tensmith import ir
-from tensmith.dtypes import BOOL, INT64
+from tensmith.dtypes import BOOL, INT32, INT64
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.types import TensorType
 from tensmith.loops import operators as ops
@@ -76,8 +76,12 @@ class Search(Reduce):
         return replace(super().infer(*operands), dtype=INT64)
 
     def combine(self, inner: Sequence[Expr], sizes: Sequence[Expr], term: Expr) -> Expr:
-        axes, position = [k for k in inner if isinstance(k, Var)], cast(ravel(inner, sizes), INT64)
-        return reduce_tuples(self.reducer, axes, [term, position])[1] if axes else position
+        # Narrow positions let a vector hold twice as many.
+        narrow = term.dtype.bits <= 32 and product(sizes).high < 2**31
+        position = cast(ravel(inner, sizes), INT32 if narrow else INT64)
+        axes = [k for k in inner if isinstance(k, Var)]
+        found = reduce_tuples(self.reducer, axes, [term, position])[1] if axes else position
+        return cast(found, INT64)
 
 
 class Cumulative(TensorOp):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tensmith.loops.math import coefficients
 from tensmith.loops.math.constants import LN2, pieces
 from tensmith.loops.math.floats import Rounded, by_type, format_of, with_sign_of
-from tensmith.loops.math.terms import Term, clamp, muladd, polynomial, rarely, where
+from tensmith.loops.math.terms import Term, clamp, minimum, muladd, polynomial, rarely, where
 
 
 def ln2_pieces(x: Term) -> list[float]:
@@ -42,6 +43,12 @@ def exp(x: Term) -> Term:
     is_extreme = counts & ~(abs(x) < by_type(x, 86, 707))
     extreme = where(x > by_type(x, 89, 710), math.inf, n.scale(near_zero))
     return rarely(is_extreme, extreme, where(counts, n.scale_normal(near_zero), 0))
+
+
+def exp_by_scaling(x: Term, scale: Callable[[Term, Term], Term]) -> Term:
+    """`exp` with no branch, given a way to multiply by any power of two."""
+    n, rest = reduce_by_ln2(minimum(x.like(by_type(x, 89, 710)), x))
+    return scale(where(~(x < by_type(x, -104, -746)), exp_near_zero(rest), 0), n.value)
 
 
 def exp2(x: Term) -> Term:

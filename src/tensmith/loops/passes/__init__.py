@@ -25,6 +25,7 @@ def prepare_for_emission(body: Stmt, target: Target) -> Stmt:
     # Each of these may make nodes that a later one expands.
     for rule in (
         halves.compute_in_float32,
+        partial(instructions.expand_by_scaling, target=target),
         math.expand,
         partial(halves.expand_conversion, target=target),
         partial(dots.expand_missing, target=target),
