@@ -2,41 +2,64 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tensmith.algorithms.rewriting import rewrite_tensors
+from tensmith.dtypes import FLOAT32
 from tensmith.loops import operators as ops
-from tensmith.loops.build import all_of, apply, less, select
-from tensmith.loops.expr import TRUE, Apply, Expr, Load
+from tensmith.loops.build import all_of, apply, const, less, select
+from tensmith.loops.expr import TRUE, Apply, Buffer, Expr, Load
 from tensmith.loops.walk import replacer
 from tensmith.te.reduction import MAX, SUM, Reduce, reduction_in
-from tensmith.te.tensor import Computed, Tensor, expand_read, through_views
+from tensmith.te.tensor import Computed, Tensor, expand_read, reachable, tensors_read, through_views
+
+# Below this a float32 weight is subnormal, and each product with it a hundred times as slow.
+_LEAST_EXPONENT = -87.3
 
 
-def normalize_products(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Rewrites `sum(e / total * v)` as `sum(e * v) / total`, where `e` is `exp(x - max(x))`."""
-    return rewrite_tensors(outputs, _rewrite)
+def normalize_products(outputs: Sequence[Tensor], *, may_flush: bool) -> list[Tensor]:
+    """Rewrites `sum(e / total * v)` as `sum(e * v) / total`, where `e` is `exp(x - max(x))`.
+
+    With `may_flush`, if only sums read `e`, a subnormal one counts as 0 beside the largest's 1.
+    """
+    weights: set[Buffer] = set()
+    outputs = rewrite_tensors(outputs, lambda tensor: _divide_last(tensor, weights))
+    if not (weights and may_flush):
+        return outputs
+    for tensor in reachable(outputs):
+        if isinstance(tensor, Computed) and not reduction_in(tensor.body):
+            weights.difference_update(tensors_read(tensor.body))
+    bodies = {x.body for x in weights.difference(outputs) if isinstance(x, Computed)}
+    return rewrite_tensors(outputs, lambda x: _flushed(x.body) if x.body in bodies else x.body)
 
 
-def _rewrite(tensor: Computed) -> Expr:
+def _flushed(exponential: Expr) -> Expr:
+    (x,) = exponential.args
+    if x.dtype is not FLOAT32:
+        return exponential
+    is_tiny = apply(ops.LT, x, const(_LEAST_EXPONENT, x.dtype))
+    return apply(ops.EXP, select(is_tiny, const(-math.inf, x.dtype), x))
+
+
+def _divide_last(tensor: Computed, weights: set[Buffer]) -> Expr:
+    """Adds the tensor of exponentials to `weights`."""
     whole = reduction_in(tensor.body)
     if not (whole and whole.is_sum_of_products and whole.condition is TRUE) or tensor.itself:
         return tensor.body
     for weight, value in (whole.terms, whole.terms[::-1]):
         match _definition(weight):
             case Apply(ops.MUL | ops.DIV as op, (exponential, scale)):
-                scale = through_views(scale)
+                exponential, scale = through_views(exponential), through_views(scale)
                 is_shared = scale.variables.isdisjoint(whole.axes) and not scale.can_fail
-                # A sum of no terms is 0, and must not become 0 / 0.
-                if is_shared and _is_below_peak(exponential):
+                if is_shared and isinstance(exponential, Load) and _is_below_peak(exponential):
+                    weights.add(exponential.buffer)
                     total = Reduce(SUM, whole.axes, (exponential, value, TRUE), 0)
-                    scaled = select(_has_terms(whole), apply(op, total, scale), total)
+                    # A sum of no terms is 0, and must not become 0 / 0.
+                    has_terms = all_of(less(0, axis.extent) for axis in whole.axes)
+                    scaled = select(has_terms, apply(op, total, scale), total)
                     return replacer({whole: scaled})(tensor.body)
     return tensor.body
-
-
-def _has_terms(reduction: Reduce) -> Expr:
-    return all_of(less(0, axis.extent) for axis in reduction.axes)
 
 
 def _definition(read: Expr) -> Expr:

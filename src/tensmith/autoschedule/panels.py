@@ -95,7 +95,9 @@ class Panels:
         # Rows that lead come from memory just once.
         for read in sides.accesses.reads if self.rows_lead and len(sides.terms) == 1 else ():
             along = sides.terms[0] if read.in_reduction else sides.column
-            if read.load and read.strides[along] is ONE and read.varies_with(sides.tiled[-1]):
+            is_even = sides.accesses.adjoining(sides.tiled[-1], sides.tiled, [read]) == sides.tiled
+            is_span = is_even and read.strides[along] is ONE and read.varies_with(sides.tiled[-1])
+            if read.load and is_span:
                 self.stage.prefetch(read.load, block)
 
     def _is_worth_packing(self, read: Access) -> bool:

@@ -98,9 +98,10 @@ def compile_group(
         place = operation.location
         requirements += [replace(x, message=f"{place}: {x.message}") for x in tensor.requirements]
     result = tensors[group.result]
-    if not any(operation.is_as_written for operation in group.operations):
+    is_model = not any(operation.is_as_written for operation in group.operations)
+    if is_model:
         (result,) = multiply_by_reciprocals([result])
-    (result,) = normalize_products([result])
+    (result,) = normalize_products([result], may_flush=is_model)
     (result,) = at_precision([result], precision, target)
 
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations
