@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,9 @@ CACHE_LINE = 64
 BACKENDS = ("llvm", "c", "interpreter", "cuda")
 
 _ASSUMED_CACHE_BYTES = {1: 32 << 10, 2: 512 << 10}
+_ASSUMED_CORES = 8
+_PIECES_PER_CORE = 2
+_FEWEST_PIECES = 8
 
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 # For each system: what follows the architecture in a triple, and the form that LLVM is given.
@@ -37,6 +41,7 @@ class Target:
     LLVM's syntax: "-avx512f" switches AVX-512 off.
 
     `gpu` is an architecture such as "sm_90". With it, the interpreter runs blocks and threads.
+    `cores` is how many the loops are cut up for; they run on any number, with the same results.
     """
 
     triple: str | None = None
@@ -44,6 +49,7 @@ class Target:
     features: str = ""
     backend: str = "llvm"
     gpu: str | None = None
+    cores: int | None = field(default=None, kw_only=True)
     # What tuning has learnt of the machine: it gets each automatic choice, and gives the schedule.
     reviser: Callable[[Any], Any] | None = field(
         default=None, kw_only=True, repr=False, compare=False
@@ -54,6 +60,8 @@ class Target:
             raise UnsupportedError(f"back end {self.backend!r} is not one of {BACKENDS}")
         if not all(isinstance(x, str) for x in (self.triple or "", self.cpu or "", self.features)):
             raise UnsupportedError("a target's triple, cpu and features are strings")
+        if self.cores is not None and not (isinstance(self.cores, int) and self.cores > 0):
+            raise UnsupportedError(f"a target's cores are a positive integer, got {self.cores!r}")
         if self.backend == "cuda" and self.gpu is None:
             object.__setattr__(self, "gpu", gpus.found_architecture())
         if self.gpu is not None and self.gpu not in list(gpus.GPUS):
@@ -143,6 +151,12 @@ class Target:
         """The size of one core's level 1 or level 2 data cache."""
         measured = processors.host_caches() if self._is_this_processor else {}
         return measured.get(level, _ASSUMED_CACHE_BYTES[level])
+
+    @property
+    def pieces(self) -> int:
+        """How many steps a loop should offer the threads, even if smaller ones cost a little."""
+        cores = self.cores or (os.cpu_count() if self._is_this_processor else None)
+        return max(_PIECES_PER_CORE * (cores or _ASSUMED_CORES), _FEWEST_PIECES)
 
     @property
     def machine(self) -> Machine:

@@ -46,6 +46,11 @@ def random_actions(random, schedule):
         for each in [*loops.axes, None, None][:2][:: pick([1, -1])]:
             loops.vectorize(each, 4)
 
+    def lay_out():
+        stage.transform_layout(pick(INDEX_MAPS), pick([None, 1]))
+        if stage.tensor not in schedule.outputs:
+            stage.align_storage(factor)
+
     def tensorize():
         _, steps = loops.split(term, 4)
         loops.tensorize(steps, ts.intrinsics.dot_u8_i8)
@@ -68,7 +73,7 @@ def random_actions(random, schedule):
         "partition": lambda: loops.partition(axis),
         "accumulate": lambda: loops.accumulate(term),
         "pack": lambda: loops.pack(read, pick([None, axis])),
-        "prefetch": lambda: loops.prefetch(read, axis),
+        "prefetch": lambda: loops.prefetch(schedule.outputs[0] if factor == 6 else read, axis),
         "specialize": lambda: stage.specialize(pick([size == factor, size < 6])),
         "inline": stage.inline,
         "compute_root": stage.compute_root,
@@ -80,6 +85,5 @@ def random_actions(random, schedule):
         ),
         "cache_write": lambda: stage.cache_write(pick(SCOPES)),
         "rfactor": lambda: stage.rfactor(term),
-        "align_storage": lambda: stage.align_storage(factor),
-        "transform_layout": lambda: stage.transform_layout(pick(INDEX_MAPS), pick([None, 1])),
+        "transform_layout": lay_out,
     }

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensmith.dtypes import INDEX
-from tensmith.loops.bounds import estimate
+from tensmith.loops.bounds import TYPICAL_SIZE, estimate
 from tensmith.loops.expr import ONE, ZERO, Apply, Const, Dim, Expr, Load, Var
 from tensmith.loops.index import ravel
 from tensmith.loops.math import FUNCTIONS
 from tensmith.loops.operators import DIV, SQRT
 from tensmith.loops.polynomial import mul, product, stride_of
-from tensmith.loops.walk import find, post_order
+from tensmith.loops.walk import find, post_order, substitute
 from tensmith.schedule import Axis, Stage
 from tensmith.target import Target
 from tensmith.te.tensor import Placeholder, Tensor
@@ -112,16 +112,21 @@ class Accesses:
     def elements_of(self, access: Access) -> int:
         return self.steps(filter(access.varies_with, self.stage.variables))
 
+    @cached_property
+    def batches(self) -> set[Expr]:
+        """The symbolic counts of large items, of which there is often one."""
+        inputs = [x.dims for x in self.stage.schedule.tensors if isinstance(x, Placeholder)]
+        large = (x for x in inputs if len(x) > 2 and estimate(product(x[1:])) > _LARGE_ITEM)
+        return {dims[0] for dims in large if isinstance(dims[0], Dim)}
+
     def is_batch(self, axes: Sequence[Axis]) -> bool:
-        """Whether these come to a symbolic count of large items, of which there is often one."""
-        size = product(axis.extent for axis in axes)
-        return isinstance(size, Dim) and any(
-            tensor.ndim > 2
-            and tensor.dims[0] is size
-            and estimate(product(tensor.dims[1:])) > _LARGE_ITEM
-            for tensor in self.stage.schedule.tensors
-            if isinstance(tensor, Placeholder)
-        )
+        return product(axis.extent for axis in axes) in self.batches
+
+    def sure_steps(self, axes: Iterable[Axis]) -> int:
+        """How many steps the threads can count on. Of several symbolic sizes, one is a batch."""
+        sizes = [substitute(x.extent, dict.fromkeys(self.batches, ONE)) for x in axes]
+        extra = TYPICAL_SIZE ** max(len(product(sizes).variables) - 1, 0)
+        return max(estimate(product(sizes)) // extra, 1)
 
     def lanes(self, axis: Axis) -> int:
         """How many of the widest values that vary along `axis` fill a register."""

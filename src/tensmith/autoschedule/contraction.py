@@ -68,9 +68,11 @@ class Contraction(Plan):
         self.block = 1
         if rows:
             fits = accesses.target.cache_bytes(2) // (4 * sides.depth * sides.item)
-            most = max(min(fits // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_HOSTED_ROWS)
+            each = accesses.sure_steps(sides.outer + rows) // accesses.target.pieces
+            most = max(min(min(fits, each) // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_HOSTED_ROWS)
             self.block = _evenly(rows[-1].extent, most, 12)
-            self.group = _evenly(ceildiv(rows[-1].extent, self.block), _GROUP_ROWS // self.block)
+            blocks = max(min(each, _GROUP_ROWS) // self.block, 1)
+            self.group = _evenly(ceildiv(rows[-1].extent, self.block), blocks)
 
         panel_bytes = steps(sides.terms) * accesses.steps(sides.outer + sides.columns) * sides.item
         is_small = panel_bytes <= accesses.target.cache_bytes(1) // 4
@@ -94,7 +96,7 @@ class Contraction(Plan):
         if rows:
             each_tile, row = stage.split(fuse_all(stage, rows), sides.tile.rows, tail="clamp")
             if not panels.is_inside:
-                height = panels.block_height(steps([*outer, panel]))
+                height = panels.block_height()
                 per_block = _evenly(each_tile.extent, max(height // sides.tile.rows, 1))
                 *blocks, each_tile = stage.split(each_tile, per_block, tail="shorten")
             tiles, registers = [each_tile], [row, *registers]

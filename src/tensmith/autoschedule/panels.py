@@ -11,8 +11,8 @@ _LONGEST_SUM = 512
 # A panel that comes from far away is worth fetching for this many rows, and for no fewer.
 _BLOCK_ROWS = 264
 _FEWEST_ROWS = 48
+_FEWEST_PACKED_ROWS = 12
 _OWN_ROWS = 66
-_FEWEST_PIECES = 8
 # How many steps of the reduction ahead a panel is brought into the first cache.
 _NEAR_STEPS = 8
 # With this many columns to each term, writing the result takes longer than reading.
@@ -46,27 +46,32 @@ class Panels:
         """Whether each part of a panel meets all the tiles, since a whole one would leave cache."""
         return self.in_strips or 3 * self.sides.depth * self.step_bytes > self.target.cache_bytes(2)
 
-    def block_height(self, others: int) -> int:
+    def block_height(self) -> int:
         """How many rows meet each panel before the next one is taken."""
         sides, row_bytes = self.sides, self.sides.depth * self.sides.item
+        others = sides.accesses.sure_steps(sides.outer) * -(
+            -assumed_length(sides.breadth) // sides.width
+        )
         if self.rows_lead and self._is_shallow():
             # The result is what streams, and is best written a few whole rows at a time.
             return 1
         if self.rows_lead:
             return min(self.target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
-        if sides.is_prepacked and self._is_cheap_to_reread():
+        if sides.is_prepacked and self._is_cheap_to_reread() and not self.goes_in_parts:
             # Each thread then keeps to its own rows, which it made and will read again.
             if not isinstance(sides.height, Const):
                 return _OWN_ROWS
             if (rows := sides.height.high) >= 2 * _OWN_ROWS - sides.tile.rows:
                 return -(-rows // (2 * -(-rows // (2 * _BLOCK_ROWS)))) + sides.tile.rows - 1
-        if sides.is_prepacked or self.is_tall:
+        height, pieces = _BLOCK_ROWS, self.target.pieces
+        if self.packs_once:
             fits = self.target.cache_bytes(2) // (2 * row_bytes)
-            return min(max(fits, _BLOCK_ROWS // 2), _BLOCK_ROWS)
-        # Each block packs the panels again, which pays only if the threads have too few to share.
-        enough_pieces = max(steps(sides.tiled) * others // _FEWEST_PIECES, _FEWEST_ROWS)
-        has_enough = 2 * others >= _FEWEST_PIECES or not isinstance(sides.breadth, Const)
-        return _BLOCK_ROWS if has_enough else enough_pieces
+            height = min(max(fits, _BLOCK_ROWS // 2), _BLOCK_ROWS)
+        if 2 * others >= pieces or (self.packs_once and not self.goes_in_parts):
+            return height
+        # The threads share only whole blocks, each of which packs or fetches the panels again.
+        fewest = _FEWEST_PACKED_ROWS if self.packs_once else _FEWEST_ROWS
+        return min(max(sides.accesses.sure_steps(sides.tiled) * others // pieces, fewest), height)
 
     def pack(self, at: Axis | None) -> None:
         for read in self.packed:

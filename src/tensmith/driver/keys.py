@@ -56,8 +56,8 @@ def _as_data(value: object) -> object:
         case Graph():
             return records.graph_text(value)
         case Target():
-            caches = value.cache_bytes(1), value.cache_bytes(2)
-            return value.machine, value.backend, value.gpu, caches, _as_data(value.reviser)
+            sizes = value.cache_bytes(1), value.cache_bytes(2), value.pieces
+            return value.machine, value.backend, value.gpu, sizes, _as_data(value.reviser)
         case Wins():
             return value.steps
     return value

@@ -155,7 +155,8 @@ def prefetch(read: Load, ahead: Loop, distance: int, inner: Sequence[Loop]) -> S
     if len(lanes) == 2 and len(rows) == 1:
         # Each row of a square tile has a line of its own.
         row = Var("row", rows[0].extent)
-        start = substitute(position, {**dict.fromkeys(lanes, ZERO), rows[0]: row})
+        position = substitute(position, {rows[0]: row})
+        start = lower_bound(position, lambda var: varies(var) and var not in serial)
         return loop(row, Prefetch(read.buffer, start, 1), "unrolled")
     again = [var for var in serial if var not in position.variables]
     dense = upper_bound(position, lambda var: varies(var) and var not in serial)

@@ -16,7 +16,7 @@ from tensmith.codegen.scopes import Scope, Scopes
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Dim, Expr, Var
 from tensmith.loops.index import maximum
 from tensmith.loops.passes.memory import size_in_bytes
-from tensmith.loops.passes.work import instruction_count
+from tensmith.loops.passes.work import LEAST_SHARED, instruction_count
 from tensmith.loops.polynomial import add, mul
 from tensmith.loops.stmt import (
     Allocate,
@@ -197,7 +197,7 @@ class BodyEmitter:
 
     def _parallel(self, statement: For) -> None:
         outer, stop = self.scopes.current, self.values.named(statement.var.extent)
-        threads, cost = outer.fresh("threads"), self.values.of(instruction_count(statement.body))
+        threads, work = outer.fresh("threads"), instruction_count(statement.body)
         self._step = step = _Step(outer.fresh("next"))
         with self.scopes.nested() as inside:
             head = self._head(statement.var, stop)
@@ -205,8 +205,11 @@ class BodyEmitter:
         self._step = None
         if step.is_used:
             inside.do(f"{step.label}:;")
-        self._do(f"const int {threads} = {call('ts_threads', 'frame', stop, cost)};")
-        self._do(f"TS_PARALLEL({threads})")
+        # Even a team of one costs OpenMP a system call.
+        if mul(statement.var.extent, work).high > LEAST_SHARED:
+            cost = self.values.of(work)
+            self._do(f"const int {threads} = {call('ts_threads', 'frame', stop, cost)};")
+            self._do(f"TS_PARALLEL({threads})")
         self._close(head, inside, statement.body)
         if step.is_used:
             self._stop_if_failed()
