@@ -12,6 +12,7 @@ from support import assert_close, normal
 from support.guarded import call_guarded
 from support.kernels import matmul
 from tensmith.autoschedule import mutation
+from tensmith.autoschedule.replanning import replanned
 from tensmith.autoschedule.wins import Choice
 
 PROGRAMS = 40
@@ -64,6 +65,16 @@ def test_neighbours_of_any_program_lower_or_are_refused():
         with contextlib.suppress(ts.ScheduleError):
             lowered += bool(ts.lower(schedule, [*inputs, *outputs]))
     assert lowered > 0.8 * PROGRAMS
+
+
+def test_replanning_reaches_other_vector_axes_and_keeps_the_layout():
+    arguments, a, b = matmul(96, 64, 96), normal(96, 64), normal(64, 96)
+    choice, random = Choice(ts.auto_schedule(arguments[-1]), arguments), Random(0)
+    schedules = [replanned(choice, ts.Target(), random) for _ in range(60)]
+    by_axis = {s[arguments[-1]].vector_loops()[-1].name[0]: s for s in schedules}
+    assert by_axis.keys() >= {"i", "j"}
+    for schedule in by_axis.values():
+        assert_close(ts.build(choice.lower(schedule))(a, b), a @ b)
 
 
 def key_of(arguments):

@@ -5,7 +5,7 @@ It applies only the primitives that a user has, and never asks which operator a 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tensmith.autoschedule.accesses import Accesses, Role
@@ -35,8 +35,26 @@ def auto_schedule(outputs: Tensor | Iterable[Tensor], target: Target | str = "cp
     return schedule
 
 
+def with_layouts_of(other: Schedule) -> Schedule:
+    """Plain loops for the same outputs, which store them in the same order."""
+    schedule = Schedule(other.outputs)
+    for tensor in other.outputs:
+        order = other[tensor].layout.order
+        schedule[tensor].transform_layout(lambda *index, order=order: [index[n] for n in order])
+    return schedule
+
+
+def _cheapest(plans: Sequence[Plan]) -> Plan:
+    return min(plans, key=lambda plan: plan.cycles)
+
+
 def choose_primitives(
-    schedule: Schedule, target: Target, *, free_layouts: bool = False, single: Expr | None = None
+    schedule: Schedule,
+    target: Target,
+    *,
+    free_layouts: bool = False,
+    single: Expr | None = None,
+    pick: Callable[[Sequence[Plan]], Plan] = _cheapest,
 ) -> set[Expr]:
     """With `free_layouts` it may permute the outputs' axes. It takes the size `single` to be 1.
 
@@ -66,7 +84,7 @@ def choose_primitives(
             role = replace(role, lengths=role.lengths | ones)
             accesses = Accesses(stage, target, constants, role, free_layout=is_free)
             options = [plan for planner in _PLANNERS for plan in planner(accesses)]
-            plans[tensor] = min(options, key=lambda plan: plan.cycles)
+            plans[tensor] = pick(options)
             if is_free:
                 plans[tensor].choose_layout()
         return plans

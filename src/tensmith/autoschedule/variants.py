@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from tensmith.autoschedule import choose_primitives
+from tensmith.autoschedule import choose_primitives, with_layouts_of
 from tensmith.autoschedule.wins import Choice
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, equal, load
@@ -46,10 +46,7 @@ def lower_automatically(
         return general, schedule
 
     size = min(sizes, key=lambda size: size.order)
-    second = Schedule(outputs)
-    for tensor in outputs:
-        order = schedule[tensor].layout.order
-        second[tensor].transform_layout(lambda *index, order=order: [index[n] for n in order])
+    second = with_layouts_of(schedule)
     choose_primitives(second, target, single=size)
     second = _revised(Choice(second, arguments, size), target)
     single = lower_with_layouts(second, arguments, name)

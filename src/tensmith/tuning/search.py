@@ -7,12 +7,14 @@ import hashlib
 import json
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from random import Random
 
 from tensmith.autoschedule.mutation import mutated
+from tensmith.autoschedule.replanning import replanned
 from tensmith.autoschedule.wins import Choice
 from tensmith.driver import records, wins
 from tensmith.errors import Error
@@ -33,6 +35,8 @@ _PROCESSES = 3
 _MOST_KEPT = 8
 _MOST_IN_A_JOB = 32
 _MOST_COPIES = 256
+# The part of the proposals that start again from the scheduler. Most of those are not new.
+_REPLANNED = 0.3
 # So many mutations in a row that give nothing new mean that there is little left.
 _MOST_MISSES = 200
 
@@ -58,7 +62,7 @@ class Candidate:
     def has_won(self) -> bool:
         return self.may_win and len(self.trials) >= _PROCESSES
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Schedules that make the same loops are the same."""
         return hashlib.sha256(str(self.function).encode()).hexdigest()[:16]
@@ -85,6 +89,7 @@ class Search:
         # In this run: the seconds of its jobs, and how many candidates they took.
         self.spent, self._taken = 0.0, 0
         self._tried = {self.automatic.digest}
+        self._seen: set[str] = set()
         self._running: set[Candidate] = set()
         self._stored: Candidate | None = None
         self._path = folder and folder / self.key
@@ -149,20 +154,26 @@ class Search:
         misses, target = 0, self.blank.machine.target(self.blank.backend)
         while (misses := misses + 1) < _MOST_MISSES:
             (parent,) = self._random.choices(parents, weights)
-            schedule = mutated(parent.schedule, target, sizes, self._random)
-            is_new = schedule.trace.steps != parent.schedule.trace.steps
-            if is_new and (child := self._candidate(schedule)) and child.digest not in self._tried:
+            make = partial(mutated, parent.schedule, target, sizes, self._random)
+            if self._random.random() < _REPLANNED:
+                make = partial(replanned, self.choice, target, self._random)
+            if (child := self._candidate(make)) and child.digest not in self._tried:
                 self._tried.add(child.digest)
                 if most_copies(child.function.body) <= most:
                     misses = 0
                     yield child
         self.is_exhausted = True
 
-    def _candidate(self, schedule: Schedule) -> Candidate | None:
+    def _candidate(self, make: Callable[[], Schedule]) -> Candidate | None:
+        """None if it is refused, or if these very steps have been seen in this run."""
         try:
+            schedule = make()
+            if (text := json.dumps(schedule.trace.steps)) in self._seen:
+                return None
+            self._seen.add(text)
             return Candidate(schedule, self.choice.lower(schedule))
         except Exception as error:
-            # A refusal is no crash, but a fault in lowering is, and must not end the search.
+            # A refusal is no crash, but a fault in the compiler is, and must not end the search.
             self.verdicts["crashed"] += not isinstance(error, Error)
             return None
 
@@ -170,24 +181,25 @@ class Search:
         """Trials under other sizes or threads do not count, but their leaders are tried again."""
         if self._path is None:
             return
+        # What another version wrote may fail in any way, and then the search starts afresh.
         state = wins.read(self._path.with_suffix(".search"))
         stored = wins.read(self._path.with_suffix(wins.WIN_SUFFIX))
-        with contextlib.suppress(Error, LookupError, TypeError, ValueError):
+        with contextlib.suppress(Exception):
             conditions, tried, kept = state
             is_same = conditions == self._conditions
             for steps, trials in kept:
                 self._keep(steps, [Trial(*trial) for trial in trials if is_same])
             self._tried.update(tried if is_same else ())
-        with contextlib.suppress(Error, TypeError):
+        with contextlib.suppress(Exception):
             self._stored = self._keep(stored, [])
 
     def _keep(self, steps: Sequence[Sequence[object]], trials: list[Trial]) -> Candidate | None:
-        candidate = self._candidate(replay(steps, self.choice.schedule.outputs))
-        if candidate and candidate.digest not in self._tried:
-            candidate.trials = trials
+        schedule = replay(steps, self.choice.schedule.outputs)
+        candidate = Candidate(schedule, self.choice.lower(schedule), trials)
+        if candidate.digest not in self._tried:
             self._tried.add(candidate.digest)
             self.kept.append(candidate)
-        return next((x for x in self.kept if candidate and x.digest == candidate.digest), None)
+        return next((x for x in self.kept if x.digest == candidate.digest), None)
 
     def _save(self) -> None:
         if self._path is None:
