@@ -18,8 +18,10 @@ from support import assert_close, normal
 from support.caches import use_empty_cache
 from support.compilers import need
 from support.models import Model
-from tensmith.cli import main
+from tensmith.cli import main, tuning
 from tensmith.driver.profiling import timing
+from tensmith.tuning import dispatch, search
+from tensmith.tuning.jobs import Outcome, Trial
 
 W, X, MASK = normal(8, 24), normal(3, 8), np.array([[1], [0], [2]])
 EXPECTED = np.maximum(X @ W, 0) * MASK
@@ -257,6 +259,31 @@ def test_info(tensmith, monkeypatch, tmp_path):
     assert "threads        1, of" in printed
     assert f"{tmp_path / 'cache'}: 2 entries" in printed
     assert "16 registers of 256 bits" in tensmith("info --target x86-64-v3").out
+
+
+def test_tune_on_a_cluster_reports_its_wins_and_later_commands_use_them(
+    tensmith, monkeypatch, tmp_path
+):
+    from distributed import LocalCluster
+
+    def claim_gains(job):
+        return Outcome([Trial("timed", 1.25, 1.2)] * job.count, 1)
+
+    use_empty_cache(monkeypatch, tmp_path / "cache")
+    monkeypatch.setattr(dispatch, "run_job", claim_gains)
+    monkeypatch.setattr(search, "_MOST_IN_A_JOB", 2)
+    monkeypatch.setattr(tuning, "_COMPARING_SECONDS", 0.01)
+    before = tensmith("show m.onnx --stage schedule").out
+    options = {"n_workers": 1, "processes": False, "host": "127.0.0.1", "protocol": "tcp://"}
+    with LocalCluster(**options, dashboard_address=None) as cluster:
+        line = f"tune m.onnx --size rows=64 --schedules --scheduler {cluster.scheduler_address}"
+        # It goes on from where it stopped, so a slow machine only needs more runs.
+        runs = (tensmith(f"{line} --seconds 2").out for _ in range(20))
+        printed = next(text for text in runs if "1.25x" in text)
+    assert "A whole call took" in printed
+    schedule = printed[printed.index("s = ts.Schedule") :].partition("\n\n")[0]
+    assert schedule in tensmith("show m.onnx --stage schedule").out != before
+    assert "tuned kernels  1, in " in tensmith("info").out
 
 
 def test_tune_shows_a_bar_on_a_terminal_and_stops_cleanly_at_ctrl_c(monkeypatch, tmp_path):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 
@@ -54,6 +56,8 @@ def _start(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 1 for a failure, 2 for a wrong command line, and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import zipfile
@@ -105,7 +106,8 @@ def _read_file(path: Path) -> list[tuple[str, Array]]:
         return [each for file in files for each in _read_file(file)]
     if path.suffix.lower() == ".pb":
         return [_read_tensor(path)]
-    with path.open("rb") as file:
+    # A pipe will do, though NumPy seeks.
+    with io.BytesIO(path.read_bytes()) as file:
         try:
             loaded = np.load(file)
             return [("", loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())

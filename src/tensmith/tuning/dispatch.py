@@ -36,10 +36,8 @@ def run_searches(
         while True:
             while len(sent) < width and (chosen := _next_job(room, sent, deadline, width)):
                 search, job, batch = chosen
-                at = time.monotonic()
-                sent[executor.submit(run_job, job) if executor else _now(job)] = _Sent(
-                    search, batch, at
-                )
+                record = _Sent(search, batch, time.monotonic())
+                sent[executor.submit(run_job, job) if executor else _now(job)] = record
             if not sent:
                 return
             done, _ = wait(sent, max(deadline - time.monotonic(), 1), FIRST_COMPLETED)
@@ -69,7 +67,8 @@ def _next_job(
         waiting = sum(_JOB_SECONDS for each in sent.values() if each.search is search)
         return room[search] / (search.spent + waiting + _JOB_SECONDS)
 
-    while (left := deadline - time.monotonic()) > 0:
+    # A late find is worth a little overtime.
+    while (left := deadline - time.monotonic()) > -_CONFIRMING_SECONDS:
         searches = [search for search in room if not search.problem]
         hopeful = [search for search in searches if search.unconfirmed()]
         # The last seconds go to confirming what has been found.

@@ -20,7 +20,9 @@ from tensmith.driver import records, wins
 from tensmith.errors import Error
 from tensmith.loops.expr import Dim, Expr
 from tensmith.loops.passes.unroll import most_copies
+from tensmith.loops.passes.work import instruction_count
 from tensmith.loops.polynomial import as_index
+from tensmith.loops.sizes import size_at
 from tensmith.loops.stmt import Function, free_symbols
 from tensmith.runtime import archive
 from tensmith.schedule import Schedule
@@ -35,6 +37,7 @@ _PROCESSES = 3
 _MOST_KEPT = 8
 _MOST_IN_A_JOB = 32
 _MOST_COPIES = 256
+_MOST_WORK = 2
 # The part of the proposals that start again from the scheduler. Most of those are not new.
 _REPLANNED = 0.3
 # So many mutations in a row that give nothing new mean that there is little left.
@@ -148,7 +151,6 @@ class Search:
 
     def _novelties(self) -> Iterator[Candidate]:
         sizes: dict[Expr, Expr] = {Dim(name): as_index(n) for name, n in self.blank.sizes.items()}
-        most = max(2 * most_copies(self.automatic.function.body), _MOST_COPIES)
         parents = [*(x for x in self.kept[:4] if x.speedup >= LEAST_GAIN), self.automatic]
         weights = [*(0.5**rank for rank in range(len(parents) - 1)), 0.3]
         misses, target = 0, self.blank.machine.target(self.blank.backend)
@@ -159,10 +161,18 @@ class Search:
                 make = partial(replanned, self.choice, target, self._random)
             if (child := self._candidate(make)) and child.digest not in self._tried:
                 self._tried.add(child.digest)
-                if most_copies(child.function.body) <= most:
+                if self._is_plausible(child.function):
                     misses = 0
                     yield child
         self.is_exhausted = True
+
+    def _is_plausible(self, function: Function) -> bool:
+        """Not if it is far longer to compile, or repeats much of its work."""
+        ours, theirs = (
+            (most_copies(body), size_at(instruction_count(body), self.blank.sizes).high)
+            for body in (function.body, self.automatic.function.body)
+        )
+        return ours[0] <= max(2 * theirs[0], _MOST_COPIES) and ours[1] <= _MOST_WORK * theirs[1]
 
     def _candidate(self, make: Callable[[], Schedule]) -> Candidate | None:
         """None if it is refused, or if these very steps have been seen in this run."""
