@@ -291,3 +291,23 @@ def test_winograd_is_not_used_where_it_loses(channels, stride):
     )
     module = ts.compile(m.finish(y), precision="fast", target="interpreter")
     assert "_filtering" not in module.source()
+
+
+@narrow
+def test_torch_compile(precision):
+    import torch
+
+    torch.manual_seed(0)
+    net, x = torch.nn.Linear(50, 21).eval(), torch.from_numpy(ROWS)
+    options = {"precision": precision, "freeze": True}
+    with torch.no_grad():
+        got = torch.compile(net, backend="tensmith", options=options)(x)
+        check_error(got.numpy(), net(x).numpy(), precision)
+
+
+@narrow
+def test_a_gpu_schedule(precision):
+    target = ts.Target(backend="interpreter", gpu="sm_90")
+    module = ts.compile(layer(rows=7), precision=precision, target=target)
+    check_error(module(ROWS), ROWS @ WEIGHTS, precision)
+    assert ".entry" in ts.compile(layer(), precision=precision, target="cuda:sm_90").source()

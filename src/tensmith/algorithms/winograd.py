@@ -87,6 +87,9 @@ _METHODS = (
 
 def by_winograd(whole: Product, target: Target) -> Expr | None:
     windows = whole.rows.windows
+    if target.gpu:
+        # The costs here are a CPU's.
+        return None
     if len(windows) != 2 or len(whole.summed) != 3 or not all(map(_suits, windows.values())):
         return None
     if any(window.position in whole.panel.axes for window in windows.values()):
