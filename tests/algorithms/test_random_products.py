@@ -25,7 +25,7 @@ def _always(monkeypatch):
     monkeypatch.setattr(precision, "_narrowing_pays", lambda _: True)
     monkeypatch.setattr(precision, "pairing_pays", lambda whole, _: len(whole.summed) == 1)
     monkeypatch.setattr(
-        winograd, "_cycles", lambda x, way, _: way.size * (-1) ** x.depth.extent.high if way else 9
+        winograd, "_cycles", lambda x, way, *_: way.size * (-1) ** x.depth.extent.high if way else 9
     )
 
 

@@ -13,11 +13,12 @@ from tensmith.algorithms.products import Product, count, product_in
 from tensmith.algorithms.rewriting import rewrite_tensors
 from tensmith.algorithms.winograd import by_winograd
 from tensmith.algorithms.words import suit_bytes
-from tensmith.dtypes import FLOAT32, INT32
+from tensmith.dtypes import BFLOAT16, FLOAT32, INT32
 from tensmith.errors import UnsupportedError
 from tensmith.loops.expr import Expr
 from tensmith.loops.walk import replacer
 from tensmith.target import Target
+from tensmith.te.intrinsics import dot_bf16
 from tensmith.te.reduction import reduction_in
 from tensmith.te.tensor import Computed, Tensor, reachable
 
@@ -40,9 +41,12 @@ def at_precision(outputs: Sequence[Tensor], precision: Precision, target: Target
     """The outputs, with their contractions done the cheapest way that `precision` allows."""
     if precision == "float32" and not any(map(_sums_integers, reachable(outputs))):
         return list(outputs)
-    if precision == "fast":
+    if precision == "fast" or (precision == "bfloat16" and dot_bf16.is_fast_on(target)):
         # What this leaves are matrix products, which the next step may make cheaper again.
-        outputs = _rewrite_products(outputs, lambda x: _is_float(x) and by_winograd(x, target))
+        factors = FLOAT32 if precision == "fast" else BFLOAT16
+        outputs = _rewrite_products(
+            outputs, lambda x: _is_float(x) and by_winograd(x, target, factors)
+        )
     return _rewrite_products(outputs, partial(_cheaper, precision, target))
 
 

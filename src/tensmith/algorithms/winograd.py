@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensmith.algorithms.products import Product, Window, count, stored
-from tensmith.dtypes import FLOAT32, FLOAT64
+from tensmith.dtypes import FLOAT32, FLOAT64, DType
 from tensmith.loops.bounds import estimate
 from tensmith.loops.build import cast, equal, load, select
 from tensmith.loops.expr import Const, Expr, Var
@@ -85,7 +85,8 @@ _METHODS = (
 )
 
 
-def by_winograd(whole: Product, target: Target) -> Expr | None:
+def by_winograd(whole: Product, target: Target, factors: DType) -> Expr | None:
+    """`factors` is what the transformed values will be rounded to."""
     windows = whole.rows.windows
     if target.gpu:
         # The costs here are a CPU's.
@@ -94,7 +95,9 @@ def by_winograd(whole: Product, target: Target) -> Expr | None:
         return None
     if any(window.position in whole.panel.axes for window in windows.values()):
         return None
-    method = min([None, *_METHODS], key=lambda method: _cycles(whole, method, target))
+    # The larger tile magnifies rounding errors too much for anything narrower than float32.
+    methods = _METHODS if factors is FLOAT32 else _METHODS[:1]
+    method = min([None, *methods], key=lambda method: _cycles(whole, method, target, factors))
     return _transformed(whole, windows, method) if method else None
 
 
@@ -102,7 +105,7 @@ def _suits(window: Window) -> bool:
     return window.tap.extent is as_index(_TAPS) and window.index is add(window.position, window.tap)
 
 
-def _cycles(whole: Product, method: _Method | None, target: Target) -> float:
+def _cycles(whole: Product, method: _Method | None, target: Target, factors: DType) -> float:
     positions = [window.position for window in whole.rows.windows.values()]
     # A batch whose size only the call knows is often a single image.
     batch = count(x for x in whole.rows.kept if isinstance(x.extent, Const))
@@ -111,8 +114,8 @@ def _cycles(whole: Product, method: _Method | None, target: Target) -> float:
     tiles = batch * int(np.prod([-(-max(estimate(x.extent), 1) // size) for x in positions]))
     points = (size + _TAPS - 1) ** 2
     weights = count(whole.panel.axes) * points / _TAPS**2
-    arithmetic = tiles * points * channels * filters / (2 * target.lanes(FLOAT32))
-    cycles = max(arithmetic, weights * FLOAT32.bytes * _BYTE_CYCLES)
+    arithmetic = tiles * points * channels * filters / (2 * target.lanes(factors))
+    cycles = max(arithmetic, weights * factors.bytes * _BYTE_CYCLES)
     moved = tiles * points * (channels + filters) + (0 if whole.panel.is_constant else 8 * weights)
     return cycles + (moved * _TRANSFORM_CYCLES if method else 0)
 
