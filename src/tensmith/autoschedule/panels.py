@@ -83,7 +83,11 @@ class Panels:
         sides = self.sides
         is_read_once = sides.is_prepacked and sides.height.high <= sides.tile.rows
         is_long = sides.depth * self.step_bytes > self.target.cache_bytes(1)
-        for read in sides.panels:
+        # Reads of one tensor share a copy, and a step that has several is slow enough for the core
+        # to fetch them by itself.
+        firsts = {read.load.buffer: read for read in reversed(sides.panels) if read.load}
+        is_long = is_long and len(firsts) == len(sides.panels)
+        for read in reversed(firsts.values()):
             assert read.load
             is_one_span = self.packs_once or read.distance(sides.column) == steps(sides.terms)
             is_far = read in self.packed and not (self.rows_lead or is_read_once)

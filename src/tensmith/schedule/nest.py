@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import all_of, conjuncts, less, slack_of
-from tensmith.loops.expr import Expr, Load
+from tensmith.loops.expr import Buffer, Expr, Load
 from tensmith.loops.passes.partition import partition, trim
 from tensmith.loops.polynomial import add
 from tensmith.loops.stmt import Allocate, For, Stmt, Store, block, loop, when
@@ -76,12 +76,14 @@ class Nest:
 
     def stage_operands(self) -> list[staging.Copy]:
         """Plans the packs and prefetches. Returns the copies to be made before the nest."""
+        reads: dict[tuple[Axis | None, Buffer], list[Load]] = {}
         for pack in self.stage.packs:
-            read = self._translate(pack.read)
-            if isinstance(read, Load):
-                parallel = pack.at is None and "parallel" in self.stage.kinds.values()
-                copy = staging.pack(read, self.inside(pack.at), list(self.guards), parallel)
-                self.copies.append((pack.at, copy))
+            if isinstance(read := self._translate(pack.read), Load):
+                reads.setdefault((pack.at, read.buffer), []).append(read)
+        for (at, _), loads in reads.items():
+            parallel = at is None and "parallel" in self.stage.kinds.values()
+            copies = staging.pack_all(loads, self.inside(at), list(self.guards), parallel)
+            self.copies += [(at, copy) for copy in copies]
         for axis in (each.axis for each in self.loops if each.axis in self.stage.sharing):
             self.copies += [(axis, copy) for copy in shared_tiles(self, axis)]
         for ahead in self.stage.prefetches:
@@ -120,7 +122,8 @@ class Nest:
     def operand(self, expr: Expr, ended: Sequence[Loop] = ()) -> Expr:
         """`expr` in terms of this nest's loops, and of the copies that outlive the `ended` ones."""
         gone = {each.axis for each in ended}
-        live = {copy.original: copy.packed for at, copy in self.copies if at not in gone}
+        copies = [copy for at, copy in self.copies if at not in gone]
+        live = dict(pair for x in copies for pair in ((x.original, x.packed), *x.others))
         return replacer(live)(self._translate(expr))
 
     def tests(self, *, reduces: bool) -> list[Expr]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tensmith.loops.bounds import estimate, lower_bound, upper_bound
@@ -12,7 +12,7 @@ from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Symb
 from tensmith.loops.index import ceildiv, maximum, ravel, unravel
 from tensmith.loops.passes.predicates import stays_in_bounds
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
-from tensmith.loops.polynomial import add, mul, product, stride_of, sub
+from tensmith.loops.polynomial import add, as_index, mul, product, stride_of, sub
 from tensmith.loops.stmt import (
     LoopKind,
     Prefetch,
@@ -33,11 +33,35 @@ _PAGE = 4096
 
 @dataclass(frozen=True)
 class Copy:
-    """Once `fill` has run, `packed` stands for `original`."""
+    """Once `fill` has run, `packed` stands for `original`, and likewise for the `others`."""
 
     original: Expr
     packed: Load
     fill: Stmt
+    others: tuple[tuple[Expr, Expr], ...] = ()
+
+
+def pack_all(
+    reads: Sequence[Load], inner: Sequence[Loop], guards: Sequence[Expr], parallel: bool
+) -> list[Copy]:
+    """Reads of one buffer that differ only in an index that counts them share one copy.
+
+    A loop then walks it with one pointer, and fetches ahead in one place.
+    """
+    which = Var("which", as_index(len(reads)))
+    counting = tuple(map(as_index, range(len(reads))))
+    reads = sorted(reads, key=lambda read: [index.high for index in read.indices])
+    columns = zip(*(read.args for read in reads), strict=True)
+    args = [which if each == counting else each[0] for each in columns]
+    merged = Load(reads[0].buffer, tuple(args[:-1]), args[-1])
+    rolled = [number for number, each in enumerate(inner) if each.is_rolled]
+    if len(reads) < 2 or not rolled or [substitute(merged, {which: n}) for n in counting] != reads:
+        return [pack(read, inner, guards, parallel) for read in reads]
+    cut = rolled[-1] + 1
+    loops = [*inner[:cut], replace(inner[0], var=which, kind="unrolled"), *inner[cut:]]
+    copy = pack(merged, loops, guards, parallel)
+    others = zip(reads, (substitute(copy.packed, {which: n}) for n in counting), strict=True)
+    return [replace(copy, others=tuple(others))]
 
 
 def pack(read: Load, inner: Sequence[Loop], guards: Sequence[Expr], parallel: bool) -> Copy:
