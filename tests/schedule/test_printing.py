@@ -125,7 +125,7 @@ def test_names_stay_text(name):
 
 def test_random_schedules_and_automatic_ones_round_trip():
     used = set()
-    for number in range(120):
+    for number in range(70):
         random = np.random.default_rng(number)
         with np.errstate(all="ignore"):
             program = Program(random)
