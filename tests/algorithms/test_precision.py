@@ -311,3 +311,9 @@ def test_a_gpu_schedule(precision):
     module = ts.compile(layer(rows=7), precision=precision, target=target)
     check_error(module(ROWS), ROWS @ WEIGHTS, precision)
     assert ".entry" in ts.compile(layer(), precision=precision, target="cuda:sm_90").source()
+
+
+def test_a_fourier_transform_has_no_weights_to_narrow():
+    m, x = Model(), normal(3, 48, 1)
+    model = m.finish(m.DFT(m.input("x", x.shape)))
+    np.testing.assert_array_equal(ts.compile(model, precision="int8")(x), ts.compile(model)(x))

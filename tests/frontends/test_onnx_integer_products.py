@@ -27,6 +27,20 @@ def test_a_batched_product_with_a_zero_point_for_each_row_and_column(left, right
     np.testing.assert_array_equal(ts.compile(m.finish(y))(x, x_zero), want, strict=True)
 
 
+@pytest.mark.parametrize(("groups", "depth"), [(18, 1), (2, 6)])
+def test_a_grouped_convolution(left, right, groups, depth):
+    x, x_zero = random_bytes(left, 1, groups * depth, 5, 6), random_bytes(left, 1).reshape(())
+    w = random_bytes(right, 18, depth, 3, 3)
+    m = Model()
+    y = m.ConvInteger(m.input("x", x.shape, left), w, x_zero, pads=[1] * 4, group=groups)
+    padded = np.pad(x.astype("i4") - x_zero, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    patches = sliding_window_view(padded, (3, 3), (2, 3)).reshape(groups, depth, 5, 6, 3, 3)
+    want = np.einsum("gchwij,gfcij->gfhw", patches, w.reshape(groups, -1, depth, 3, 3).astype("i4"))
+    np.testing.assert_array_equal(
+        ts.compile(m.finish(y))(x), want.reshape(1, 18, 5, 6), strict=True
+    )
+
+
 @pytest.mark.parametrize("channels", [3, 18])
 def test_a_padded_convolution(left, right, channels):
     x, x_zero = random_bytes(left, 2, channels, 9, 20), random_bytes(left, 1).reshape(())

@@ -52,10 +52,13 @@ def test_a_calibrated_network(tmp_path, form, activations, weights, per_channel)
     check_model(model, {"x": IMAGE}, tolerance=5e-3)
 
 
+def product_types(module):
+    return [op.type.dtype.name for op in module.graph().walk() if op.name == "tensor.contract"]
+
+
 def test_every_product_of_a_qdq_model_is_on_integers(tmp_path):
-    graph = ts.compile(calibrated(tmp_path), target="interpreter").graph()
-    products = [op for op in graph.walk() if op.name == "tensor.contract"]
-    assert [op.type.dtype.name for op in products] == ["int32"] * 4
+    model = calibrated(tmp_path, per_channel=True)
+    assert product_types(ts.compile(model, target="interpreter")) == ["int32"] * 4
 
 
 def test_the_dynamic_form(tmp_path):
@@ -119,6 +122,25 @@ def test_a_scale_along_the_summed_axis_leaves_the_product_in_floats():
     rows = m.DequantizeLinear(m.input("x", [4, 20], "uint8"), np.float32(0.1), np.uint8(3))
     model = m.finish(m.MatMul(rows, m.DequantizeLinear(weights, abs(normal(20)), axis=0)))
     check_model(model, {"x": np.arange(80, dtype="u1").reshape(4, 20)})
+
+
+def test_a_difference_that_is_no_byte_leaves_the_product_in_floats():
+    m, weights = Model(), bytes_of(24, 9)
+    wide = m.Sub(m.Cast(m.input("x", [3, 24], "uint8"), to=onnx.TensorProto.INT32), np.int32(2**30))
+    rows = m.Mul(m.Cast(wide, to=onnx.TensorProto.FLOAT), np.float32(1e-9))
+    model = m.finish(m.MatMul(rows, m.DequantizeLinear(weights, np.float32(0.2))))
+    check_model(model, {"x": bytes_of(3, 24)})
+
+
+def test_two_inputs_with_zero_points_are_multiplied_as_integers_through_views():
+    m = Model()
+    x = m.DequantizeLinear(m.input("x", ["n", 7, 24], "int8"), np.float32(0.1), np.int8(3))
+    y = m.DequantizeLinear(
+        m.input("y", [9, 4, 6], "uint8"), np.float32(0.2), m.input("z", [], "uint8")
+    )
+    model = m.finish(m.MatMul(x, m.Transpose(m.Reshape(y, np.array([9, 24])))))
+    feed = {"x": bytes_of(2, 7, 24).view("i1"), "y": bytes_of(9, 4, 6), "z": np.array(7, "u1")}
+    assert product_types(check_model(model, feed)) == ["int32"]
 
 
 def bytes_of(*shape):

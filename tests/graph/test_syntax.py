@@ -117,6 +117,7 @@ def every_operator(b, x, n):
     factors = (b.constant(np.ones(*kind)) for kind in [((2, 1, 8), "int8"), ((2, 1, 1), "int32")])
     return [
         b.create(ops.BlockProduct, next(factors), each, each, next(factors), each, each).result,
+        b.contract(x, [0, 1], x, [2, 1], [0, 2], ops.Transform),
         b.emit(ops.CumulativeAlong, x, reducer=reduction.SUM, axis=1),
         *control.loop(b, count, None, [x], body),
         b.scatter(unset, [rows], b.gather(x, [rows], 0, "x"), 0, None, "s"),

@@ -337,6 +337,7 @@ class GraphBuilder(ir.Builder):
         b: Value,
         b_labels: Sequence[int],
         result: Sequence[int],
+        kind: type[ops.Contract] = ops.Contract,
     ) -> Value:
         sizes: dict[int, Expr] = {}
         for label, size in zip((*a_labels, *b_labels), shape_of(a) + shape_of(b), strict=True):
@@ -348,7 +349,7 @@ class GraphBuilder(ir.Builder):
         if dtype.is_half and dtype is dtype_of(b):
             # An operand that is read many times can then be widened just once.
             a, b = self.cast(a, FLOAT32), self.cast(b, FLOAT32)
-        total = self.emit(ops.Contract, a, b, labels=labels, result_labels=tuple(result))
+        total = self.emit(kind, a, b, labels=labels, result_labels=tuple(result))
         return self.cast(total, dtype)
 
     def _with_shape(self, x: Value, shape: Shape) -> Value:

@@ -13,6 +13,7 @@ from tensmith.autoschedule.variants import lower_automatically
 from tensmith.errors import Error
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.fusion import Group
+from tensmith.graph.ops import Transform
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.loops.build import checked_index, load
 from tensmith.loops.expr import Buffer, CheckedIndex, Expr
@@ -102,7 +103,8 @@ def compile_group(
     if is_model:
         (result,) = multiply_by_reciprocals([result])
     (result,) = normalize_products([result], may_flush=is_model)
-    (result,) = at_precision([result], precision, target)
+    is_exact = any(isinstance(operation, Transform) for operation in group.operations)
+    (result,) = at_precision([result], "float32" if is_exact else precision, target)
 
     working = [op for op in group.operations if op.fusion is not Fusion.VIEW] or group.operations
     name = "_".join(dict.fromkeys(op.label for op in working))

@@ -19,7 +19,7 @@ def round_activations(graph: Graph) -> Graph:
     """A copy, in which what meets constant weights has been through bfloat16."""
     graph = ir.clone(graph)
     known, b = constant_values(graph), GraphBuilder({})
-    for product in [op for op in graph.walk() if isinstance(op, ops.Contract)]:
+    for product in [op for op in graph.walk() if type(op) is ops.Contract]:
         live = [x for x in product.operands if _source(x) not in known]
         if (
             product.fusion is Fusion.CONTRACTION

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from tensmith.dtypes import FLOAT64, DType
+from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.padding import pad_axis
 from tensmith.graph.decompose.terms import Term, as_real, counting, size_term, stack
@@ -69,6 +70,7 @@ def _transform_rows(x: Term, sign: int, *, may_split: bool = True) -> Term:
         matrix.value,
         [part, time, new_part, frequency],
         [row, frequency, new_part, rest],
+        ops.Transform,
     )
     if q is ONE:
         return Term(b, first).transpose(0, 2, 1, 3).reshape(rows, 2, length)

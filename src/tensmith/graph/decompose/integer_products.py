@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tensmith.dtypes import INT8, INT32, UINT8, DType
+from tensmith.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from tensmith.graph import ops
 from tensmith.graph.decompose import products, windows
 from tensmith.graph.decompose.arithmetic import known_scalar
@@ -16,8 +16,10 @@ from tensmith.graph.decompose.windows import Window
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO
 from tensmith.loops.operators import XOR, Operator
-from tensmith.loops.polynomial import product
+from tensmith.loops.polynomial import as_index, product
 from tensmith.te.reduction import SUM
+
+_MOST_EXACT_TERMS = 2**24 // 255**2
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,20 @@ def matmul(x: Shifted, w: Shifted) -> Term:
 def convolution(x: Shifted, w: Shifted, window: Window, groups: int) -> Term:
     """The weights' zero point may vary only from filter to filter."""
     b, rank = x.values.b, len(x.values.shape)
-    if groups != 1 or (x.zero and product(x.zero.shape) is not ONE):
-        return Term(b, windows.convolution(b, x.centred().value, w.centred().value, window, groups))
+    is_uneven = x.zero and product(x.zero.shape) is not ONE
+    is_depthwise = groups > 1 and w.values.shape[:2] == (as_index(groups), ONE)
+    if is_uneven or is_depthwise or (groups > 1 and w.as_bytes(INT8).zero):
+        # Floats multiply faster than int32s, and are exact over a short window.
+        are_bytes = x.values.dtype.bits == w.values.dtype.bits == 8
+        is_short = product(w.values.shape[1:]).high <= _MOST_EXACT_TERMS
+        is_exact = is_depthwise and are_bytes and is_short
+        factors = [each.centred().astype(FLOAT32 if is_exact else INT32).value for each in (x, w)]
+        return Term(b, windows.convolution(b, factors[0], factors[1], window, groups)).astype(INT32)
     x, w = x.as_bytes(UINT8), w.as_bytes(INT8)
     x = replace(x, values=_padded(x, window))
     window = replace(window, before=(ZERO,) * (rank - 2), after=(ZERO,) * (rank - 2))
     image, weights = x.values.astype(INT32), w.values.astype(INT32)
-    total = Term(b, windows.convolution(b, image.value, weights.value, window, 1))
+    total = Term(b, windows.convolution(b, image.value, weights.value, window, groups))
     if x.zero:
         total -= x.zero * weights.reduce(SUM, *range(1, rank)).along(1, rank)
     if w.zero:

@@ -10,13 +10,15 @@ from tensmith.dtypes import FLOAT32, INT8, INT32, UINT8, UINT32, DType
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import integer_products, products, windows
+from tensmith.graph.decompose.arithmetic import known_scalar
 from tensmith.graph.decompose.integer_products import Shifted, operands_of, signed, unspread
 from tensmith.graph.decompose.terms import Term
 from tensmith.graph.decompose.windows import Window
-from tensmith.graph.types import shape_of
+from tensmith.graph.folding import known_elements
+from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops import operators
-from tensmith.loops.expr import ONE, Expr
+from tensmith.loops.expr import ONE, Const, Expr
 from tensmith.loops.math.functions import RINT
 from tensmith.loops.math.rounding import WHOLE
 from tensmith.loops.polynomial import product
@@ -50,7 +52,7 @@ def dequantize(x: Term, scale: Term, zero: Term | None) -> Term:
 
 def in_steps(x: Term, scale: Term) -> Term:
     """`x / scale`. What follows an integer product has one multiplier, as in a QLinear operator."""
-    if x.dtype is FLOAT32 and _follows_product(x.value, _DEEPEST):
+    if x.dtype is FLOAT32 and not _integers(x) and _follows_product(x.value, _DEEPEST):
         return _times(x, 1 / scale)
     return x / scale
 
@@ -157,7 +159,22 @@ def _as_quantized(x: Term) -> _Quantized | None:
     cast = wide.value.producer(ops.Cast)
     if not cast or (values := Term(b, cast.operands[0])).dtype not in (UINT8, INT8):
         return None
+    if zero and not _is_in_range(zero, values.dtype):
+        return None
     return made_of(values, zero and unspread(zero), scaled[1])
+
+
+def _is_in_range(zero: Term, dtype: DType) -> bool:
+    """Whether these int32s are sure to be values of that type, so that no sum can overflow."""
+    zero, limits = unspread(zero), np.iinfo(dtype.numpy)
+    if (known := known_elements(zero.value)) is not None:
+        return all(isinstance(x, Const) and limits.min <= x.value <= limits.max for x in known)
+    if cast := zero.value.producer(ops.Cast):
+        return dtype_of(cast.operands[0]) is dtype
+    match operands_of(zero, operators.ADD):
+        case (moved, shift) if dtype is UINT8 and known_scalar(unspread(shift).value) == 128:
+            return _is_in_range(moved, INT8)
+    return False
 
 
 def matmul(b: GraphBuilder, x: Value, y: Value) -> Value:
@@ -174,15 +191,9 @@ def matmul(b: GraphBuilder, x: Value, y: Value) -> Value:
 def convolution(b: GraphBuilder, x: Value, weights: Value, window: Window, groups: int) -> Value:
     image, filters = _as_quantized(Term(b, x)), _as_quantized(Term(b, weights))
     rank = len(shape_of(x))
-    are_alike = len(shape_of(weights)) == rank
-    if (
-        image
-        and filters
-        and are_alike
-        and image.is_even_along(range(rank))
-        and filters.fits(range(1, rank))
-    ):
-        total = integer_products.convolution(image.integers, filters.integers, window, groups)
-        scale = filters.scale.reshape(filters.scale.shape[0]).along(1, rank) * image.scale
-        return (total.astype(FLOAT32) * scale).value
-    return windows.convolution(b, x, weights, window, groups)
+    is_even = image and len(shape_of(weights)) == rank and image.is_even_along(range(rank))
+    if not (image and is_even and filters and filters.fits(range(1, rank))):
+        return windows.convolution(b, x, weights, window, groups)
+    total = integer_products.convolution(image.integers, filters.integers, window, groups)
+    scale = filters.scale.reshape(filters.scale.shape[0]).along(1, rank) * image.scale
+    return (total.astype(FLOAT32) * scale).value

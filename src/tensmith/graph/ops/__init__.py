@@ -7,7 +7,14 @@ from tensmith.graph.ops.indexing import Gather, Scatter
 from tensmith.graph.ops.integers import Bitcast, IntegerPower
 from tensmith.graph.ops.movement import Concat, Insert, Pad
 from tensmith.graph.ops.pointwise import Cast, Elementwise, Quotient, Select
-from tensmith.graph.ops.reductions import Contract, Cumulative, CumulativeAlong, Reduce, Search
+from tensmith.graph.ops.reductions import (
+    Contract,
+    Cumulative,
+    CumulativeAlong,
+    Reduce,
+    Search,
+    Transform,
+)
 from tensmith.graph.ops.repeats import Diagonal, Extend
 from tensmith.graph.ops.sorting import ArgSort
 from tensmith.graph.ops.sources import Elements, Existing, Iota, Stored
@@ -46,6 +53,7 @@ __all__ = [
     "Select",
     "Slice",
     "Stored",
+    "Transform",
     "Transpose",
     "Windows",
 ]  # fmt: skip

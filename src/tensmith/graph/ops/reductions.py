@@ -169,3 +169,9 @@ class Contract(TensorOp):
             for label, size in zip(labels, shape, strict=True):
                 self.expect(sizes.setdefault(label, size) is size, "axes with one label must match")
         return sizes
+
+
+class Transform(Contract):
+    """A contraction with a matrix that is mathematics and not weights. No precision narrows it."""
+
+    name = "tensor.transform"
