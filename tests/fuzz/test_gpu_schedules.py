@@ -33,8 +33,11 @@ FEATURES = {
 
 
 class Program(programs.Program):
-    def bytes(self, X, x):
-        """A product of halves instead, on numbers so small that its float32 sum is exact."""
+    def end_with_halves(self):
+        self.outputs[0] = self.halves(*self.stages[-1])
+
+    def halves(self, X, x):
+        """A product, on numbers so small that its float32 sum is exact."""
         dtype = self.pick([each for each in DTYPES if each.name.endswith("float16")])
         W, w = self.input((X.shape[1], x.shape[1]), self.pick(self.sizes), np.dtype("int8"))
         k = ts.reduce_axis(X.shape[1])
@@ -52,7 +55,7 @@ def gpu_actions(random, schedule):
 
     stages = list(schedule.stages.values())
     stage = pick(stages)
-    summing = pick([x for x in stages if x.reduction and len(x.axes) == 2] * 3 + [stage])
+    summing = pick([x for x in stages if x.reduction and len(x.axes) == 2][-1:] * 3 + [stage])
     spatial = [axis for axis in stage.loops if not axis.reduces]
     axis, factor = pick(spatial), pick([2, 3, 4, 4, 8, 32, 40])
     term = pick([x for x in stage.loops if x.reduces])
@@ -119,12 +122,15 @@ def run_program(number, used):
     with np.errstate(all="ignore"):
         if number % 5:
             program = Program(random)
+            if number % 5 == 1:
+                program.end_with_halves()
             inputs, given = zip(*program.inputs, strict=True)
             outputs, expected = zip(*program.outputs, strict=True)
         else:
             inputs, given, outputs, expected = random_elementwise(random)
     arguments = [*inputs, *outputs]
-    schedule = random_schedule(random, outputs, arguments, used, gpu_actions, FAVOURED, INTERPRETER)
+    favoured = FAVOURED + ["tensor cores"] * 60 * (number % 5 == 1)
+    schedule = random_schedule(random, outputs, arguments, used, gpu_actions, favoured, INTERPRETER)
     function = ts.lower(schedule, arguments)
     for target in (INTERPRETER, "cuda", *["cpu"] * (number % 3 == 0)):
         try:

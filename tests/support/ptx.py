@@ -173,7 +173,7 @@ class _Run:
             for number, name in enumerate(target):
                 self.write(name, parts[number :: len(target)])
 
-    def locate(self, space, operand, size, only=slice(None)):
+    def locate(self, space, operand, size, only=slice(None), *, is_load=False):
         """The memory, and for each thread the numbers of its `size` bytes there."""
         base, _, offset = operand[1:-1].partition("+")
         addresses = (self.read(base, "s64") + int(offset or 0))[only]
@@ -190,15 +190,18 @@ class _Run:
         else:
             memory, limit = self.memory[space], self.sizes[space]
             copies = (self.block if space == "shared" else np.arange(self.count))[self.on][only]
-        assert ((addresses >= 0) & (addresses + size <= limit)).all(), f"outside {space} memory"
-        return memory, (addresses + copies * limit)[:, None] + np.arange(size)
+        # LLVM may widen a load to the end of its aligned vector, which lies in the same page.
+        last = addresses + (0 if is_load else size - 1)
+        assert ((addresses >= 0) & (last < limit)).all(), f"outside {space} memory"
+        places = (addresses + copies * limit)[:, None] + np.arange(size)
+        return memory, np.minimum(places, len(memory) - 1)
 
     def do_ld(self, instruction):
         (space, *_, kind), (targets, source) = instruction.suffixes, instruction.operands
         if space == "param":
             return self.write(targets, self.read(str(self.parameters[source[1:-1]]), kind))
         targets, dtype = np.atleast_1d(targets), numpy_type(kind)
-        memory, places = self.locate(space, source, len(targets) * dtype.itemsize)
+        memory, places = self.locate(space, source, len(targets) * dtype.itemsize, is_load=True)
         for name, values in zip(targets, memory[places].view(dtype).T, strict=True):
             self.write(str(name), values)
         return None

@@ -87,6 +87,11 @@ def _funnel(modes, low, high, count):
     return (both << count >> 32 if modes[0] == "l" else both >> count).astype("u4")
 
 
+def _insert(modes, part, whole, start, length):
+    mask = ((1 << length) - 1) << start
+    return whole & ~mask | part << start & mask
+
+
 def _leading_zeros(modes, a):
     return np.array([8 * a.itemsize - x.bit_length() for x in a.tolist()], "u4")
 
@@ -98,6 +103,7 @@ _OTHERS = {
     "rem": lambda modes, a, b: np.fmod(a, b),
     "fma": _fused,
     "prmt": _permute,
+    "bfi": _insert,
     "shf": _funnel,
     "popc": lambda modes, a: np.bitwise_count(a).astype("u4"),
     "clz": _leading_zeros,

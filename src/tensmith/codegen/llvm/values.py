@@ -181,10 +181,14 @@ class Values:
         outside = on_indices.compare("uge", index, size)
         bad = scope.let(f"and {register_type(BOOL, lanes)} {outside}, {self.of(predicate, lanes)}")
         if lanes > 1:
-            bits = scope.let(f"bitcast {on_indices.mask} {bad} to i{lanes}")
-            bad = scope.let(f"icmp ne i{lanes} {bits}, 0")
-            first = scope.let(f"call i{lanes} @llvm.cttz(i{lanes} {bits}, i1 false)")
-            given = scope.let(f"extractelement {on_indices.type} {given}, i{lanes} {first}")
+            bad, given = self._first_marked(scope, bad, given, lanes)
         failure = Failure(BoundsError, node.subject, is_bad_index=True)
         self.surroundings.fail_if(scope, bad, failure, given, self.of(extent))
         return index
+
+    def _first_marked(self, scope: Scope, mask: str, indices: str, lanes: int) -> tuple[str, str]:
+        """Whether any lane of the mask is set, and the index in the first that is."""
+        bits = scope.let(f"bitcast <{lanes} x i1> {mask} to i{lanes}")
+        first = scope.let(f"call i{lanes} @llvm.cttz(i{lanes} {bits}, i1 false)")
+        index = scope.let(f"extractelement <{lanes} x i64> {indices}, i{lanes} {first}")
+        return scope.let(f"icmp ne i{lanes} {bits}, 0"), index

@@ -75,6 +75,15 @@ class DeviceValues(Values):
         is_inside = on_indices.compare("ult", index, self.of(node.extent, node.lanes))
         return on_indices.select(is_inside, index, self.of(ZERO, node.lanes))
 
+    def _first_marked(self, scope: Scope, mask: str, indices: str, lanes: int) -> tuple[str, str]:
+        """Picking a lane by its number would go by way of memory."""
+        found, first = "0", "0"
+        pairs = zip(_parts(scope, mask, "i1", lanes), _parts(scope, indices, "i64", lanes), strict=True)
+        for is_set, index in reversed(list(pairs)):
+            found = scope.let(f"or i1 {found}, {is_set}")
+            first = scope.let(f"select i1 {is_set}, i64 {index}, i64 {first}")
+        return found, first
+
     def _narrow_division(self, node: Apply, scope: Scope) -> str:
         wide, narrow = vector_of("i64", node.lanes), vector_of("i32", node.lanes)
         a, b = (scope.let(f"trunc {wide} {self.of(x, node.lanes)} to {narrow}") for x in node.args)
