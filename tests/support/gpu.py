@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from support import assert_close
 from support.cuda_driver import StandIn, has_gpu, stand_in_for_cupy
 from tensmith.runtime.cuda.device import open_device
 
@@ -56,3 +57,25 @@ def assemble(source, architecture):
     found = re.findall(pattern, outcome.stderr)
     assert len(found) == source.count(".entry ")
     return [{"stack": int(a), "spills": int(b), "registers": int(c)} for a, b, c in found]
+
+
+def check_on_gpu(make, cases, tolerance=1e-5):
+    """`make(target)` compiles, and each case is the inputs and the result. Returns the module.
+
+    The interpreter looks for races, the PTX runs, and ptxas takes it for both architectures.
+    """
+    for target in (INTERPRETER, "cuda"):
+        module = make(target)
+        for inputs, expected in cases:
+            got = module(*inputs)
+            is_half = got.dtype.itemsize == 2 and got.dtype.kind not in "iu"
+            assert_close(got.astype("float32") if is_half else got, expected, tolerance)
+    for architecture in ARCHITECTURES:
+        is_same = module.origin.executable.gpu == architecture
+        source = (module if is_same else make(f"cuda:{architecture}")).source()
+        assert not any(kernel["spills"] for kernel in assemble(source, architecture))
+    return module
+
+
+def launches_of(module):
+    return list(module.origin.executable.code.launches.values())

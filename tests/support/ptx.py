@@ -85,9 +85,14 @@ class _Run:
             "%tid.x": tid.astype("u4"),
             "%ctaid.x": (self.block + blocks[0]).astype("u4"),
         }
-        self.parameters = dict(zip(entry.parameters, arguments, strict=True))
-        self.sizes = {"shared": shared_bytes, "local": entry.local_bytes}
+        self.variables = {name: 8 * number for number, name in enumerate(entry.parameters)}
+        self.sizes = {
+            "shared": shared_bytes,
+            "local": entry.local_bytes,
+            "param": 8 * len(arguments),
+        }
         self.memory = {
+            "param": np.array(arguments, "u8").view("u1"),
             "shared": np.full(len(blocks) * shared_bytes, 0xFF, "u1"),
             "local": np.full(self.count * entry.local_bytes, 0xFF, "u1"),
         }
@@ -137,8 +142,12 @@ class _Run:
         if operand[:2] in ("0f", "0d"):
             number = int(operand[2:], 16)
         else:
-            # The only variables are the two areas, which each start their space.
-            number = 0 if operand[0] in "_t" else int(operand.rstrip("U"), 0)
+            # The other variables are the shared and the local area, which each start their space.
+            number = (
+                self.variables.get(operand, 0)
+                if operand[0] in "_t"
+                else int(operand.rstrip("U"), 0)
+            )
         number = bool(number) if kind == "pred" else number % (1 << 8 * bits.itemsize)
         return np.full(len(self.block[self.on]), number, bits).view(dtype)
 
@@ -174,48 +183,53 @@ class _Run:
                 self.write(name, parts[number :: len(target)])
 
     def locate(self, space, operand, size, only=slice(None), *, is_load=False):
-        """The memory, and for each thread the numbers of its `size` bytes there."""
+        """For each memory that is touched: which accesses do so, it, and their bytes' numbers."""
         base, _, offset = operand[1:-1].partition("+")
         addresses = (self.read(base, "s64") + int(offset or 0))[only]
+        threads = np.arange(self.count)[self.on][only]
         assert not (addresses % size).any(), f"a misaligned access of {size} bytes"
-        if self.traffic is not None and space != "local":
-            _count_traffic(
-                self.traffic, space, addresses, size, np.arange(self.count)[self.on][only]
-            )
-        if space == "global":
-            start, memory = (
-                self.find_memory(int(addresses[0])) if len(addresses) else (0, np.empty(0, "u1"))
-            )
-            addresses, limit, copies = addresses - start, len(memory), 0
-        else:
-            memory, limit = self.memory[space], self.sizes[space]
-            copies = (self.block if space == "shared" else np.arange(self.count))[self.on][only]
-        # LLVM may widen a load to the end of its aligned vector, which lies in the same page.
-        last = addresses + (0 if is_load else size - 1)
-        assert ((addresses >= 0) & (last < limit)).all(), f"outside {space} memory"
-        places = (addresses + copies * limit)[:, None] + np.arange(size)
-        return memory, np.minimum(places, len(memory) - 1)
+        if self.traffic is not None and space in ("global", "shared") and len(threads):
+            _count_traffic(self.traffic, space, addresses, size, threads)
+        left = np.arange(len(threads))
+        while len(left):
+            if space == "global":
+                start, memory = self.find_memory(int(addresses[left[0]]))
+                offsets, limit, copies = addresses[left] - start, len(memory), 0
+                is_here = (offsets >= 0) & (offsets < limit)
+                these, offsets, left = left[is_here], offsets[is_here], left[~is_here]
+            else:
+                memory, limit = self.memory[space], self.sizes[space]
+                copies = {"shared": self.block[threads], "local": threads, "param": 0}[space]
+                these, offsets, left = left, addresses, ()
+            # LLVM may widen a load to the end of its aligned vector, which lies in the same page.
+            last = offsets + (0 if is_load else size - 1)
+            assert ((offsets >= 0) & (last < limit)).all(), f"outside {space} memory"
+            places = (offsets + copies * limit)[:, None] + np.arange(size)
+            yield these, memory, np.minimum(places, len(memory) - 1)
+
+    def fetch(self, space, operand, size, only=slice(None), **options):
+        values = np.empty((len(self.block[self.on][only]), size), "u1")
+        for these, memory, places in self.locate(space, operand, size, only, **options):
+            values[these] = memory[places]
+        return values
 
     def do_ld(self, instruction):
         (space, *_, kind), (targets, source) = instruction.suffixes, instruction.operands
-        if space == "param":
-            return self.write(targets, self.read(str(self.parameters[source[1:-1]]), kind))
         targets, dtype = np.atleast_1d(targets), numpy_type(kind)
-        memory, places = self.locate(space, source, len(targets) * dtype.itemsize, is_load=True)
-        for name, values in zip(targets, memory[places].view(dtype).T, strict=True):
-            self.write(str(name), values)
-        return None
+        values = self.fetch(space, source, len(targets) * dtype.itemsize, is_load=True)
+        for name, column in zip(targets, values.view(dtype).T, strict=True):
+            self.write(str(name), column)
 
     def do_st(self, instruction):
         (space, *_, kind), (target, sources) = instruction.suffixes, instruction.operands
         values = np.stack([self.read(str(x), kind) for x in np.atleast_1d(sources)], 1).view("u1")
-        memory, places = self.locate(space, target, values.shape[1])
-        memory[places] = values
+        for these, memory, places in self.locate(space, target, values.shape[1]):
+            memory[places] = values[these]
 
     def do_atom(self, instruction):
         assert instruction.suffixes[-3:] == ["global", "cas", "b64"]
         target, place, expected, new = instruction.operands
-        memory, places = self.locate("global", place, 8)
+        ((_, memory, places),) = self.locate("global", place, 8)
         found = self.read(expected, "b64").copy()
         for number, value in enumerate(self.read(new, "b64")):
             wanted, found[number] = found[number], memory[places[number]].view("u8")[0]
@@ -245,9 +259,8 @@ class _Run:
             assert size in ((16,) if "cg" in instruction.suffixes else (4, 8, 16))
             assert np.isin(read, (0, size)).all()
             values = np.zeros((len(threads), size), "u1")
-            memory, places = self.locate("global", source, size, read > 0)
-            values[read > 0] = memory[places]
-            memory, places = self.locate("shared", target, size)
+            values[read > 0] = self.fetch("global", source, size, read > 0)
+            ((_, memory, places),) = self.locate("shared", target, size)
             memory[places] = 0xFF
             self.copies.append((threads, self.committed[threads], places, values))
 
@@ -263,8 +276,8 @@ class _Run:
     def do_ldmatrix(self, instruction):
         targets, source = instruction.operands
         lanes = np.arange(self.count)[self.on] % 32
-        memory, places = self.locate("shared", source, 16, lanes < 8 * len(targets))
-        matrices = memory[places].view("u2").reshape(-1, len(targets), 8, 8)
+        rows = self.fetch("shared", source, 16, lanes < 8 * len(targets))
+        matrices = rows.view("u2").reshape(-1, len(targets), 8, 8)
         if "trans" in instruction.suffixes:
             matrices = matrices.swapaxes(2, 3)
         # Four threads in a row take one row of a matrix, two elements each.

@@ -40,6 +40,8 @@ _SYNCS = {
     "wait": "cp.async.wait.group(i32 {pending})",
 }
 _LEAST_DEFERRED_BYTES = 4
+# Only a contraction has this much.
+_LARGE_SHARED_BYTES = 4 << 10
 
 
 def emit_kernel(module: Module, kernel: Function, unaligned: Collection[Buffer]) -> abi.Launch:
@@ -68,6 +70,9 @@ def emit_kernel(module: Module, kernel: Function, unaligned: Collection[Buffer])
         emitter.bind_at(buffer, area, offset)
     emitter.emit(body)
     attributes = f'"nvvm.reqntid"="{thread.extent.high}" '
+    if shared.size.high > _LARGE_SHARED_BYTES:
+        # Otherwise ptxas spills a few registers of a tile to make room for one more block.
+        attributes += '"nvvm.minctasm"="1" '
     emitter.finish(", ".join(params), convention="ptx_kernel ", attributes=attributes)
     return abi.Launch(
         emitter.symbol, block.extent, thread.extent.high, shared.size.high, tuple(symbols), can_fail

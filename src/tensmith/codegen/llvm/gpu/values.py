@@ -78,7 +78,9 @@ class DeviceValues(Values):
     def _first_marked(self, scope: Scope, mask: str, indices: str, lanes: int) -> tuple[str, str]:
         """Picking a lane by its number would go by way of memory."""
         found, first = "0", "0"
-        pairs = zip(_parts(scope, mask, "i1", lanes), _parts(scope, indices, "i64", lanes), strict=True)
+        pairs = zip(
+            _parts(scope, mask, "i1", lanes), _parts(scope, indices, "i64", lanes), strict=True
+        )
         for is_set, index in reversed(list(pairs)):
             found = scope.let(f"or i1 {found}, {is_set}")
             first = scope.let(f"select i1 {is_set}, i64 {index}, i64 {first}")
