@@ -20,7 +20,8 @@ _FEW_USES = 4
 def in_bfloat16(whole: Product, target: Target) -> Expr:
     if dot_bf16.is_fast_on(target):
         return dot_product(whole, dot_bf16, _narrow(whole.rows), _narrow(whole.panel))
-    terms = [_widened(whole, factor) for factor in (whole.rows, whole.panel)]
+    widened = _for_tensor_cores if target.gpu else _widened
+    terms = [widened(whole, factor) for factor in (whole.rows, whole.panel)]
     return Reduce(SUM, whole.reduction.axes, (*terms, TRUE), 0)
 
 
@@ -30,6 +31,13 @@ def _narrow(factor: Factor) -> Expr:
 
 def _is_bfloat16(factor: Factor) -> bool:
     return isinstance(factor.value, Cast) and factor.value.value.dtype is BFLOAT16
+
+
+def _for_tensor_cores(whole: Product, factor: Factor) -> Expr:
+    narrow = _narrow(factor)
+    if not _is_bfloat16(factor):
+        narrow = stored(f"{whole.name}_rounded", narrow, factor.axes)
+    return cast(factor.in_product(narrow), FLOAT32)
 
 
 def _widened(whole: Product, factor: Factor) -> Expr:

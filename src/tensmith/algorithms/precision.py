@@ -39,6 +39,9 @@ def as_precision(name: object) -> Precision:
 
 def at_precision(outputs: Sequence[Tensor], precision: Precision, target: Target) -> list[Tensor]:
     """The outputs, with their contractions done the cheapest way that `precision` allows."""
+    if precision == "fast" and target.gpu:
+        # A GPU has no idle adders, and its products are too cheap to trade for passes over memory.
+        precision = "float32"
     if precision == "float32" and not any(map(_sums_integers, reachable(outputs))):
         return list(outputs)
     if precision == "fast" or (precision == "bfloat16" and dot_bf16.is_fast_on(target)):

@@ -167,6 +167,8 @@ class Loops(LoopState):
         if others:
             problem = f"it reads {load.buffer.name} in several places; use cache_read"
             raise ScheduleError(f"stage {self.tensor.name}: {problem}")
+        if self.sharing:
+            raise ScheduleError(f"stage {self.tensor.name}: it already shares its operands")
         if any(pack.read is load for pack in self.packs):
             raise ScheduleError(f"stage {self.tensor.name}: {load} is already packed")
         if self.definition.itself in load.buffers:
@@ -196,6 +198,8 @@ class Loops(LoopState):
         self.check_scalar(axis)
         if not (axis.reduces and self.reduction):
             self.refuse(axis, "it is not the axis of a reduction")
+        if self.packs or self.sharing - {axis}:
+            self.refuse(axis, "the stage already packs or shares its operands")
         self.sharing.add(axis)
 
     def pipeline(self, axis: Axis, stages: int) -> None:

@@ -18,9 +18,9 @@ _LEAST_THREADS = 128
 # About so many threads keep one processor busy.
 _BUSY_THREADS = 512
 _MOST_UNROLLED = 16
-# With this many vectors each, a row's threads have enough loads under way.
-_VECTORS_PER_THREAD = 4
-_SHORTEST_ROW = 16
+# With this many elements each, a row's threads have enough loads under way.
+_ELEMENTS_PER_THREAD = 16
+_SHORTEST_ROW, _SHORTEST_REREAD_ROW = 4, 32
 _LONGEST_RUN = 256
 _SHORTEST_SHARED_COLUMN = 64
 
@@ -107,14 +107,16 @@ def is_along_rows(work: Work) -> bool:
     reads = work.largest(work.terms)
     is_window = any(x.strides[axis] is ONE for x in reads for axis in work.spatial)
     is_dense = any(x.strides[work.reducing[-1]] is ONE for x in reads) or not work.spatial
-    return is_dense and not is_window and count_of(work.reducing) >= _SHORTEST_ROW
+    is_read_once = all(x.varies_with(axis) for x in reads for axis in work.spatial)
+    shortest = _SHORTEST_ROW if is_read_once else _SHORTEST_REREAD_ROW
+    return is_dense and not is_window and count_of(work.reducing) >= shortest
 
 
 def row_shape(work: Work, rows: Sequence[Axis], columns: Sequence[Axis], width: int) -> RowShape:
     count = count_of(rows, 4096)
     if is_fixed(columns):
         vectors = -(-count_of(columns) // width)
-        threads = power_of_two(max(vectors // _VECTORS_PER_THREAD, min(vectors, WARP)))
+        threads = power_of_two(max(count_of(columns) // _ELEMENTS_PER_THREAD, min(vectors, WARP)))
         while threads < vectors and count * threads < _BUSY_THREADS * work.processors // 8:
             threads *= 2
     else:

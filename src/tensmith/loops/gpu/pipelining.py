@@ -61,7 +61,8 @@ def _take_fills(
     if isinstance(body, Allocate) and body.buffer.scope == "shared":
         buffer, (fill, *rest) = body.buffer, parts_of(body.body)
         stores = [part.buffer for part in walk(fill) if isinstance(part, Store)]
-        is_free = all(changing.isdisjoint(expr.buffers) for expr in expressions_in(fill))
+        reads = {source for expr in expressions_in(fill) for source in expr.buffers}
+        is_free = reads.isdisjoint((*changing, *fills))
         if stores == [buffer] and is_free and buffer not in buffers_written(block(rest)):
             ring = Ring(buffer.name, (as_index(stages), *buffer.dims), buffer.dtype, "shared")
             fills[ring], work = (
