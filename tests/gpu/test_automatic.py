@@ -143,7 +143,7 @@ def test_no_tile_spills(monkeypatch, architecture, dtype, tile):
         lambda b, i, j: ts.maximum(ts.sum(X[b, i, k] * W[j, k], k) + bias[j], 0),
     )
     source = ts.compile([X, W, bias, Y], target=f"cuda:{architecture}").source()
-    assert [x["stack"] for x in assemble(source, architecture)] == [0]
+    assert [x["stack"] for x in assemble(source, architecture).values()] == [0]
     assert ("mma.sync" in source) == (dtype == "bfloat16")
 
 

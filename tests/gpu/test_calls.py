@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -75,9 +76,7 @@ def test_tensors_on_the_device_are_not_copied_and_nothing_waits(driver):
     results = [module(x) for x in given[:2]]
     driver.calls.clear()
     results += [module(x) for x in given[2:]]
-    assert not any(
-        "Memcpy" in name or "Synchronize" in name or "Alloc" in name for name in driver.calls
-    )
+    assert not re.search("Memcpy|Synchronize|Alloc", " ".join(driver.calls))
     # Only the first and the last kernel touch the caller's memory.
     assert (driver.calls["cuGraphLaunch"], driver.calls["cuGraphExecKernelNodeSetParams"]) == (2, 4)
     for result, x in zip(results, arrays, strict=True):
@@ -234,7 +233,7 @@ def test_a_module_with_state(gpu):
 def test_code_for_a_later_gpu_is_refused():
     with stand_in(86):
         assert ts.Target(backend="cuda").gpu == "sm_86"
-        with pytest.raises(ts.UnsupportedError, match="compiled for sm_90, .* an sm_86"):
+        with pytest.raises(ts.UnsupportedError, match=r"compiled for sm_90, .* an sm_86"):
             shifted("cuda:sm_90")(normal(4))
     with stand_in(75), pytest.raises(ts.UnsupportedError, match="'sm_75' is not one of"):
         shifted()
@@ -243,7 +242,7 @@ def test_code_for_a_later_gpu_is_refused():
 def test_with_no_gpu_a_named_architecture_compiles_and_a_call_says_why_not(no_gpu, monkeypatch):
     module = shifted("cuda:sm_90")
     assert ".target sm_90" in module.source()
-    with pytest.raises(ts.UnsupportedError, match="compiled for sm_90: .* no usable NVIDIA GPU"):
+    with pytest.raises(ts.UnsupportedError, match=r"compiled for sm_90: .* no usable NVIDIA GPU"):
         module(normal(4))
     with pytest.raises(ts.UnsupportedError, match='name an architecture, as in "cuda:sm_90"'):
         shifted("cuda")

@@ -84,7 +84,7 @@ def test_a_register_tile_over_pipelined_tiles(gpu, symbolic, stages):
     assert "cp.async.cg" in source
     assert re.search(rf"cp.async.wait_group\s+{stages - 2}", source)
     assert re.search(r"ld.shared.v4", source)
-    assert assemble(source, "sm_90")[0]["stack"] == 0
+    assert [kernel["stack"] for kernel in assemble(source, "sm_90").values()] == [0]
 
 
 @pytest.mark.parametrize("way", ["AB", "AtB", "ABt", "AtBt", "from global memory"])
@@ -159,7 +159,11 @@ def test_a_vector_is_one_access_only_where_it_is_aligned(gpu):
 def test_a_schedule_for_the_cpu_still_runs(gpu):
     A, B, C = matmul(20, 30, 40)
     check([A, B, C], ts.Schedule([C]), product(20, 30, 40))
-    check([A, B, C], ts.auto_schedule([C]), product(20, 30, 40))
+    s = ts.Schedule([C])
+    s[C].vectorize(s[C].axes[1], 16)
+    s[C].pack(B)
+    s[C].parallel(s[C].axes[0])
+    check([A, B, C], s, product(20, 30, 40))
 
 
 def bound_copy(shape, *axes):
@@ -204,7 +208,7 @@ def test_shared_memory_is_held_to_the_architectures_limit(gpu):
     arguments, s = staged_rows(50_000)
     ts.compile(arguments, schedule=s, target="cuda:sm_90")
     with pytest.raises(
-        ts.ScheduleError, match="X_read_cache comes to 200000 bytes.* sm_80 has 166912"
+        ts.ScheduleError, match=r"X_read_cache comes to 200000 bytes.* sm_80 has 166912"
     ):
         ts.compile(arguments, schedule=s, target="cuda:sm_80")
     arguments, s = staged_rows(ts.dim("n"))

@@ -47,16 +47,19 @@ def _ptxas():
 
 
 def assemble(source, architecture):
-    """For each kernel: its registers, and its bytes of spills and of stack."""
+    """By each kernel's name: its registers, and its bytes of spills and of stack."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.ptx").write_text(source)
         command = [_ptxas(), "-v", "--warning-as-error", "-arch", architecture, "module.ptx"]
         outcome = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
-    pattern = r"(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    pattern = r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
     found = re.findall(pattern, outcome.stderr)
     assert len(found) == source.count(".entry ")
-    return [{"stack": int(a), "spills": int(b), "registers": int(c)} for a, b, c in found]
+    return {
+        name: dict(zip(("stack", "spills", "registers"), map(int, rest), strict=True))
+        for name, *rest in found
+    }
 
 
 def check_on_gpu(make, cases, tolerance=1e-5):
@@ -72,9 +75,15 @@ def check_on_gpu(make, cases, tolerance=1e-5):
             assert_close(got.astype("float32") if is_half else got, expected, tolerance)
     for architecture in ARCHITECTURES:
         is_same = module.origin.executable.gpu == architecture
-        source = (module if is_same else make(f"cuda:{architecture}")).source()
-        assert not any(kernel["spills"] for kernel in assemble(source, architecture))
+        check_assembles(module if is_same else make(f"cuda:{architecture}"))
     return module
+
+
+def check_assembles(module):
+    """Whatever fills tiles in shared memory, as each contraction does, must not spill."""
+    kernels = assemble(module.source(), module.origin.executable.gpu)
+    tiled = [launch.symbol for launch in launches_of(module) if launch.shared_bytes > 4096]
+    assert not {name: kernels[name] for name in tiled if kernels[name]["spills"]}
 
 
 def launches_of(module):

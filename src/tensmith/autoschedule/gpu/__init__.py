@@ -8,7 +8,7 @@ from functools import partial
 from tensmith.autoschedule.factoring import split_long_reductions
 from tensmith.autoschedule.gpu import contraction, streaming
 from tensmith.autoschedule.gpu.nesting import nest_rows
-from tensmith.autoschedule.gpu.work import Survey, Work
+from tensmith.autoschedule.gpu.work import Survey, Work, is_fixed
 from tensmith.autoschedule.inlining import inline_stages
 from tensmith.loops.expr import Dim, Expr, Load, Select
 from tensmith.loops.halves import unwidened
@@ -80,7 +80,7 @@ def _choose_layout(work: Work) -> None:
 def _schedule_alone(work: Work, survey: Survey) -> None:
     sides = contraction.sides_of(work)
     if sides:
-        blocks = contraction.best_tile(work, sides).blocks(work, sides)
+        blocks = contraction.best_tile(work, sides).blocks(work, sides) * is_fixed(work.spatial)
     else:
         blocks = streaming.blocks_across_columns(work)
     pieces = (
