@@ -202,7 +202,7 @@ class Machine:
             return f"the code needs {', '.join(missing)}, which this processor lacks"
         return None
 
-    def target(self, backend: str, gpu: str | None = None) -> Target:
+    def target(self, backend: str) -> Target:
         """The same instructions. The tuning is the same too, if this process knows the name."""
         plain = Target(self.triple)
         known = self.cpu in plain._levels or self.cpu == plain.llvm_cpu
@@ -210,7 +210,7 @@ class Machine:
         wanted = base._known_features.intersection(self.instructions)
         switches = [f"-{name}" for name in sorted(base.instructions - wanted)]
         switches += [f"+{name}" for name in sorted(wanted - base.instructions)]
-        return Target(self.triple, base.cpu, ",".join(switches), backend, gpu)
+        return Target(self.triple, base.cpu, ",".join(switches), backend)
 
 
 def as_target(spec: Target | str) -> Target:

@@ -64,7 +64,8 @@ def test_a_model_stays_on_the_device_and_replays_as_a_graph(driver):
         if not name.startswith(("cuCtx", "cuEvent"))
     }
     assert busy == {
-        "cuMemcpyHtoDAsync": 1, "cuGraphLaunch": 1, "cuMemcpyDtoHAsync": 1, "cuStreamSynchronize": 1,
+        "cuMemcpyHtoDAsync": 1, "cuGraphLaunch": 1, "cuMemcpyDtoHAsync": 1,
+        "cuStreamSynchronize": 1,
     }  # fmt: skip
 
 

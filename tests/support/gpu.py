@@ -53,7 +53,7 @@ def assemble(source, architecture):
         command = [_ptxas(), "-v", "--warning-as-error", "-arch", architecture, "module.ptx"]
         outcome = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
-    pattern = r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
+    pattern = r"for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) reg"
     found = re.findall(pattern, outcome.stderr)
     assert len(found) == source.count(".entry ")
     return {

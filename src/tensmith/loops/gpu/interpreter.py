@@ -233,7 +233,7 @@ def _collective(node: Collective, args: Sequence[Array], warps: int) -> Array:
         return np.broadcast_to(value, (warps * WARP, lanes)).reshape(warps, WARP, lanes)
 
     if isinstance(node, FromLane):
-        return np.take_along_axis(by_warp(args[0], 1), by_warp(args[1], 1), axis=1)
+        return np.take_along_axis(by_warp(args[0], 1), by_warp(args[1], 1) % WARP, axis=1)
     if isinstance(node, Matrices):
         matrices = by_warp(args[0], 8).reshape(warps, 4, 8, 8)[:, : node.count]
         matrices = matrices.swapaxes(2, 3) if node.transposed else matrices

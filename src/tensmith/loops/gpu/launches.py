@@ -19,6 +19,7 @@ from tensmith.loops.stmt import (
     For,
     Function,
     Growable,
+    If,
     Prefetch,
     Provide,
     Stmt,
@@ -81,6 +82,8 @@ def with_launches(function: Function, gpu: Gpu) -> Function:
 def _needs_host(statement: Stmt) -> bool:
     if is_over_blocks(statement, statement) or is_threads(statement):
         return False
+    if isinstance(statement, If) and statement.condition.is_pure:
+        return True
     return any(
         isinstance(part, Call | Check | View | Provide)
         or is_over_blocks(part, statement)

@@ -16,7 +16,7 @@ class Collective(Expr):
 
 
 class FromLane(Collective):
-    """The first operand, as the thread of this warp that the second one numbers has it."""
+    """The first operand, as the lane of this warp that the second numbers, modulo 32, has it."""
 
     __slots__ = ()
 
