@@ -66,12 +66,13 @@ def minilm_dynamic(folder):
 
 
 def minilm_4bit(folder):
+    # Importing the quantiser switches on every library's log.
+    logging.disable(logging.INFO)
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     workload, path = workloads.minilm(folder), Path(folder, "minilm-4bit.onnx")
     if not path.exists():
-        logging.disable(logging.INFO)
         model = onnx.load(workload.model)
         quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)
         quantizer.process()

@@ -41,9 +41,10 @@ def _for_tensor_cores(whole: Product, factor: Factor) -> Expr:
 
 
 def _widened(whole: Product, factor: Factor) -> Expr:
-    """For float32 arithmetic. What it would cost time to round is left as it is."""
+    """For float32 arithmetic. Beside constant weights, activations are left as they are."""
     name, value, uses = f"{whole.name}_rounded", factor.value, whole.reuse(factor)
-    if _is_bfloat16(factor) or not (factor.is_constant or uses >= _MANY_USES):
+    is_cheap = factor.is_constant if whole.panel.is_constant else uses >= _MANY_USES
+    if _is_bfloat16(factor) or not is_cheap:
         return factor.in_product(value)
     if uses <= _FEW_USES and all(isinstance(axis.extent, Const) for axis in whole.axes):
         return cast(stored(name, _narrow(factor), factor.axes), FLOAT32)
