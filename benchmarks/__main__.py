@@ -14,7 +14,7 @@ import numpy as np
 import tensmith as ts
 from benchmarks.worker import Worker, new_process, suspended
 from benchmarks.workloads import groups
-from tensmith.driver.profiling.limits import measure_peak
+from tensmith.driver.profiling.limits import measure_bandwidth, measure_peak
 from tensmith.runtime.threads import thread_count
 
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-10}
@@ -25,6 +25,10 @@ def _error(result, expected):
         return np.inf
     gap = result.reshape(expected.shape).astype(np.float64) - expected
     return np.linalg.norm(gap) / np.linalg.norm(expected)
+
+
+def _bytes_moved(workload, result):
+    return sum(x.nbytes for x in (*workload.inputs.values(), *workload.weights, result))
 
 
 def prepare(workload, processes, options):
@@ -50,39 +54,40 @@ def prepare(workload, processes, options):
 
 
 def take_turns(workers, workload, options):
-    """Returns the multiply-add peak, as measured between the turns."""
-    peaks = []
+    """Returns the multiply-add peak, and how fast its bytes can be read, between the turns."""
+    peaks, bandwidths = [], []
+    target, size = ts.Target(features=workload.features), _bytes_moved(workload, workers[0].result)
     for _ in range(options.rounds):
-        if workload.operations:
-            with suspended(workers):
-                peaks.append(measure_peak(ts.Target(features=workload.features), options.threads))
+        with suspended(workers):
+            peaks.append(measure_peak(target, options.threads, 2) if workload.operations else 0)
+            bandwidths.append(measure_bandwidth(size, options.threads, 2))
         for worker in workers:
             with suspended([other for other in workers if other is not worker]):
                 worker.time(options.seconds)
-    return median(peaks) if peaks else None
+    return median(peaks), median(bandwidths)
 
 
 def race(name, workload, processes, options):
     """Prints the times. Returns the best peer's over ours, and each other way's over ours."""
     ours, peers = prepare(workload, processes, options)
-    peak = take_turns(ours + peers, workload, options)
+    peak, bandwidth = take_turns(ours + peers, workload, options)
     first, *others = ours
     own = median(first.times)
     ratios = {worker.name: median(worker.times) / own for worker in others + peers}
     arrays = [*workload.inputs.values(), *workload.weights]
-    if peak:
-        rate = f"{workload.operations * max(arrays[0].itemsize // 4, 1) / own / peak:.0%} of peak"
-    else:
-        rate = f"{sum(x.nbytes for x in (*arrays, first.result)) / own / 1e9:.0f} GB/s"
+    shares = {"peak": workload.operations / own / peak if peak else 0}
+    about = f"cold {first.cold:.1f} s"
     if workload.kernel:
         about = " ".join("x".join(map(str, array.shape)) for array in arrays)
-    else:
-        rate, about = f"{workload.operations / own / peak:.0%} of peak", f"cold {first.cold:.1f} s"
+        shares["peak"] *= max(arrays[0].itemsize // 4, 1)
+        shares["bandwidth"] = _bytes_moved(workload, first.result) / own / bandwidth
+    limit = max(shares, key=shares.get)
+    rate = f"{shares[limit]:.0%} of {limit}"
     found = {worker.name: ratios[worker.name] for worker in others}
     if peers:
         found = {"best peer": min(ratios[worker.name] for worker in peers), **found}
     best = f"{found['best peer']:.2f}x" if peers else ""
-    print(f"{name:20}{best:>7}{1e3 * own:11.4f} ms {rate:>12}  {about}")
+    print(f"{name:20}{best:>7}{1e3 * own:11.4f} ms {rate:>18}  {about}")
     for side in filter(None, (peers, others)):
         print("   ", "  ".join(f"{x.name} {ratios[x.name]:.2f}" for x in side), flush=True)
     return found

@@ -34,6 +34,7 @@ _GROUP_ROWS = 400
 _COPY_CYCLES = 0.12
 _TRANSPOSE_CYCLES = 0.4
 _MOST_OPERATIONS = 8
+_WINDOW_REGISTERS = 8
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
@@ -116,7 +117,11 @@ class Contraction(Plan):
             for block in blocks:
                 panels.stage_rows(block)
 
-        has_window = len(sides.terms) > 1 and is_short(terms[-1].extent)
+        # A window's steps share values, which then need registers of their own.
+        free = self.accesses.target.vector_registers - sides.tile.rows * sides.tile.vectors
+        has_window = (
+            len(sides.terms) > 1 and is_short(terms[-1].extent) and free >= _WINDOW_REGISTERS
+        )
         for axis in (*terms[-1:] * has_window, *registers[:-1]):
             stage.unroll(axis)
         stage.vectorize(registers[-1])

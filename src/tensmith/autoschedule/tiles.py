@@ -48,6 +48,8 @@ def choose_tile(
     tiles = []
     for vectors in range(1, needs.most_vectors + 1):
         free = target.vector_registers - vectors * needs.per_vector - needs.spare
+        # LLVM spills a wide tile that has no registers left over.
+        free -= 2 * (vectors > 4)
         for count in range(1, max(free // vectors, vectors == 1) + 1):
             if count <= needs.most_row_pointers or evenly_spaced % count == 0:
                 covering = _pieces(rows, count) * _pieces(columns, vectors * lanes)
