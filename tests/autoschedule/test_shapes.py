@@ -100,3 +100,30 @@ def test_a_chain_of_stencils_slides_over_long_rows():
     for shape in [(150, 700), (7, 300), (55, 9), (6, 400), (0, 3), (103, 1031)]:
         x = normal(*shape)
         np.testing.assert_array_equal(compiled(x), smooth(x))
+
+
+@pytest.mark.parametrize("keys", [300, 2266, ts.dim("n")])
+@pytest.mark.parametrize("width", [16, 32, 128])
+def test_attention_never_stores_all_its_scores(keys, width):
+    Q, K, V = (ts.placeholder((8, keys, width)) for _ in range(3))
+    d, j, square = ts.reduce_axis(width), ts.reduce_axis(keys), (8, keys, keys)
+    S = ts.compute(square, lambda h, a, b: ts.sum(Q[h, a, d] * K[h, b, d], d))
+    top = ts.compute(square[:2], lambda h, a: ts.max(S[h, a, j], j))
+    E = ts.compute(square, lambda h, a, b: ts.exp(S[h, a, b] - top[h, a]))
+    Y = ts.compute(Q.shape, lambda h, a, c: ts.sum(E[h, a, j] * V[h, j, c], j))
+    assert ts.lower(ts.auto_schedule([Y]), [Q, K, V, Y]).temporaries == ()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("side", "taps", "stride"), [(12, 3, 1), (10, 5, 1), (9, 3, 2)])
+def test_overlapping_windows_side_by_side(side, taps, stride, target):
+    size = (side - 1) * stride + taps
+    X, W = ts.placeholder((5, size, size)), ts.placeholder((5, taps, taps))
+    r, s = ts.reduce_axis(taps), ts.reduce_axis(taps)
+    Y = ts.compute(
+        (5, side, side),
+        lambda c, y, x: ts.sum(X[c, y * stride + r, x * stride + s] * W[c, r, s], [r, s]),
+    )
+    x, w = normal(5, size, size), normal(5, taps, taps)
+    patches = sliding_window_view(x.astype(np.float64), (taps, taps), (1, 2))
+    check([X, W, Y], [x, w], np.einsum("cyxrs,crs->cyx", patches[:, ::stride, ::stride], w), target)

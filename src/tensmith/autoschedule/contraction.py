@@ -34,7 +34,6 @@ _GROUP_ROWS = 400
 _COPY_CYCLES = 0.12
 _TRANSPOSE_CYCLES = 0.4
 _MOST_OPERATIONS = 8
-_WINDOW_REGISTERS = 8
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
@@ -107,6 +106,12 @@ class Contraction(Plan):
             cut = min(map(terms.index, stage.accumulating))
             stage.reorder(*terms[:cut], *tiles, *terms[cut:])
             part = terms[cut - 1]
+        window = [x for x in terms[-2:] if is_short(x.extent) and x not in stage.accumulating]
+        if len(terms) > 1 and window[-1:] == terms[-1:]:
+            # Steps along the tile would share values, which would need registers of their own.
+            stage.reorder(*reversed(window))
+            terms[-len(window) :] = window[::-1]
+            stage.unroll(terms[-1])
 
         packed_at = None if panels.packs_once else part if panels.in_strips else panel
         if role.group > 1 or role.is_grouped:
@@ -117,16 +122,12 @@ class Contraction(Plan):
             for block in blocks:
                 panels.stage_rows(block)
 
-        # A window's steps share values, which then need registers of their own.
-        free = self.accesses.target.vector_registers - sides.tile.rows * sides.tile.vectors
-        has_window = (
-            len(sides.terms) > 1 and is_short(terms[-1].extent) and free >= _WINDOW_REGISTERS
-        )
-        for axis in (*terms[-1:] * has_window, *registers[:-1]):
+        for axis in registers[:-1]:
             stage.unroll(axis)
         stage.vectorize(registers[-1])
         shares_tiles = part is panel and (panels.packs_once or not panels.packed)
-        self.share(hosted or [*outer, *blocks, panel, *tiles * shares_tiles])
+        within = [] if panels.writes_rows else [panel, *tiles * shares_tiles]
+        self.share(hosted or [*outer, *blocks, *within])
         return hosted[-1] if hosted else None
 
     def _take_words(self) -> list[Axis]:

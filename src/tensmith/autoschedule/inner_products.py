@@ -37,7 +37,9 @@ def plan_inner_products(accesses: Accesses) -> Iterator[Plan]:
     is_along = large.strides[term] is ONE and small.varies_with(term) and not term.ordered
     # The small operand is read again for each tile of rows.
     stays = 2 * steps([*columns, term]) * stage.tensor.dtype.bytes <= accesses.target.cache_bytes(2)
-    if rows and is_along and stays and not large.is_constant:
+    # What is computed here is better made a block at a time, inside a tiled product.
+    is_given = large.load and not stage.schedule.stage_of(large.load.buffer)
+    if rows and is_along and stays and (is_given or not columns) and not large.is_constant:
         yield InnerProducts(accesses, rows, columns, large, small)
 
 

@@ -110,6 +110,8 @@ def nest_stages(
         alike = [x for x in guests[host] if x.dims == host.dims and not plans[x].block]
         alike = [x for x in alike if plans[x].accesses.is_heavy]
         is_large = product(host.dims).high * host.dtype.bytes > plan.accesses.target.cache_bytes(2)
+        row = steps(axis for axis in plan.stage.axes if axis not in role.rows) * host.dtype.bytes
+        is_large &= 8 * row <= plan.accesses.target.cache_bytes(2)
         if alike and is_large and not (role.host or plan.block):
             roles[max(alike, key=lambda x: plans[x].accesses.operations)].fetches_ahead = True
             for tensor in members:
@@ -137,7 +139,7 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     pieces = steps(shared)
     if shared and _is_contiguous(host, shared[-1]):
         pieces = -(-pieces // (_FEWEST_VECTORS * host.accesses.lanes(shared[-1])))
-    is_long = steps(guest.stage.variables) > _LONGEST_SERIAL_ROW * pieces
+    is_long = product(x.extent for x in guest.stage.variables).high > _LONGEST_SERIAL_ROW * pieces
     has_enough = pieces >= (_FEWEST_ROWS if is_long or any(halos.values()) else 1)
     return shared if pays and has_enough and steps(shared) >= 8 * guest.block else []
 

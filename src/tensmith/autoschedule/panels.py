@@ -28,6 +28,8 @@ class Panels:
         self.is_inside = bool(accesses.role.rows or accesses.role.host)
         self.is_tall = steps(sides.tiled) > _BLOCK_ROWS
         self.rows_lead = not self.is_inside and self._rows_lead()
+        # Then the result is what streams, and is best written a few whole rows at a time.
+        self.writes_rows = self.rows_lead and self._is_shallow()
         is_reused = sides.is_prepacked or self.is_tall or self.rows_lead
         self.packs_once = bool(is_reused or self.stage.definition.itself) and not self.is_inside
         self.packed = [x for x in sides.panels if self.packs_once or self._is_worth_packing(x)]
@@ -52,8 +54,7 @@ class Panels:
         others = sides.accesses.sure_steps(sides.outer) * -(
             -assumed_length(sides.breadth) // sides.width
         )
-        if self.rows_lead and self._is_shallow():
-            # The result is what streams, and is best written a few whole rows at a time.
+        if self.writes_rows:
             return 1
         if self.rows_lead:
             return min(self.target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
@@ -102,7 +103,8 @@ class Panels:
             assert read.load
             self.stage.pack(read.load)
         # Rows that lead come from memory just once.
-        for read in sides.accesses.reads if self.rows_lead and len(sides.terms) == 1 else ():
+        is_streamed = self.rows_lead and len(sides.terms) == 1 and not self.writes_rows
+        for read in sides.accesses.reads if is_streamed else ():
             along = sides.terms[0] if read.in_reduction else sides.column
             is_even = sides.accesses.adjoining(sides.tiled[-1], sides.tiled, [read]) == sides.tiled
             is_span = is_even and read.strides[along] is ONE and read.varies_with(sides.tiled[-1])

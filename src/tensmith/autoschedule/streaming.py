@@ -14,7 +14,8 @@ from tensmith.autoschedule.plan import (
     scattered_cycles,
     sum_in_blocks,
 )
-from tensmith.loops.expr import ONE, Const, Var
+from tensmith.loops.expr import ONE, ZERO, Const, Var
+from tensmith.loops.index import mod
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
 from tensmith.loops.polynomial import product
 from tensmith.schedule import Axis
@@ -29,7 +30,8 @@ _LONGEST_SUM = 16
 # A longer row is shared between threads in pieces of this many elements.
 _PIECE = 4096
 # A reduction of no more steps than this, such as a pooling window, is written out.
-_MOST_UNROLLED = 9
+_MOST_UNROLLED = 25
+_SIDE_BY_SIDE = 4
 # A transposition goes square by square, each this many register tiles across.
 _TILES_PER_SQUARE = 4
 # A tile repeats its arithmetic for each row. More than this compiles slowly, for little.
@@ -116,6 +118,10 @@ class Streaming(Plan):
         is_only = self.vector[-1].reduces and len(rows) == 1 and not role.host
         short = [] if is_only else [axis for axis in whole if is_short(axis.extent)][-1:]
         rows = [axis for axis in rows if axis not in short]
+        is_window = not self.vector[-1].reduces
+        is_window &= product(x.extent for x in terms).high <= _MOST_UNROLLED
+        if is_window and not short and rows[-1:] == whole[-1:] != []:
+            rows[-1:], short = self._side_by_side(rows[-1], terms)
         axis = fuse_all(stage, [inside.get(axis, axis) for axis in self.vector])
         width = self._width(axis)
         vectors, lanes = stage.split(axis, width)
@@ -135,7 +141,7 @@ class Streaming(Plan):
         for each in short:
             stage.unroll(each)
 
-        if not axis.reduces and product(x.extent for x in terms).high <= _MOST_UNROLLED:
+        if is_window:
             for term in terms:
                 if isinstance(term.extent, Const):
                     stage.unroll(term)
@@ -144,7 +150,7 @@ class Streaming(Plan):
         stage.vectorize(lanes)
         stage.partition(terms[-1] if axis.reduces else vectors)
         self.share(shared)
-        innermost = terms[-1] if terms and terms[-1] not in stage.kinds else vectors
+        innermost = terms[-1] if terms and not is_window else vectors
         if role.fetches_ahead:
             fetch_next_block(accesses, self.vector, innermost, width)
         elif not role.is_fetched:
@@ -153,6 +159,21 @@ class Streaming(Plan):
             assert read.load
             stage.pack(read.load)
         return blocks[-1] if blocks else None
+
+    def _side_by_side(self, row: Axis, terms: list[Axis]) -> tuple[list[Axis], list[Axis]]:
+        """The loop over groups of overlapping windows, which share their loads, and within one."""
+        overlaps = any(
+            0 < read.distance(row) < read.distance(term) * term.extent.high
+            and read.distance(row) % read.distance(term) == 0
+            for read in self.accesses.reads
+            for term in terms
+        )
+        most = _SIDE_BY_SIDE * self.accesses.target.vector_registers // 32
+        counts = [n for n in range(most, 1, -1) if mod(row.extent, n) is ZERO]
+        if not (overlaps and counts and not self.accesses.role.rows):
+            return [row], []
+        outer, inner = self.stage.split(row, counts[0])
+        return [outer], [inner]
 
     def _other_axes(self, taken: list[Axis]) -> list[Axis]:
         """In the order of the result, except that the largest operand is read only once."""
