@@ -33,6 +33,8 @@ _GROUP_ROWS = 400
 # The cycles to pack one element: in vectors, and by transposing in registers.
 _COPY_CYCLES = 0.12
 _TRANSPOSE_CYCLES = 0.4
+# The cycles to write one element to memory, and read it back.
+_STORED_CYCLES = 1.0
 _MOST_OPERATIONS = 8
 
 
@@ -152,6 +154,10 @@ def _cycles(sides: Sides) -> float:
     cycles *= 1 if isinstance(sides.breadth, Const) else 1.25
     packing = sum(_packing_cycles(sides, read) for read in sides.panels)
     cycles += depth * accesses.steps(sides.outer + sides.columns) * packing
+    # What is computed here could be made block by block if it lay along the rows instead.
+    cycles += _STORED_CYCLES * sum(
+        map(accesses.elements_of, filter(sides.is_made_here, sides.panels))
+    )
     for access in accesses.all:
         if not access.in_reduction and access.is_scattered_along(sides.column):
             each = scattered_cycles(access, sides.column, sides.lanes)

@@ -77,6 +77,13 @@ class Sides:
         is_cut = axis in self.accesses.role.lengths and isinstance(axis.extent, Const)
         return as_index(self.accesses.steps([axis])) if is_cut else axis.extent
 
+    def is_made_here(self, read: Access) -> bool:
+        """Whether another stage computes it, and it is larger than any operand of scalars."""
+        accesses = self.accesses
+        is_largest = all(accesses.elements_of(read) > accesses.elements_of(x) for x in self.scalars)
+        source = read.load and accesses.stage.schedule.stage_of(read.load.buffer)
+        return bool(source) and is_largest and not read.is_constant
+
     def far_apart(self) -> list[Access]:
         """The operands that would miss in cache at each step, unless they are copied first."""
         accesses = self.accesses
