@@ -317,3 +317,9 @@ def test_a_fourier_transform_has_no_weights_to_narrow():
     m, x = Model(), normal(3, 48, 1)
     model = m.finish(m.DFT(m.input("x", x.shape)))
     np.testing.assert_array_equal(ts.compile(model, precision="int8")(x), ts.compile(model)(x))
+
+
+def test_attention_of_any_length_stays_in_float32():
+    m, queries, keys = Model(), normal(2, 3, 128), normal(2, 128, 5)
+    model = m.finish(m.MatMul(m.input("q", [2, "m", 128]), m.input("k", [2, 128, "n"])))
+    assert_close(ts.compile(model, precision="int8")(queries, keys), queries @ keys)

@@ -29,6 +29,8 @@ _FEWEST_TERMS = 8
 # For a product of two factors that both change from call to call.
 _FEWEST_LIVE_TERMS = 128
 _MOST_COPIED = 1 / 64
+# A batch of them whose sizes only the call knows is attention, perhaps of one query.
+_MOST_COPIED_IN_BATCH = 1 / 256
 
 
 def as_precision(name: object) -> Precision:
@@ -76,7 +78,9 @@ def _narrowing_pays(whole: Product) -> bool:
     """Constant weights are converted only once. Attention has none, and too little reuse."""
     if whole.panel.is_constant:
         return count(whole.summed) >= _FEWEST_TERMS
-    return count(whole.summed) >= _FEWEST_LIVE_TERMS and whole.copied_per_term() <= _MOST_COPIED
+    is_batch = any(axis in whole.panel.kept for axis in whole.rows.kept)
+    most = _MOST_COPIED_IN_BATCH if is_batch else _MOST_COPIED
+    return count(whole.summed) >= _FEWEST_LIVE_TERMS and whole.copied_per_term() <= most
 
 
 def _rewrite_products(
