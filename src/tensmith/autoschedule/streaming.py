@@ -149,6 +149,10 @@ class Streaming(Plan):
             terms = sum_in_blocks(stage, terms, _LONGEST_SUM)
         stage.vectorize(lanes)
         stage.partition(terms[-1] if axis.reduces else vectors)
+        pieces_outside = product(x.extent for x in shared[:-1]).low
+        if is_window and terms and not blocks and pieces_outside >= 4 * accesses.target.pieces:
+            # The threads have enough to share, and a serial loop can split off its borders.
+            stage.partition(shared.pop())
         self.share(shared)
         innermost = terms[-1] if terms and not is_window else vectors
         if role.fetches_ahead:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import Expr
+from tensmith.loops.expr import ONE, Expr
+from tensmith.loops.walk import substitute
 from tensmith.target import Target
 
 # What current cores have in common.
@@ -69,10 +70,18 @@ def choose_inner_tile(rows: Expr, columns: Expr, target: Target) -> Tile:
 
 
 def _pieces(length: Expr, size: int) -> float:
-    """A length that only the call knows is as often a round number as any other."""
-    typical = max(estimate(length), 1)
-    exact = -(-typical // size)
-    return exact if length.high <= typical else (exact + (typical + (size - 1) / 2) / size) / 2
+    """A length that only the call knows is as often a round number as any other.
+
+    Of several sizes that multiply, as a batch and a sequence do, all but one are often 1.
+    """
+    whole = max(estimate(length), 1)
+    if length.high <= whole:
+        return -(-whole // size)
+    alone = (
+        substitute(length, dict.fromkeys(length.variables - {x}, ONE)) for x in length.variables
+    )
+    typical = max(1, *map(estimate, alone))
+    return whole / typical * (-(-typical // size) + (typical + (size - 1) / 2) / size) / 2
 
 
 def _step_cycles(rows: int, vectors: int, target: Target) -> float:
