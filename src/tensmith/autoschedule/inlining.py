@@ -86,7 +86,12 @@ def _are_distinct(sites: list[tuple[Stage, Load]]) -> bool:
 def _is_cheap_again(stage: Stage, sites: list[tuple[Stage, Load]]) -> bool:
     """Whether a stencil would rather work it out at each of its taps than have it stored."""
     (user, *others), taps = {user for user, _ in sites}, len(sites)
-    cycles = count_instructions(stage.body) / 2 + len(find(stage.body, Load))
+    loads = find(stage.body, Load)
+    # A gather costs many loads, and a border's masks would be combined anew for each tap.
+    is_gathered = stage.body.can_fail or any(read.can_fail for _, read in sites)
+    if is_gathered or sum(read.predicate is not TRUE for read in loads) > 1:
+        return False
+    cycles = count_instructions(stage.body) / 2 + len(loads)
     return not (others or user.reduction) and taps * cycles <= cycles + _STORE_CYCLES + taps
 
 
