@@ -68,3 +68,18 @@ def test_a_row_of_one_element_is_normalised():
     Y = ts.compute((n, 1), lambda i, j: 3 * column[i, j] - ts.max(column[i, one], one))
     x = normal(70, 5)
     assert_close(ts.compile([X, Y])(x), 2 * x.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("features", ["", "-avx512f"])
+@pytest.mark.parametrize(("length", "dtype"), [(5, "f4"), (23, "f4"), (100, "f8"), (40, "i2")])
+def test_short_rows_are_folded_together(length, dtype, features):
+    X, k = ts.placeholder((ts.dim("n"), length), dtype), ts.reduce_axis(length)
+    top = ts.compute(X.shape[:1], lambda i: ts.max(X[i, k], k))
+    where = ts.compute(X.shape[:1], lambda i: ts.argmin(X[i, k], k))
+    module = ts.compile([X, top, where], target=ts.Target(features=features))
+    for rows in (1, 8, 61):
+        x = (9 * normal(rows, length)).astype(dtype)
+        x[::3, length // 2] = np.nan if dtype != "i2" else -32768
+        want = [x.max(1), x.argmin(1)]
+        for at_end in (True, False):
+            np.testing.assert_equal(list(call_guarded(module, [x], want, at_end)), want)

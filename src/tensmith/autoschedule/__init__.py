@@ -18,6 +18,7 @@ from tensmith.autoschedule.nesting import nest_stages
 from tensmith.autoschedule.phases import plan_phases
 from tensmith.autoschedule.plan import Plan, keep_terms_inside
 from tensmith.autoschedule.scatter import Scatter
+from tensmith.autoschedule.short_rows import plan_short_rows
 from tensmith.autoschedule.streaming import plan_streaming
 from tensmith.loops.expr import Expr
 from tensmith.schedule import Schedule
@@ -25,7 +26,7 @@ from tensmith.target import Target, as_target
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Tensor, constant_tensors
 
-_PLANNERS = (plan_contraction, plan_phases, plan_streaming, plan_inner_products)
+_PLANNERS = (plan_contraction, plan_phases, plan_streaming, plan_short_rows, plan_inner_products)
 
 
 def auto_schedule(outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu") -> Schedule:

@@ -109,7 +109,7 @@ class Streaming(Plan):
     def apply(self) -> Axis | None:
         stage, accesses, role = self.stage, self.accesses, self.accesses.role
         blocks, inside = self.open_rows()
-        rows = [inside.get(axis, axis) for axis in self._other_axes(self.vector)]
+        rows = [inside.get(axis, axis) for axis in self.other_axes(self.vector)]
         terms = accesses.by_distance(
             (x for x in accesses.reducing if x not in self.vector), accesses.reads
         )
@@ -179,7 +179,7 @@ class Streaming(Plan):
         outer, inner = self.stage.split(row, counts[0])
         return [outer], [inner]
 
-    def _other_axes(self, taken: list[Axis]) -> list[Axis]:
+    def other_axes(self, taken: list[Axis]) -> list[Axis]:
         """In the order of the result, except that the largest operand is read only once."""
         stage, accesses = self.stage, self.accesses
         others = [axis for axis in accesses.spatial if axis not in taken]
@@ -237,7 +237,7 @@ class Transposing(Streaming):
     def apply(self) -> Axis | None:
         stage, side = self.stage, min(self.lanes, MOST_TRANSPOSED)
         blocks, inside = self.open_rows()
-        rows = [inside.get(axis, axis) for axis in self._other_axes(self.vector + self.across)]
+        rows = [inside.get(axis, axis) for axis in self.other_axes(self.vector + self.across)]
         loops = []
         for run in (self.across, self.vector):
             tile, lane = stage.split(fuse_all(stage, [inside.get(x, x) for x in run]), side)

@@ -18,7 +18,7 @@ from tensmith.loops.polynomial import as_index, stride_of
 from tensmith.loops.stmt import Allocate, Stmt, block, substitute_in, when
 from tensmith.loops.walk import guard, load_rewriter, replacer, substitute
 from tensmith.schedule.binding import Loop
-from tensmith.schedule.folding import assign, at, fold_lanes, fold_threads
+from tensmith.schedule.folding import assign, at, fold_lanes, fold_rows, fold_threads
 from tensmith.schedule.nest import Nest, plain
 from tensmith.te.reduction import Reduce
 
@@ -59,6 +59,15 @@ def _accumulate(
     if outer:
         merge = assign(outer, reduction.reducer.combine(outer, totals), nexts)
         result = plain(every, substitute_in(merge, as_all))
+    elif lanes and not threads and (row := _folds_together(spatial, lanes[0])):
+        exact = nest.without_repeats(row.axis)
+
+        def finish_rows(folded: Sequence[Buffer]) -> Stmt:
+            values = dict(zip(reduction.components, at(folded, (row.value,)), strict=True))
+            bodies = list(map(replacer({**values}), nest.stage.bodies))
+            return plain([replace(row, kind="vectorized")], exact.finish(bodies, loops))
+
+        result = plain(spatial[:-1], fold_rows(reduction, buffers, position[:-2], finish_rows))
     else:
         folded = fold_lanes(reduction, buffers, spares, position[:-1]) if lanes else block(())
         final = at(buffers, tuple(ZERO if x.axis.reduces else x.value for x in held))
@@ -77,6 +86,14 @@ def _accumulate(
     for buffer in (*buffers, *spares):
         body = Allocate(buffer, body)
     return body
+
+
+def _folds_together(spatial: Sequence[Loop], lanes: Loop) -> Loop | None:
+    """The loop over rows that are written out, if their lanes fill a few whole vectors."""
+    if not (spatial and spatial[-1].kind == "unrolled"):
+        return None
+    rows, width = spatial[-1].largest_extent.high, lanes.largest_extent.high
+    return spatial[-1] if rows >= 4 and rows * width in (16, 32, 64, 128) else None
 
 
 def _along_the_result(nest: Nest, spatial: list[Loop]) -> tuple[Nest, list[Loop]]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tensmith.gpus import WARP
 from tensmith.loops.build import less
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
-from tensmith.loops.index import floordiv, mod
+from tensmith.loops.index import floordiv, mod, unravel
 from tensmith.loops.polynomial import add, as_index, mul
 from tensmith.loops.stmt import Allocate, Stmt, Store, block, loop, when
 from tensmith.schedule.binding import Loop
@@ -25,6 +25,34 @@ def assign(targets: Sequence[Load], values: Exprs, spares: Sequence[Load] = ()) 
     """All at once. A tuple goes by way of `spares`, so that each value sees the old targets."""
     stores = [Store(x.buffer, x.indices, v) for x, v in zip(spares or targets, values, strict=True)]
     return block((*stores, assign(targets, spares))) if spares else block(stores)
+
+
+def fold_rows(
+    reduction: Reduce,
+    buffers: Sequence[Buffer],
+    position: tuple[Expr, ...],
+    finish: Callable[[Sequence[Buffer]], Stmt],
+) -> Stmt:
+    """Folds the lanes of several rows at once, by pairing neighbours in all of them end to end.
+
+    The accumulators' last two axes are rows and lanes. `finish` gets one value for each row.
+    """
+    rows, width = buffers[0].dims[-2].high, buffers[0].dims[-1].high
+    steps, levels = [], [buffers]
+    for count in (rows * width >> level for level in range(1, width.bit_length())):
+        pair, dims = Var("pair", as_index(count)), levels[-1][0].dims[len(position) :]
+        places = (unravel(add(mul(pair, 2), side), dims) for side in (0, 1))
+        low, high = (at(levels[-1], (*position, *place)) for place in places)
+        levels.append(
+            [Buffer(f"{x.name}_pairs", (pair.extent,), x.dtype, "local") for x in buffers]
+        )
+        merged = assign(at(levels[-1], (pair,)), reduction.reducer.combine(low, high))
+        steps.append(loop(pair, merged, "vectorized"))
+        position = ()
+    body = block((*steps, finish(levels[-1])))
+    for buffer in (buffer for level in levels[1:] for buffer in level):
+        body = Allocate(buffer, body)
+    return body
 
 
 def fold_lanes(

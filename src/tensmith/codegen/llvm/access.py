@@ -11,7 +11,7 @@ from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL, INT8, INT16, UINT8
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Monomial, Word
 from tensmith.loops.index import ravel
-from tensmith.loops.polynomial import add, from_terms, mul, terms_of
+from tensmith.loops.polynomial import add, from_terms, mul, product, terms_of
 from tensmith.loops.stmt import Store
 from tensmith.target import Target
 
@@ -22,6 +22,10 @@ BLANK_BYTES = 2048
 
 class Operand(Protocol):
     def __call__(self, node: Expr, lanes: int = 1) -> str: ...
+
+
+def _divides(lanes: int, size: Expr) -> bool:
+    return isinstance(size, Const) and size.low % lanes == 0
 
 
 class Access:
@@ -118,8 +122,12 @@ class Access:
         kind, flags = memory_type(node.dtype, lanes), register_type(BOOL, lanes)
         lane_at = {lane * stride: lane for lane in range(lanes)}
         value, end = "poison", max(lane_at) + 1
-        for step in range(min(lane_at), end, lanes):
-            first = min(step, end - lanes)
+        firsts = [min(step, end - lanes) for step in range(min(lane_at), end, lanes)]
+        is_own = node.buffer.scope == "local" and node.predicate is TRUE and stride > 0
+        if is_own and isinstance(start, Const) and _divides(lanes, product(node.buffer.dims)):
+            # Vectors that were stored whole can then stay in their registers.
+            firsts = list(range(-(start.low % lanes), end, lanes))
+        for first in firsts:
             pointer = self.address(node.buffer, add(start, first))
             if node.predicate is TRUE:
                 part = scope.let(f"load {kind}, ptr {pointer}, {align}")
