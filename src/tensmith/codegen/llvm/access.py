@@ -9,7 +9,7 @@ from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL, INT8, INT16, UINT8
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Monomial, Word
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Lane, Load, Monomial, Word
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import add, from_terms, mul, product, terms_of
 from tensmith.loops.stmt import Store
@@ -135,6 +135,7 @@ class Access:
                 active = self.operand(node.predicate, lanes)
                 owners = [lane_at.get(first + place, lanes) for place in range(lanes)]
                 mask = f"{flags} {shuffle(scope, flags, active, 'zeroinitializer', owners)}"
+                mask = self._opaque(mask, lanes, scope)
                 where = f"ptr {align} {pointer}, {mask}, {kind} zeroinitializer"
                 part = scope.let(f"call {kind} @llvm.masked.load({where})")
             picks = [lanes + x - first if 0 <= x - first < lanes else n for x, n in lane_at.items()]
@@ -182,8 +183,10 @@ class Access:
         scope.forget((buffer,))
 
     def _opaque(self, mask: str, lanes: int, scope: Scope) -> str:
-        """LLVM 22 can load a whole AVX register whose part of a mask it finds to be all false."""
+        """LLVM 22 can load a whole AVX register, if it knows some of the mask when compiling."""
         top = self.scopes.top
+        if not self.target.has("avx"):
+            return mask
         if (BLANK, lanes) not in top.known:
             never = top.let(f"trunc i8 {top.let(f'load volatile i8, ptr {BLANK}')} to i1")
             top.remember((BLANK, lanes), broadcast(top, never, "i1", lanes))
@@ -197,7 +200,8 @@ class Access:
         align = f"align {buffer.dtype.bytes}"
         stride, start = as_ramp(position, lanes)
         if stride is ONE:
-            if self.target.has("avx") and not self.target.has("avx512f"):
+            is_fixed = predicate.is_pure and predicate.variables <= {Lane(lanes)}
+            if is_fixed or not self.target.has("avx512f"):
                 mask = self._opaque(mask, lanes, scope)
             return True, f"ptr {align} {self.address(buffer, start)}, {mask}"
         offsets = f"{vector_of('i64', lanes)} {self.operand(position, lanes)}"
