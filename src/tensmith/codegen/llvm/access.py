@@ -9,7 +9,19 @@ from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
 from tensmith.dtypes import BOOL, INT8, INT16, UINT8
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Lane, Load, Monomial, Word
+from tensmith.loops.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Buffer,
+    Cast,
+    Const,
+    Expr,
+    Lane,
+    Load,
+    Monomial,
+    Word,
+)
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import add, from_terms, mul, product, terms_of
 from tensmith.loops.stmt import Store
