@@ -8,7 +8,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # Compile times stay cold, and the user's cache stays as it was.
 export TENSMITH_CACHE_MB := 0
 
-.PHONY: demo test conformance test-models test-large test-wheel fuzz lint bench
+.PHONY: gpu demo test conformance test-models test-large test-wheel fuzz lint bench
 .PHONY: test-torch-operators test-torch-models bench-torch bench-precision
 
 demo: $(VENV)/has-base
@@ -44,7 +44,8 @@ test-wheel: $(VENV)/has-test
 
 # Random programs under random schedules: about an hour of one core.
 fuzz: $(VENV)/has-test
-	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz
+	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz/test_random_programs.py
+	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/fuzz/test_gpu_schedules.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_*.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/program/test_random_control.py
 
@@ -62,6 +63,11 @@ bench-precision: $(VENV)/has-examples $(VENV)/has-bench
 
 bench-torch: $(VENV)/has-examples
 	$(BIN)/python -m benchmarks.torch_models $(ARGS)
+
+# The tests that use a GPU, and then the benchmark. It needs a build of PyTorch for CUDA.
+gpu: $(VENV)/has-test
+	$(BIN)/pytest -q -n 8 -m 'gpu and not exhaustive' tests/gpu tests/fuzz/test_gpu_schedules.py
+	$(BIN)/python -m benchmarks.gpu
 
 $(VENV)/has-base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

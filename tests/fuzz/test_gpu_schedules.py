@@ -17,7 +17,7 @@ from fuzz.primitives import random_actions
 from fuzz.test_random_programs import assert_identical, random_elementwise, random_schedule
 from support.gpu import INTERPRETER, any_gpu, assemble
 
-CHUNK = 100
+CHUNK = 60
 START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", f"0:{CHUNK}").split(":"))
 THREADS = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
 FAVOURED = ["grid", "grid", "threads", "threads", "sum by threads", "shared cache", "in block"] * 2

@@ -1,6 +1,7 @@
 """Schedules written by hand."""
 
 import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -264,3 +265,14 @@ def test_a_printed_schedule_for_a_gpu_rebuilds_itself():
     exec(str(schedule), names)
     assert "ts.intrinsics.mma_f16" in str(schedule)
     assert str(ts.lower(names["s"], [A, B, C])) == str(ts.lower(schedule, [A, B, C]))
+
+
+def test_the_schedule_in_the_manual(gpu):
+    page = (Path(__file__).parents[2] / "docs/cuda.md").read_text()
+    A, B, C = matmul(130, 72, 40, "float16")
+    names = {"ts": ts, "C": C}
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    inputs, expected = product(130, 72, 40, np.float16)
+    module = ts.compile([A, B, C], schedule=names["s"], target="cuda")
+    assert_close(module(*inputs).astype("float32"), expected, 1e-3)
+    assert module.source().count("mma.sync") == 64

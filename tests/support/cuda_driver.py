@@ -38,6 +38,9 @@ def host_bytes(address, size):
 class StandIn:
     """`module` takes the place of `cuda.bindings.driver`. `calls` counts the calls, by name."""
 
+    # Then any address will do, and a call's work is done as it returns, for the host to read.
+    shares_host_memory = False
+
     def __init__(self, capability=90):
         self.capability, self.calls, self.traffic = capability, Counter(), None
         self.allocations, self.objects, self.numbers = {}, {}, itertools.count(0x1000)
@@ -91,7 +94,8 @@ class StandIn:
         for start, memory in list(self.allocations.items()):
             if start <= address < start + len(memory):
                 return start, memory
-        raise AssertionError(f"{address:#x} is not in device memory")
+        assert self.shares_host_memory, f"{address:#x} is not in device memory"
+        return address - _MOST_BYTES, host_bytes(address - _MOST_BYTES, 2 * _MOST_BYTES)
 
     def device_bytes(self, address, size):
         start, memory = self.find_memory(int(address))
@@ -129,6 +133,8 @@ class StandIn:
         self.contexts.append(context)
 
     def cuCtxPopCurrent(self):
+        if self.shares_host_memory:
+            self.cuCtxSynchronize()
         return self.contexts.pop()
 
     def cuCtxSynchronize(self):

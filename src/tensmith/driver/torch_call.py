@@ -22,6 +22,7 @@ from tensmith.frontends.torch.layout import Layout
 from tensmith.frontends.torch.sizes import evaluator, formula_of
 from tensmith.runtime.addresses import AddressCall
 from tensmith.runtime.cuda.addresses import DeviceCall
+from tensmith.runtime.cuda.kernel import GpuKernel
 from tensmith.runtime.module import Module
 
 _MOST_PLANS = 256
@@ -122,7 +123,7 @@ class TensorFunction:
             plan.call(addresses, self._scalars(*numbers), openmp_team())
         else:
             stream = torch.cuda.current_stream(self._device).cuda_stream
-            plan.call(addresses, self._scalars(*numbers), self._device.index, stream)
+            plan.call(addresses, self._scalars(*numbers), self._device.index or 0, stream)
         for number, placement in plan.placements.items():
             results[number] = _placed(results[number], *placement)
         return results
@@ -153,9 +154,9 @@ class TensorFunction:
         if len(self._plans) >= _MOST_PLANS:
             self._plans = {}
         call = (
-            AddressCall(self._module, shapes, support_library())
-            if self._device.type == "cpu"
-            else DeviceCall(self._module, shapes)
+            DeviceCall(self._module, shapes)
+            if isinstance(self._module[abi.ENTRY].kernel, GpuKernel)
+            else AddressCall(self._module, shapes, support_library())
         )
         plan = self._plans[key] = _Plan(call, inputs, outputs, placements)
         return plan

@@ -109,12 +109,14 @@ class CompiledRegion:
             warnings.warn(_NOT_FROZEN.format(len(weights) - len(constants)), stacklevel=1)
         translation, self._ready = self._ready or translate(region, pinned, constants), None
         assert not {*translation.refused, *translation.to_pin}, "the first translation found these"
-        device = self._device
-        target = "cpu" if device.type == "cpu" else f"cuda:{found_architecture(device.index)}"
-        module = compile(translation.graph, target=target, precision=self._options.precision)
+        module = compile(
+            translation.graph, target=target_for(self._device), precision=self._options.precision
+        )
         live = [number for number, node in enumerate(region.inputs) if node not in constants]
         inputs = [region.inputs[number] for number in live]
-        function = TensorFunction(module, translation, self.symbols, inputs, region.outputs, device)
+        function = TensorFunction(
+            module, translation, self.symbols, inputs, region.outputs, self._device
+        )
         watches = [weakref.ref(weight, lambda _: versions.pop(key, None)) for weight in weights]
         versions[key] = version = _Version(function, live, stamps, watches)
         return version
@@ -128,6 +130,10 @@ class _Version:
     live: list[int]
     stamps: list[Stamp | None]
     watches: list[weakref.ref[torch.Tensor]]
+
+
+def target_for(device: torch.device) -> str:
+    return "cpu" if device.type == "cpu" else f"cuda:{found_architecture(device.index)}"
 
 
 def _as_array(node: Node, tensor: torch.Tensor) -> NDArray[Any]:
