@@ -11,7 +11,7 @@ from support.models import check_model
 from tools.conformance import outcome, plain_cases
 
 # Those that are no plain tensor expression, or that the host has a part in.
-UNUSUAL = "topk unique nonmaxsuppression scatternd cumsum lstm mod bernoulli compress scan9 det"
+UNUSUAL = "top_k unique nonmaxsuppression scatternd cumsum lstm mod bernoulli compress scan9 det"
 
 
 @pytest.mark.parametrize("every", [None, pytest.param(1, marks=pytest.mark.exhaustive)])

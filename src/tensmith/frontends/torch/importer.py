@@ -110,7 +110,8 @@ class _Importer:
     def _results(self, node: Node) -> Any:
         example = example_of(node)
         several = isinstance(example, list | tuple)
-        types = [None if x is None else self._type(x) for x in (example if several else [example])]
+        parts = example if several else [example]
+        types = [self._type(x) if isinstance(x, torch.Tensor) else None for x in parts]
         results: Sequence[Value | None] = [None] * len(types)
         try:
             if any(type and ZERO not in type.shape for type in types):
