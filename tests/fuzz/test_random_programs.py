@@ -4,6 +4,7 @@ Programs are numbered, and run in chunks. FUZZ_PROGRAMS="start:stop" picks them;
 20,000. With `-s`, each number is shown before its program runs, which finds a crash.
 """
 
+import contextlib
 import os
 from collections import Counter
 from dataclasses import replace
@@ -131,8 +132,10 @@ def run_program(number, used):
     used["register transpose"] += "<i32 0, i32 4, i32 2, i32 6>" in native.source()
     oracle = ts.build(replace(function, body=backwards(function.body)), target="interpreter")
     modules = {"the interpreter": oracle, "LLVM": native}
-    if number % 2:
-        modules["the GPU's interpreter"] = ts.build(function, target="interpreter:sm_90")
+    if "Idx" in str(function):
+        # A block may be asked for more threads or shared memory than it has.
+        with contextlib.suppress(ts.ScheduleError):
+            modules["the GPU's interpreter"] = ts.build(function, target="interpreter:sm_90")
     compiler = list(CHECKING.values())[number // C_EVERY // len(TARGETS) % len(CHECKING)]
     if number % C_EVERY == 0 and is_installed(compiler):
         target = replace(TARGETS[number % len(TARGETS)], backend="c")
