@@ -20,7 +20,7 @@ def test_onnx_cases(gpu, every):
     firsts = [
         next(x for x in cases if x.name.startswith(f"test_{name}")) for name in UNUSUAL.split()
     ]
-    for case in cases if every else [*firsts, *cases[::60]]:
+    for case in cases if every else [*firsts, *cases[::150]]:
         try:
             assert (found := outcome(case, "cuda")) in ("passed", "random") or found == outcome(
                 case
