@@ -24,11 +24,15 @@ MOST_WORK = 3e6
 CALLS = 5
 
 
-def draw_sizes(random, letters):
+def draw_shapes(random, words):
+    letters = sorted(set("".join(words)))
     while True:
         sizes = {x: round(math.exp(random.uniform(math.log(5), math.log(3000)))) for x in letters}
-        if math.prod(sizes.values()) * sizes.get("n", 1) ** ("D" in sizes) <= MOST_WORK:
-            return sizes
+        # A letter may stand for two axes, as in a square image or in attention's scores.
+        twice = [x for x in letters if any(word.count(x) > 1 for word in words)]
+        twice += ["n"] * ("D" in letters)
+        if math.prod(sizes[x] for x in (*letters, *twice)) <= MOST_WORK:
+            return [[sizes[letter] for letter in word] for word in words]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -38,10 +42,9 @@ def test_a_kernel_at_random_sizes(seed):
     function = partial(FORMULAS[kernel.formula].arrays, np, **kernel.options)
     compiled = ts.jit(lambda *x: function(*x), target=random.choice(TARGETS))
     for _ in range(CALLS if seed % 4 == 0 else 1):
-        sizes = draw_sizes(random, sorted(set(kernel.axes) - {" "}))
-        shapes = [[sizes[letter] for letter in word] for word in kernel.axes.split()]
+        shapes = draw_shapes(random, kernel.axes.split())
         arrays = [random.standard_normal(shape).astype(dtype) for shape in shapes]
         want = function(*(x.astype(np.float64) for x in arrays))
         for at_end in (True, False):
             got = compiled(*(guarded(x, at_end) for x in arrays))
-            assert relative_error(got, want) < 1e-5, (kernel, sizes)
+            assert relative_error(got, want) < 1e-5, (kernel, shapes)
