@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from tensmith.dtypes import DType, as_dtype
 from tensmith.errors import FormatError, UnsupportedError
-from tensmith.frontends.onnx.external import DataFiles
+from tensmith.frontends.onnx.external import DataFiles, with_its_data
+
+_NIBBLES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 
 def read_dtype(code: int) -> DType:
@@ -24,6 +26,19 @@ def read_dtype(code: int) -> DType:
 
 def read_tensor(tensor: onnx.TensorProto) -> NDArray[Any]:
     read_dtype(tensor.data_type)
+    return _elements(tensor)
+
+
+def holds_nibbles(tensor: object) -> TypeGuard[onnx.TensorProto]:
+    return isinstance(tensor, onnx.TensorProto) and tensor.data_type in _NIBBLES
+
+
+def read_nibbles(tensor: onnx.TensorProto, files: DataFiles) -> NDArray[np.int8]:
+    """Integers of four bits, one to a byte."""
+    return _elements(with_its_data(tensor, files)).astype(np.int8)
+
+
+def _elements(tensor: onnx.TensorProto) -> NDArray[Any]:
     try:
         return onnx.numpy_helper.to_array(tensor)
     except ValueError as error:

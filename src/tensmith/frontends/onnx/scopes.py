@@ -13,13 +13,15 @@ from tensmith.frontends.onnx import functions
 from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
 from tensmith.frontends.onnx.external import DataFiles, with_its_data
 from tensmith.frontends.onnx.node import Node, Translator
-from tensmith.frontends.onnx.reading import read_initializer
+from tensmith.frontends.onnx.reading import holds_nibbles, read_initializer, read_nibbles
 from tensmith.ir import Location, Value, located
 from tensmith.ordering import post_order
 
 # Before this, operators did not broadcast as NumPy does.
 _OLDEST_OPSET = 7
 _DEEPEST_CALL = 64
+# Their results do not depend on how wide their integers are, so bytes can stand for int4 and uint4.
+_DEQUANTIZING = ("DequantizeLinear", "GatherBlockQuantized")
 
 
 class Lost(Exception):
@@ -90,9 +92,15 @@ class Scope:
             raise FormatError(f"the output {name!r} is left out")
         return value
 
+    def _widened(self, name: str) -> Value | None:
+        if name not in self.values and holds_nibbles(tensor := self.initializers.get(name)):
+            return self.shared.builder.constant(read_nibbles(tensor, self.shared.files))
+        return self.optional(name)
+
     def _translate(self, node: onnx.NodeProto, place: str) -> Sequence[Value]:
         definition = self._definition(node)
-        inputs = [self.optional(name) for name in node.input]
+        read = self._widened if node.op_type in _DEQUANTIZING else self.optional
+        inputs = [read(name) for name in node.input]
         opset = self._opset(node)
         if node.op_type != "Constant" and not _subgraphs(node):
             _check(node, opset)
@@ -162,7 +170,11 @@ class Scope:
             raise FormatError(f"the attribute {attribute.name} refers to one of no function's")
         if attribute.type == attribute.GRAPH:
             # Outer constants are made now, since one that is made in a region stays inside it.
-            captured = {name: self.optional(name) for name in _free_names(attribute.g)}
+            captured = {
+                name: self.optional(name)
+                for name in _free_names(attribute.g)
+                if name in self.values or not holds_nibbles(self.initializers.get(name))
+            }
             return Subgraph(attribute.g, replace(self, values=captured, within=(place,)))
         if attribute.type == attribute.TENSOR:
             return with_its_data(attribute.t, self.shared.files)
@@ -197,7 +209,8 @@ class Subgraph:
         if len(arguments) > len(names) or not set(names[len(arguments) :]) <= set(initializers):
             raise VerifyError(f"its graph takes {len(names)} inputs, and is given {len(arguments)}")
         values = {**self.outer.values, **dict(zip(names, arguments, strict=False))}
-        scope = replace(self.outer, values=values, lost=set(), initializers=initializers)
+        visible = {**self.outer.initializers, **initializers}
+        scope = replace(self.outer, values=values, lost=set(), initializers=visible)
         outputs = [each.name for each in graph.output]
         scope.run(graph.node, outputs)
         return [scope[name] for name in outputs]
