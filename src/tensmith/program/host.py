@@ -17,7 +17,7 @@ from tensmith.graph.dialect import Graph, TensorOp
 from tensmith.graph.fusion import Group, constant_values, fuse, must_be_row_major
 from tensmith.graph.interfaces import Constrains, InMemory, InPlace
 from tensmith.graph.ops.control import Control
-from tensmith.graph.ops.sources import Existing
+from tensmith.graph.ops.sources import Elements, Existing
 from tensmith.graph.types import TensorType, dtype_of, shape_of, type_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Dim, Expr
 from tensmith.loops.sizes import fits_in_memory
@@ -45,6 +45,7 @@ from tensmith.program.kernel import (
     structure_of,
 )
 from tensmith.program.rounding import round_activations
+from tensmith.program.scales import numbers_in, with_scales_as_inputs
 from tensmith.target import Target
 from tensmith.te.intrinsics import dot_bf16
 
@@ -92,7 +93,8 @@ class Host:
         self.at_entry: list[Requirement] = []
         inputs = zip(graph.input_names, graph.body.arguments, strict=True)
         self.buffers = {x: Buffer(name, shape_of(x), dtype_of(x)) for name, x in inputs}
-        self._groups: dict[object, Group] = {x.result.owner: x for x in fuse(graph)}
+        groups = with_scales_as_inputs(fuse(graph))
+        self._groups: dict[object, Group] = {x.result.owner: x for x in groups}
         self._known = constant_values(graph)
         self._sinks: dict[ir.Value, Sink] = {}
         self._layouts: dict[ir.Value, Layout] = {}
@@ -208,8 +210,7 @@ class Host:
                 self._compute(self._groups[operation])
             case InMemory():
                 (value,) = operation.results
-                self.buffers[value] = Buffer("constant", shape_of(value), dtype_of(value))
-                self.constants[self.buffers[value]] = operation.array
+                self.buffers[value] = self._constant(value, operation.array)
             case Existing():
                 (user,) = operation.result.users
                 self.buffers[operation.result] = self._result(user.result, type_of(user.result))
@@ -217,6 +218,15 @@ class Host:
                 self.require(operation.requirements())
             case Control():
                 control.lower(self, operation)
+
+    def _constant(self, value: ir.Value, array: NDArray[Any]) -> Buffer:
+        buffer = Buffer("constant", shape_of(value), dtype_of(value))
+        self.constants[buffer] = array
+        return buffer
+
+    def _input(self, value: ir.Value) -> Buffer:
+        is_outside = value.producer(Elements) and value.owner not in self._groups
+        return self._constant(value, numbers_in(value)) if is_outside else self.buffers[value]
 
     def _compute(self, group: Group) -> None:
         result, root = group.result, group.operations[-1]
@@ -239,7 +249,7 @@ class Host:
         self._layouts[result] = kernel.result_layout
         if isinstance(root, InPlace):
             self.copy(self.buffers[root.operands[0]], target)
-        self._call(kernel, [*(self.buffers[value] for value in group.inputs), target], group)
+        self._call(kernel, [*map(self._input, group.inputs), target], group)
 
     def _call(self, kernel: Kernel, given: Sequence[Buffer], group: Group | None = None) -> None:
         whole = kernel.whole
