@@ -427,3 +427,14 @@ def test_partition_takes_the_clamps_of_an_edge_border_out_of_the_interior():
     for n in (1, 5, 6, 23):
         padded = np.pad(normal(n), 2, "edge")
         check_kernel([X, Y], [normal(n)], padded[:-4] - padded[4:], s)
+
+
+@pytest.mark.parametrize("target", ["cpu", "c"])
+def test_a_turned_tile_whose_first_row_is_padding(target):
+    x = ts.placeholder((7, 8), "float32")
+    y = ts.compute((8, 8), lambda i, j: ts.where(j >= 1, x[j - 1, i], 0))
+    schedule, values = ts.Schedule([y]), np.arange(1, 57, dtype="f").reshape(7, 8)
+    for axis in schedule[y].axes:
+        schedule[y].vectorize(axis)
+    module = ts.compile([x, y], schedule=schedule, target=target)
+    np.testing.assert_array_equal(module(values), np.pad(values.T, [(0, 0), (1, 0)]))

@@ -76,7 +76,7 @@ def _tile(rows: Var, columns: Var, body: Stmt) -> Stmt:
                 turned[read] = Load(kept, place, TRUE)
                 steps = (as_index(min(j, width - 1)) for j in range(count))
                 vectors = [substitute(read, {rows: Lane(size), columns: j}) for j in steps]
-                for i, vector in enumerate(_transpose(vectors)):
+                for i, vector in enumerate(_transpose(vectors, size)):
                     statements.append(Store(kept, (as_index(i), Lane(size)), vector))
     row = map_expressions(body, replacer({**turned}))
     statements += [
@@ -93,13 +93,13 @@ def runs_along(buffer: Buffer, indices: tuple[Expr, ...], along: Var, across: Va
     return stride_of(position, along) is ONE and stride_of(position, across) not in (ZERO, ONE)
 
 
-def _transpose(vectors: list[Expr]) -> list[Expr]:
+def _transpose(vectors: list[Expr], size: int) -> list[Expr]:
     """Each round swaps one bit of a vector's number with that bit of a lane's number.
 
-    With fewer vectors than lanes, several results end up side by side in each.
+    With fewer vectors than lanes, several results end up side by side in each. A vector that
+    lies wholly in padding has become a scalar, so the number of lanes is given.
     """
-    count, size = len(vectors), vectors[0].lanes
-    bit = 1
+    count, bit = len(vectors), 1
     while bit < count:
         low = tuple(lane ^ bit | size if lane & bit else lane for lane in range(size))
         high = tuple(lane | size if lane & bit else lane | bit for lane in range(size))
