@@ -1,9 +1,11 @@
 """Quantised models as ONNX Runtime's tools write them, against its own results."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import tensmith as ts
 from support import assert_close, normal
@@ -23,16 +25,19 @@ def network():
     second = m.Conv(m.Relu(first), normal(18, 18, 3, 3) / 9, normal(18), pads=[1] * 4)
     pooled = m.Flatten(m.GlobalAveragePool(m.Relu(m.Add(first, second))))
     hidden = m.Gemm(pooled, normal(40, 18), normal(40), transB=1)
-    model = m.finish(m.MatMul(hidden, normal(40, 33)))
+    return typed(m.finish(m.MatMul(hidden, normal(40, 33))))
+
+
+def typed(model):
     model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     return onnx.shape_inference.infer_shapes(model)
 
 
-def calibrated(folder, **options):
+def calibrated(folder, model=None, **options):
     class Reader(quantization.CalibrationDataReader):
         get_next = staticmethod([None, {"x": IMAGE}].pop)
 
-    quantization.quantize_static(network(), folder / "model.onnx", Reader(), **options)
+    quantization.quantize_static(model or network(), folder / "model.onnx", Reader(), **options)
     return onnx.load(folder / "model.onnx")
 
 
@@ -64,6 +69,63 @@ def test_every_product_of_a_qdq_model_is_on_integers(tmp_path):
 def test_the_dynamic_form(tmp_path):
     quantization.quantize_dynamic(network(), tmp_path / "model.onnx", weight_type=U8)
     check_model(onnx.load(tmp_path / "model.onnx"), {"x": IMAGE}, tolerance=5e-3)
+
+
+def test_layers_that_differ_only_in_their_scales_share_a_kernel(tmp_path):
+    def stack(layers):
+        m = Model()
+        x = m.input("x", IMAGE.shape)
+        for seed in range(layers):
+            x = m.MatMul(x, normal(10, 10, seed=seed) * (seed + 1))
+        return calibrated(tmp_path, typed(m.finish(x)), activation_type=U8)
+
+    few, many = (check_model(stack(n), {"x": IMAGE}, tolerance=2e-2) for n in (4, 8))
+    assert few.source().count("define ") == many.source().count("define ")
+
+
+def test_a_dynamically_quantised_lstm(tmp_path):
+    """ONNX Runtime rounds the states too, so we are nearer to the float model than it is."""
+    m, feed = Model(), {"x": normal(5, 2, 20)}
+    weights = (normal(2, 64, 20) / 4, normal(2, 64, 16) / 4, normal(2, 128))
+    y = m.LSTM(m.input("x", ["s", 2, 20]), *weights, hidden_size=16, direction="bidirectional")
+    model, path = typed(m.finish(y)), tmp_path / "model.onnx"
+    (exact,) = reference_session(model).run(None, feed)
+    for options in ({"per_channel": True}, {"weight_type": U8}):
+        quantization.quantize_dynamic(model, path, **options)
+        assert "DynamicQuantizeLSTM" in [node.op_type for node in onnx.load(path).graph.node]
+        assert_close(ts.compile(path)(**feed), exact, 2e-2)
+
+
+@pytest.mark.parametrize(("form", "symmetric"), [(QDQ, True), (QDQ, False), (OPERATORS, False)])
+def test_weights_and_tables_of_int4_and_uint4(tmp_path, form, symmetric):
+    m, feed = Model(21), {"x": np.arange(-7, 7).reshape(2, 7)}
+    rows = m.Gather(normal(9, 64), m.input("x", ["n", 7], "int64"))
+    quantizer = MatMulNBitsQuantizer(
+        typed(m.finish(m.MatMul(rows, normal(64, 33)))),
+        block_size=32,
+        is_symmetric=symmetric,
+        quant_format=form,
+        op_types_to_quantize=("MatMul",) if form is QDQ else ("MatMul", "Gather"),
+    )
+    quantizer.process()
+    model, path = quantizer.model.model, tmp_path / "model.onnx"
+    assert {onnx.TensorProto.INT4, onnx.TensorProto.UINT4} & {
+        x.data_type for x in model.graph.initializer
+    }
+    want = check_model(model, feed)(**feed)
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0)
+    np.testing.assert_array_equal(ts.compile(path)(**feed), want)
+
+
+def test_four_bits_are_widened_in_a_branch_but_never_quantised_to():
+    nibbles, branch, m = np.arange(-8, 7).astype(ml_dtypes.int4), Model(21), Model(21)
+    m.weights += [onnx.numpy_helper.from_array(nibbles, "nibbles")]
+    inner = branch.finish(branch.DequantizeLinear("nibbles", np.float32(0.5))).graph
+    y = m.If(m.input("x", [], "bool"), then_branch=inner, else_branch=inner)
+    assert_close(ts.compile(m.finish(y))(np.array(True)), np.arange(-8, 7) / 2)
+    y = m.QuantizeLinear(m.input("y", [15]), np.ones(15, "f"), "nibbles", axis=0)
+    with pytest.raises(ts.UnsupportedError, match="type int4"):
+        ts.compile(m.finish(m.DequantizeLinear("nibbles", np.float32(1)), y))
 
 
 def extreme_product(left, right):
