@@ -45,6 +45,7 @@ test-wheel: $(VENV)/has-test
 # Random programs under random schedules: about an hour of one core.
 fuzz: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:20000 $(BIN)/pytest -q -n auto tests/fuzz/test_random_programs.py
+	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/autoschedule/test_random_shapes.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/fuzz/test_gpu_schedules.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_*.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/program/test_random_control.py

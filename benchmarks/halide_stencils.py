@@ -27,7 +27,7 @@ class Image:
     def _operand(self, other):
         if isinstance(other, Image):
             return other.value
-        return hl.cast((self.value + 0).type(), other)
+        return hl.cast((self.value + 0).type(), hl.f64(other))
 
     def __add__(self, other):
         return Image(self.value + self._operand(other), self.shape)

@@ -57,7 +57,8 @@ class Panels:
         if self.writes_rows:
             return 1
         if self.rows_lead:
-            return min(self.target.cache_bytes(1) // (2 * row_bytes), _BLOCK_ROWS)
+            fits = self.target.cache_bytes(1) // (2 * row_bytes)
+            return min(max(fits, _FEWEST_ROWS), _BLOCK_ROWS)
         if sides.is_prepacked and self._is_cheap_to_reread() and not self.goes_in_parts:
             # Each thread then keeps to its own rows, which it made and will read again.
             if not isinstance(sides.height, Const):
@@ -94,7 +95,7 @@ class Panels:
             is_far = read in self.packed and not (self.rows_lead or is_read_once)
             if is_far and (is_one_span or self.in_strips):
                 self.stage.prefetch(read.load, ahead)
-            if is_long and not self.in_strips:
+            if is_long and not (self.in_strips or self.stage.kinds.get(term) == "unrolled"):
                 self.stage.prefetch(read.load, term, _NEAR_STEPS)
 
     def stage_rows(self, block: Axis) -> None:
