@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tensmith as ts
 from support import assert_close, normal, relative_error
-from support.models import Model, reference_session
+from support.models import Model, check_model, reference_session
 from support.narrow import ARM_DOTS, AVX2, ZEN, ZEN_HERE, inner_loop, run_on_arm
 
 # An error under the first figure would mean that the mode had not been applied.
@@ -173,6 +173,27 @@ def test_with_the_instruction_only_the_factors_are_rounded(tmp_path):
     module = ts.compile(two_layers(), precision="bfloat16", target=ARM_DOTS)
     assert ".bfdot" in module.source()
     assert_close(run_on_arm(module, [ROWS], tmp_path), want)
+
+
+@pytest.mark.parametrize(
+    ("shape", "build"),
+    [
+        # The angles of rotary embeddings: bfloat16 cannot count past 256.
+        ((1, 1, 20), lambda m, x: m.MatMul(normal(1, 16, 1), x)),
+        ((20, 3), lambda m, x: m.MatMul(x, normal(3, 16))),
+        ((9, 20), lambda m, x: m.MatMul(normal(9), x)),
+        ((1, 2, 5, 5), lambda m, x: m.Conv(x, normal(4, 1, 3, 3), group=2)),
+    ],
+)
+def test_what_stays_in_float32_does_so_with_the_instruction_too(shape, build):
+    m, oracle = Model(), ts.Target(ZEN.triple, ZEN.cpu, backend="interpreter")
+    model = m.finish(build(m, m.input("x", shape)))
+    check_model(model, {"x": normal(*shape)}, precision="bfloat16", target=oracle)
+
+
+def test_int8_takes_a_row_whose_range_is_more_than_the_largest_float():
+    x, weights = ROWS / abs(ROWS).max() * np.float32(3e38), WEIGHTS * np.float32(1e-30)
+    check_error(ts.compile(layer(weights), precision="int8")(x), x.astype(float) @ weights, "int8")
 
 
 def test_the_instruction_takes_inputs_of_any_depth(tmp_path):

@@ -42,15 +42,15 @@ def in_int8(whole: Product, target: Target) -> Expr | None:
 
     low, high = _extremes(whole.rows)
     # One step of the 255 is spare, so that the zero point can be a whole number.
-    inverse, scale = _steps(high - low, 254)
+    # Half the range cannot overflow.
+    inverse, scale = _steps(high * 0.5 - low * 0.5)
     zero = ceil(-low * inverse) + np.iinfo(dtype.numpy).min
     inverse, offset, scale, zero = _kept(whole, whole.rows, inverse, zero + WHOLE, scale, -zero)
     rows = muladd(Term(whole.rows.value), inverse, offset).view(INT32).astype(dtype)
 
     low, high = _extremes(whole.panel)
-    inverse, own_scale = _kept(
-        whole, whole.panel, *_steps(Term(apply(ops.MAX, (-low).expr, high.expr)), 127)
-    )
+    largest = Term(apply(ops.MAX, (-low).expr, high.expr))
+    inverse, own_scale = _kept(whole, whole.panel, *_steps(largest))
     panel = muladd(Term(whole.panel.value), inverse, WHOLE).view(INT32).astype(INT8)
 
     total = Term(dot_product(whole, dot, rows.expr, panel.expr)).astype(FLOAT32)
@@ -66,9 +66,9 @@ def _extremes(factor: Factor) -> list[Term]:
     return [Term(x).view(FLOAT32) for x in reduce_tuples(_EXTREMES, others, bits)]
 
 
-def _steps(span: Term, count: int) -> tuple[Term, Term]:
-    """Steps to a unit, and the size of a step. NaN and infinity pass through the second."""
-    return where(span > _LEAST_RANGE, count / span, 0), span / count
+def _steps(span: Term) -> tuple[Term, Term]:
+    """With 127 to the span: steps to a unit, and the size of one, which keeps NaN and infinity."""
+    return where(span > _LEAST_RANGE, 127 / span, 0), span / 127
 
 
 def _kept(whole: Product, factor: Factor, *values: Term) -> list[Term]:

@@ -25,7 +25,7 @@ from tensmith.te.tensor import Computed, Tensor, reachable
 Precision = Literal["float32", "fast", "bfloat16", "int8"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
-_FEWEST_TERMS = 8
+FEWEST_TERMS = 8
 # For a product of two factors that both change from call to call.
 _FEWEST_LIVE_TERMS = 128
 _MOST_COPIED = 1 / 64
@@ -77,7 +77,7 @@ def _is_float(whole: Product) -> bool:
 def _narrowing_pays(whole: Product) -> bool:
     """Constant weights are converted only once. Attention has none, and too little reuse."""
     if whole.panel.is_constant:
-        return count(whole.summed) >= _FEWEST_TERMS
+        return count(whole.summed) >= FEWEST_TERMS
     is_batch = any(axis in whole.panel.kept for axis in whole.rows.kept)
     most = _MOST_COPIED_IN_BATCH if is_batch else _MOST_COPIED
     return count(whole.summed) >= _FEWEST_LIVE_TERMS and whole.copied_per_term() <= most

@@ -6,13 +6,17 @@ contractions that read one value share one copy.
 
 from __future__ import annotations
 
+import math
+
 from tensmith import ir
+from tensmith.algorithms.precision import FEWEST_TERMS
 from tensmith.dtypes import BFLOAT16, FLOAT32
 from tensmith.graph import GraphBuilder, ops
 from tensmith.graph.dialect import Fusion, Graph
 from tensmith.graph.fusion import constant_values
 from tensmith.graph.ops.views import View
-from tensmith.graph.types import dtype_of
+from tensmith.graph.types import dtype_of, shape_of
+from tensmith.loops.expr import ONE
 
 
 def round_activations(graph: Graph) -> Graph:
@@ -21,11 +25,7 @@ def round_activations(graph: Graph) -> Graph:
     known, b = constant_values(graph), GraphBuilder({})
     for product in [op for op in graph.walk() if type(op) is ops.Contract]:
         live = [x for x in product.operands if _source(x) not in known]
-        if (
-            product.fusion is Fusion.CONTRACTION
-            and product.type.dtype is FLOAT32
-            and len(live) == 1
-        ):
+        if product.type.dtype is FLOAT32 and len(live) == 1 and _will_be_narrow(product, live[0]):
             b.move_before(product)
             b.location = product.location
             wide = b.cast(_narrowed(b, live[0]), FLOAT32)
@@ -35,6 +35,20 @@ def round_activations(graph: Graph) -> Graph:
     ir.remove_dead_code(graph)
     ir.merge_common_subexpressions(graph)
     return graph
+
+
+def _will_be_narrow(product: ops.Contract, live: ir.Value) -> bool:
+    """Where in doubt it is false, since a kernel can still round for itself."""
+    labels = product.labels[product.operands.index(live)]
+    kept = dict(zip(product.result_labels, product.type.shape, strict=True))
+    summed = [size for x, size in zip(labels, shape_of(live), strict=True) if x not in kept]
+    return (
+        product.fusion is Fusion.CONTRACTION
+        and any(size is not ONE for x, size in kept.items() if x not in labels)
+        and math.prod(size.low for size in summed) >= FEWEST_TERMS
+        # A convolution over one channel has nothing to pair.
+        and summed[0] is not ONE
+    )
 
 
 def _source(x: ir.Value) -> ir.Value:
