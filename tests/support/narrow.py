@@ -29,4 +29,6 @@ def inner_loop(module, instruction, folder):
         places[address] = end
         if (jump := re.match(r"j\w+ +(\w+) ", line)) and int(jump[1], 16) < int(address, 16):
             loops.append([line for _, line in lines[places[jump[1]] : end]])
-    return min((x for x in loops if sum(instruction in line for line in x) > 7), key=len)
+    # A tile broadcasts its rows, which a sum along several rows at once does not.
+    tiles = [x for x in loops if any("broadcast" in line or "{1to" in line for line in x)]
+    return min((x for x in tiles if sum(instruction in line for line in x) > 7), key=len)
