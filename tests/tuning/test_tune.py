@@ -18,7 +18,7 @@ from tensmith.autoschedule.wins import Choice
 from tensmith.driver import wins
 from tensmith.driver.artifact import Stored
 from tensmith.driver.profiling import timing
-from tensmith.tuning import dispatch, jobs, search, trials
+from tensmith.tuning import dispatch, elsewhere, jobs, search, trials
 from tensmith.tuning.jobs import Job, Outcome, Trial
 
 SIDE = 512
@@ -126,6 +126,53 @@ def test_candidates_that_crash_spin_or_are_wrong_are_passed_over(monkeypatch):
     (kernel,) = tune_until(lambda _: True, arguments).kernels
     assert (kernel.tried, kernel.crashed, kernel.wrong, kernel.speedup) == (4, 2, 1, 1)
     assert not wins.stored_wins(ts.Target())
+
+
+def test_a_win_must_be_right_and_not_much_slower_at_other_sizes(monkeypatch):
+    n = ts.dim("n")
+    X = ts.placeholder((n, 64))
+
+    def doubled(element):
+        Y = ts.compute(X.shape, element)
+        return Y, ts.Schedule(Y)
+
+    k = ts.reduce_axis(n // 100 * 500)
+    made = [
+        doubled(lambda i, j: X[i, j] + X[i, j]),
+        doubled(lambda i, j: X[i, j] + ts.where(i < 100, X[i, j], 0)),
+        doubled(lambda i, j: 2 * X[i, j] + 0 * ts.sum(X[i, k % 64], k)),
+    ]
+    Y, plain = doubled(lambda i, j: 2 * X[i, j])
+    blank = Job(b"", 0, (), {"n": 64}, ts.Target().machine, "llvm", 1, None, 0)
+    monkeypatch.setattr(elsewhere, "_GROWTHS", (2,))
+    searching = search.Search(Choice(plain, [X, Y]), blank, None)
+    batch = [search.Candidate(s, ts.lower(s, [X, Z])) for Z, s in made]
+    monkeypatch.setattr(searching, "unconfirmed", lambda: batch)
+    # All three win where they are timed, and only a far greater loss than noise counts.
+    monkeypatch.setattr(trials, "race", lambda *_: Trial("timed", 1.5, 1.4))
+    monkeypatch.setattr(trials, "_LEAST_ELSEWHERE", 0.05)
+    monkeypatch.setattr(trials.signal, "setitimer", lambda *_: None)
+    job, _ = searching.next_job(60, explores=False)
+    assert job.other_sizes == ({"n": 129}, {"n": 9})
+    _, good, wrong, slow = trials.run_trials(job, float("inf"))
+    assert (good, wrong) == (("timed", 1.5, 1.4), Trial("wrong"))
+    assert (slow.verdict, slow.least) == ("timed", 0)
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+def test_tuning_on_one_thread_does_not_take_the_others_work_away(monkeypatch, threads):
+    monkeypatch.setattr(elsewhere.os, "cpu_count", lambda: 8)
+    arguments = _, Y = doubling()
+
+    def in_pieces(count):
+        s = ts.Schedule(Y)
+        s[Y].parallel(s[Y].split(s[Y].axes[0], SIDE // count)[0])
+        return s
+
+    blank = Job(b"", 0, (), {}, ts.Target().machine, "llvm", threads, None, 0)
+    searching = search.Search(Choice(in_pieces(64), arguments), blank, None)
+    allowed = [searching._is_plausible(ts.lower(in_pieces(n), arguments)) for n in (1, 2, 8)]
+    assert allowed == [threads == 8, threads == 8, True]
 
 
 class Scripted(ThreadPoolExecutor):

@@ -28,7 +28,8 @@ class Job:
     """`functions` is an archive of the automatic function, and then of `count` candidates.
 
     The parameters at `weights` are constants. In a model, kernels that read `cold_bytes` of other
-    weights come between two runs of this one. No candidate is started after `seconds`.
+    weights come between two runs of this one. No candidate is started after `seconds`. The first
+    `confirming` candidates must also hold up at each of `other_sizes`.
     """
 
     functions: bytes
@@ -41,6 +42,8 @@ class Job:
     cold_bytes: int | None
     seconds: float
     first: int = 0
+    confirming: int = 0
+    other_sizes: tuple[Mapping[str, int], ...] = ()
 
 
 class Trial(NamedTuple):

@@ -28,6 +28,7 @@ from tensmith.runtime import archive
 from tensmith.schedule import Schedule
 from tensmith.schedule.replay import replay
 from tensmith.te.tensor import Weight
+from tensmith.tuning.elsewhere import other_sizes, shares_as_well
 from tensmith.tuning.jobs import Job, Outcome, Trial
 
 # Where its memory happens to lie can make a function this much faster for a whole process.
@@ -84,7 +85,8 @@ class Search:
         exprs += [requirement.condition for requirement in function.requirements]
         used = {size.name for expr in exprs for size in expr.variables}
         sizes = {name: size for name, size in blank.sizes.items() if name in used}
-        self.blank = replace(blank, weights=weights, sizes=sizes)
+        others = other_sizes(choice, function, sizes)
+        self.blank = replace(blank, weights=weights, sizes=sizes, other_sizes=others)
         self.kept: list[Candidate] = []
         self.verdicts = Counter[str]()
         self.problem: str | None = None
@@ -115,6 +117,7 @@ class Search:
 
     def next_job(self, seconds: float, *, explores: bool) -> tuple[Job, list[Candidate]] | None:
         batch = self.unconfirmed()
+        job = replace(self.blank, seconds=seconds, confirming=len(batch))
         if explores:
             each = self.spent / self._taken if self._taken else 0.3
             room = min(max(round(seconds / each), 2), _MOST_IN_A_JOB) - len(batch)
@@ -130,7 +133,7 @@ class Search:
             return None
         self._running.update(batch)
         data = b"".join(piece.data for piece in archive.pack([*writer.sections, document]))
-        return replace(self.blank, functions=data, count=len(batch), seconds=seconds), batch
+        return replace(job, functions=data, count=len(batch)), batch
 
     def take(self, batch: Sequence[Candidate], outcome: Outcome) -> None:
         self._running.difference_update(batch)
@@ -139,7 +142,7 @@ class Search:
         self._taken += len(outcome.trials)
         self.problem = self.problem or outcome.problem
         for candidate, trial in zip(batch, outcome.trials, strict=False):
-            self.verdicts[trial.verdict] += not candidate.trials
+            self.verdicts[trial.verdict] += not candidate.trials or trial.verdict != "timed"
             candidate.trials.append(trial)
         known = dict.fromkeys([*self.kept, *batch[: len(outcome.trials)]])
         sound = [x for x in known if all(trial.verdict == "timed" for trial in x.trials)]
@@ -167,7 +170,9 @@ class Search:
         self.is_exhausted = True
 
     def _is_plausible(self, function: Function) -> bool:
-        """Not if it is far longer to compile, or repeats much of its work."""
+        """Not if it is far longer to compile, repeats much of its work, or would idle cores."""
+        if not shares_as_well(function, self.automatic.function, self.blank):
+            return False
         ours, theirs = (
             (most_copies(body), size_at(instruction_count(body), self.blank.sizes).high)
             for body in (function.body, self.automatic.function.body)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import json
 import math
@@ -11,7 +12,7 @@ import signal
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,7 @@ from tensmith.driver import records
 from tensmith.driver.build import make_artifact
 from tensmith.driver.weights import make_weights, resident_arrays
 from tensmith.dtypes import UINT8, as_dtype
-from tensmith.errors import BoundsError
+from tensmith.errors import BoundsError, Error
 from tensmith.loops.expr import ZERO, Buffer, Dim
 from tensmith.loops.passes.constants import hoist_constant_work
 from tensmith.loops.sizes import size_at
@@ -45,6 +46,8 @@ _MOST_PAIRS = 61
 _FEWEST_PAIRS, _TIMING_SECONDS = 9, 0.4
 # How many standard deviations of the sign test lie between the median and its bound.
 _CERTAINTY = 2.5
+# At other sizes than it was tuned for, a win must be at least so fast, over so many pairs.
+_LEAST_ELSEWHERE, _PAIRS_ELSEWHERE = 0.85, 5
 
 
 class Contender:
@@ -65,16 +68,22 @@ class Contender:
         count = min(pool.size // max(weights.size, 1), 1024) if weights.size else 0
         copies = pool[: count * weights.size].reshape(count, weights.size)
         copies[...] = weights
-        own = [(x, data[n]) for n, x in enumerate(function.params) if x not in given]
-        empty = [np.empty((size, 0), np.uint8) for size in job.sizes.values()]
-        inputs = [array for param, array in own if param not in function.outputs]
-        self._outputs = tuple(array for param, array in own if param in function.outputs)
-        self._arguments = itertools.cycle(
-            [
-                (*empty, *resident_arrays(staged, x).values(), *inputs)
-                for x in [*copies] or [weights]
-            ]
-        )
+        self._weights = [resident_arrays(staged, x).values() for x in [*copies] or [weights]]
+        own = [(n, x) for n, x in enumerate(function.params) if x not in given]
+        self._is_output = {number: param in function.outputs for number, param in own}
+        self._take(job.sizes, data)
+
+    def at(self, sizes: Mapping[str, int], data: dict[int, Array]) -> Contender:
+        """The same code and weights, on other operands."""
+        other = copy.copy(self)
+        other._take(sizes, data)
+        return other
+
+    def _take(self, sizes: Mapping[str, int], data: dict[int, Array]) -> None:
+        empty = [np.empty((size, 0), np.uint8) for size in sizes.values()]
+        inputs = [data[n] for n, is_output in self._is_output.items() if not is_output]
+        self._outputs = tuple(data[n] for n, is_output in self._is_output.items() if is_output)
+        self._arguments = itertools.cycle([(*empty, *x, *inputs) for x in self._weights])
 
     def results(self) -> list[Array]:
         """What it fails to write shows as 7."""
@@ -97,42 +106,66 @@ def run_trials(job: Job, deadline: float) -> Iterator[Trial | None]:
     room = min((job.cold_bytes or 0) // 2, max(processors.host_caches().values(), default=0))
     pools = constant_pool(room), constant_pool(room)
     start = time.process_time()
-    automatic, data, expected = _reference(first, job, pools[0])
+    automatic, sample, data, expected = _reference(first, job, pools[0])
     automatic.time(3)
     each = min(automatic.time(1) for _ in range(3))
     patience = 3 + 5 * (time.process_time() - start) + 200 * each * job.threads
     yield None
-    for function in candidates[job.first :]:
+    for number, function in list(enumerate(candidates))[job.first :]:
         # This timer counts processor time, and its signal ends the process.
         signal.setitimer(signal.ITIMER_PROF, patience)
         candidate = Contender(function, job, data, pools[1])
+        trial = Trial("wrong")
         if all(map(agrees, candidate.results(), expected)):
-            yield race(automatic, candidate, math.ceil(_SAMPLE_SECONDS / each))
-        else:
-            yield Trial("wrong")
+            trial = race(automatic, candidate, math.ceil(_SAMPLE_SECONDS / each))
+        for sizes in job.other_sizes if number < job.confirming else ():
+            if trial.least > 1:
+                signal.setitimer(signal.ITIMER_PROF, patience)
+                other = _data(first, replace(job, sizes=sizes), *sample)
+                trial = _setback(automatic.at(sizes, other), candidate.at(sizes, other)) or trial
+        yield trial
         if time.monotonic() > deadline:
             break
 
 
+def _setback(automatic: Contender, candidate: Contender) -> Trial | None:
+    """The trial that counts in place of a good one, if here it is wrong or much slower."""
+    try:
+        expected = automatic.results()
+    except Error:
+        # The kernel does not take these sizes.
+        return None
+    if not all(map(agrees, candidate.results(), expected)):
+        return Trial("wrong")
+    calls = math.ceil(_SAMPLE_SECONDS / automatic.time(1))
+    pairs = [(automatic.time(calls), candidate.time(calls)) for _ in range(_PAIRS_ELSEWHERE)]
+    theirs, ours = map(min, zip(*pairs, strict=True))
+    return Trial("timed", theirs / ours) if theirs / ours < _LEAST_ELSEWHERE else None
+
+
 def _reference(
     function: Function, job: Job, pool: Array
-) -> tuple[Contender, dict[int, Array], list[Array]]:
-    """The automatic function, data on which it gives the most numbers, and what it gives."""
+) -> tuple[Contender, tuple[bool, int], dict[int, Array], list[Array]]:
+    """The automatic function; the sample that gives most numbers, its data, and those results."""
     best = None
     for is_signed, limit in _SAMPLES:
-        random = np.random.default_rng(0)
-        data = {n: _array(x, job, random, is_signed, limit) for n, x in enumerate(function.params)}
+        data = _data(function, job, is_signed, limit)
         contender = Contender(function, job, data, pool[:0])
         try:
             results = contender.results()
         except BoundsError:
             continue
-        best = data, results
+        best = (is_signed, limit), data, results
         if not is_signed or all(np.isfinite(x.astype(np.float64)).all() for x in results):
             break
     if best is None:
         sys.exit("no made-up data keeps its indices in bounds")
-    return Contender(function, job, best[0], pool) if pool.size else contender, *best
+    return Contender(function, job, best[1], pool) if pool.size else contender, *best
+
+
+def _data(function: Function, job: Job, is_signed: bool, limit: int) -> dict[int, Array]:
+    random = np.random.default_rng(0)
+    return {n: _array(x, job, random, is_signed, limit) for n, x in enumerate(function.params)}
 
 
 def _array(
