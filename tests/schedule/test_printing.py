@@ -110,7 +110,9 @@ def test_one_of_several_reads_is_named_by_its_place():
     check_round_trips(s, [X, G])
 
 
-@pytest.mark.parametrize("name", ["s", "ts", "lambda", "", "0", "é", "a.b/c", '"); 1 / 0 #\n'])
+@pytest.mark.parametrize(
+    "name", ["s", "ts", "lambda", "__debug__", "", "0", "é", "a.b/c", '"); 1 / 0 #\n']
+)
 def test_names_stay_text(name):
     size = ts.dim(name + "😀")
     X = ts.placeholder((size, 8), name=name)

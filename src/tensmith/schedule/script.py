@@ -34,7 +34,7 @@ def format_schedule(schedule: Schedule) -> str:
 class _Script:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.taken = {"s", "ts", "_", "float", *keyword.kwlist}
+        self.taken = {"s", "ts", "_", "float", "__debug__", *keyword.kwlist}
         own = {x: self.fresh(x.name) for x in dict.fromkeys(schedule.outputs)}
         self.outputs = [own[output] for output in schedule.outputs]
         self.others: dict[int, str] = {}

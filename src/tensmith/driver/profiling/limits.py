@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -94,10 +95,13 @@ def measure_bandwidth(size: int, threads: int, repeats: int = 5) -> float:
 
 
 def _least_seconds(run: Callable[[int], None], threads: int, repeats: int) -> float:
-    times = []
+    """By each thread's own clock, so that other programs do not lower a limit."""
+
+    def timed(thread: int) -> float:
+        start = time.thread_time()
+        run(thread)
+        return time.thread_time() - start
+
+    turns = max(threads / len(os.sched_getaffinity(0)), 1)
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(repeats):
-            start = time.perf_counter()
-            list(pool.map(run, range(threads)))
-            times.append(time.perf_counter() - start)
-    return min(times)
+        return turns * min(max(pool.map(timed, range(threads))) for _ in range(repeats))

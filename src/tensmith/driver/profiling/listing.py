@@ -50,7 +50,7 @@ class Listing:
     @property
     def origin(self) -> str:
         """Where its first run starts, to tell it from others with its title."""
-        return next((_ONNX_NODE.sub("", place, 1) for _, place in self._working), "")
+        return next((_ONNX_NODE.sub("node ", place, 1) for _, place in self._working), "")
 
     @property
     def _working(self) -> Sequence[tuple[str, str]]:

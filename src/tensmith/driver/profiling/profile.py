@@ -26,6 +26,7 @@ from tensmith.errors import UnsupportedError
 from tensmith.loops.passes.memory import plan_memory, size_in_bytes
 from tensmith.loops.sizes import size_at
 from tensmith.loops.stmt import Function, Site, buffers_written
+from tensmith.runtime import archive
 from tensmith.runtime.module import FilePath, Module, as_path
 from tensmith.target import Target
 
@@ -134,7 +135,8 @@ class Profile:
 
     def save(self, path: FilePath) -> None:
         """Writes the report: one page, which needs no other file and no network."""
-        as_path(path).write_text(self.html(), encoding="utf-8")
+        destination, page = as_path(path), self.html().encode(errors="backslashreplace")
+        archive.write(destination, [archive.as_bytes(page)])
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles out of the notebook's.
