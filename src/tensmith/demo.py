@@ -21,7 +21,7 @@ import tensmith as ts
 
 LAYERS, WIDTH, HEADS, LENGTH = 4, 256, 8, 128
 HEAD = WIDTH // HEADS
-TOLERANCE = 1e-4
+TOLERANCES = {"float32": 1e-4, "fast": 1e-4, "bfloat16": 1e-2, "int8": 5e-2}
 
 Array = NDArray[np.float32]
 Layer = dict[str, Array]
@@ -97,18 +97,20 @@ def _milliseconds(call: Callable[[], object]) -> float:
     return 1e3 * statistics.median(timeit.repeat(call, number=1, repeat=50))
 
 
-def main() -> None:
+def main(
+    target: ts.Target | str = "cpu", precision: str = "float32", threads: int | None = None
+) -> None:
     layers = random_layers()
     x = np.random.default_rng(1).standard_normal((1, LENGTH, WIDTH), np.float32)
     start = time.perf_counter()
-    model = ts.compile(encoder_in_onnx(layers))
+    model = ts.compile(encoder_in_onnx(layers), target=target, precision=precision, threads=threads)
     print(f"Compiled {LAYERS} layers of width {WIDTH} in {time.perf_counter() - start:.1f} s.")
 
     expected = encoder_in_numpy(layers, x)
     error = np.linalg.norm(model(x) - expected) / np.linalg.norm(expected)
     print(f"Relative error against NumPy on {LENGTH} tokens: {error:.1e}")
-    if not error <= TOLERANCE:
-        sys.exit(f"That is more than {TOLERANCE}.")
+    if not error <= TOLERANCES[precision]:
+        sys.exit(f"That is more than {TOLERANCES[precision]}.")
     ours = _milliseconds(lambda: model(x))
     theirs = _milliseconds(lambda: encoder_in_numpy(layers, x))
     print(f"Tensmith {ours:6.2f} ms\nNumPy    {theirs:6.2f} ms, {theirs / ours:.1f} times as long")

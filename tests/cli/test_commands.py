@@ -1,5 +1,6 @@
 """The `tensmith` command, on files as users have them."""
 
+import errno
 import json
 import os
 import pty
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -110,6 +112,12 @@ def test_run_takes_inputs_as_they_are_saved(tensmith, inputs):
         ("run m.onnx -i x.npy -i x.npy", 1, "int64, which cannot hold these float32 values"),
         ("run m.onnx -i mask.npy -i mask.npy", 1, "x: expected shape"),
         ("run m.onnx -i both.npz -o out.txt", 1, "-o takes a name that ends in .npz or .npy"),
+        ("run m.onnx -i both.npz -o ./both.npz", 1, "cannot write both.npz: it is an input"),
+        ("run m.onnx -i x=x.npy -i mask.npy -o x.npy", 1, "cannot write x.npy: it is an input"),
+        ("run m.onnx -i ~no-such-user/x.npy", 1, "x.npy: No such file"),
+        ("compile m.onnx -o m.tsm --prefix own", 1, "a .tsm has none"),
+        ("bench m.onnx --size rows=10000000000000000000", 1, "is too large to store"),
+        ("info --target x86-64-v5", 1, "a processor such as x86-64-v3"),
         ("compile m.onnx -o none/m.tsm", 1, "there is no folder none"),
         ("compile m.onnx -o m.exe", 1, ".tsm or .so or .o"),
         ("compile m.onnx", 2, "Missing option '--output'"),
@@ -158,6 +166,50 @@ def test_names_cannot_drive_the_terminal(tensmith):
     assert tensmith("run codes.onnx -i x=2.5").out == "[red]\\x1b[2J  float32[]  2.5\n"
 
 
+def test_a_models_own_weights_are_not_exported_over(tensmith):
+    onnx.save(onnx.load("m.onnx"), "net.onnx", save_as_external_data=True, location="net.weights",
+              size_threshold=0)  # fmt: skip
+    before = Path("net.weights").read_bytes()
+    assert "it holds the data of net.onnx" in tensmith("compile net.onnx -o net.c", 1).err
+    assert Path("net.weights").read_bytes() == before
+    assert not Path("net.h").exists()
+    tensmith("compile m.onnx -o net.c")
+
+
+@pytest.mark.parametrize(
+    "line", ["run m.onnx -i both.npz -o old.npz", "explain m.onnx -o old.html"]
+)
+def test_a_file_is_replaced_whole_and_keeps_its_links_and_permissions(tensmith, monkeypatch, line):
+    link, old = Path(line.split()[-1]), Path("real")
+    old.write_text("old"), old.chmod(0o600), link.symlink_to(old)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+        assert "No space left" in tensmith(line, 1).err
+    assert old.read_text() == "old"
+    tensmith(line)
+    assert link.is_symlink()
+    assert (old.stat().st_mode & 0o777, old.stat().st_size > 3) == (0o600, True)
+
+
+def test_names_and_paths_may_have_spaces_and_equals_signs(capsys):
+    m, name = Model(), "a=b c"
+    onnx.save(m.finish(m.Add(m.input(name, [3, 8]), m.input("z", [3, 8]))), "s\xfcm 1.onnx")
+    os.mkdir("fold=1 \xe9")
+    np.save("fold=1 \xe9/x.npy", X)
+    given = f"{name}=fold=1 \xe9/x.npy"
+    assert main(["compile", "s\xfcm 1.onnx", "--constant", given, "-o", "s.tsm"]) == 0
+    assert_close(ts.load("s.tsm")(X), 2 * X)
+    assert main(["run", "s\xfcm 1.onnx", "-i", given, "-i", "x.npy", "-o", "y.npy"]) == 0
+    assert_close(np.load("y.npy"), 2 * X)
+
+
+def test_demo_takes_the_shared_options(tensmith, monkeypatch):
+    monkeypatch.setattr(ts, "compile", compile := Mock(side_effect=ts.UnsupportedError("enough")))
+    tensmith("demo --target c --precision int8 --threads 3", 1)
+    target, *others = compile.call_args.kwargs.values()
+    assert (target.backend, others) == ("c", ["int8", 3])
+
+
 def test_a_compiled_module_serves_the_other_commands(tensmith):
     assert tensmith("compile m.onnx -o m.tsm --shape x=?x8").out.startswith("m.tsm ")
     assert_close(ts.load("m.tsm")(X, MASK), EXPECTED)
@@ -168,6 +220,8 @@ def test_a_compiled_module_serves_the_other_commands(tensmith):
         tensmith("show m.tsm --stage schedule").out == tensmith("show m.onnx --stage schedule").out
     )
     assert "takes no --target" in tensmith("run m.tsm --target c", 1).err
+    assert "takes no --shape" in tensmith("run m.tsm -i both.npz --shape x=3x8", 1).err
+    assert "does not fit x, which is" in tensmith("bench m.tsm --shape x=5x9", 1).err
     assert "no stage c" in tensmith("show m.tsm --stage c", 1).err
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,7 @@ from tensmith.runtime import archive
 
 Array = NDArray[Any]
 
-_LITERAL = re.compile(r"\[.*|-?[0-9.]+(e[-+]?[0-9]+)?|true|false", re.DOTALL)
+_LITERAL = re.compile(r"\[.*|-?[0-9.]+([eE][-+]?[0-9]+)?|true|false", re.DOTALL)
 # What np.savez calls the arrays that it is given no names for.
 _UNNAMED = re.compile(r"(arr_[0-9]+)?")
 
@@ -38,10 +39,10 @@ def read_inputs(
         name = max((x for x in by_name if text.startswith(f"{x}=")), key=len, default=None)
         if name is not None:
             found = [(name, read_value(name, text[len(name) + 1 :]))]
-        elif "=" in text and not Path(text).exists():
+        elif "=" in text and not os.path.exists(os.path.expanduser(text)):
             raise ArgumentError(f"no input is called {text.partition('=')[0]!r}; {takes}")
         else:
-            found = _read_file(Path(text).expanduser())
+            found = _read_file(Path(os.path.expanduser(text)))
         strays = [x for x, _ in found if x not in by_name and not _UNNAMED.fullmatch(x)]
         if strays and len(strays) == len(found) and len(found) * len(specs) != 1:
             raise ArgumentError(f"{text} holds {', '.join(strays)}, but {takes}")
@@ -78,6 +79,11 @@ def completed(
     sizes = sample_sizes(specs, {**implied, **chosen}, has_batch=True)
     missing = [(seed, spec) for seed, spec in enumerate(specs) if spec.name not in given]
     made = {spec.name: sample_input(spec, sizes, seed) for seed, spec in missing}
+    for name, array in {**given, **made}.items():
+        wanted = shapes.get(name, array.shape)
+        differ = (x not in (None, size) for x, size in zip(wanted, array.shape, strict=False))
+        if len(wanted) != array.ndim or any(differ):
+            raise ArgumentError(f"--shape does not fit {name}, which is {type_text(array)}")
     if made:
         say(f"Made-up inputs: {', '.join(f'{name} {type_text(x)}' for name, x in made.items())}")
     return {**given, **made}
@@ -85,8 +91,8 @@ def completed(
 
 def read_value(name: str, text: str) -> Array:
     """The one array that `text` stands for."""
-    path = Path(text).expanduser()
-    if _LITERAL.fullmatch(text) and not (len(text) < 256 and path.exists()):
+    path = Path(os.path.expanduser(text))
+    if _LITERAL.fullmatch(text) and not os.path.exists(path):
         try:
             return np.array(json.loads(text))
         except ValueError:
@@ -137,6 +143,8 @@ def _converted(array: Array, spec: TensorSpec) -> Array:
     if array.dtype == np.dtype("V2") and spec.dtype.name == "bfloat16":
         # That is all that np.save keeps of the type.
         return array.view(spec.dtype)
+    if array.dtype.name == "bfloat16":
+        return _converted(array.astype(np.float32), spec)
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(spec.dtype)
@@ -151,12 +159,13 @@ def _converted(array: Array, spec: TensorSpec) -> Array:
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     """NumPy's files have no bfloat16, so that becomes float32, which holds it exactly."""
     arrays = {n: x.astype(np.float32) if x.dtype.kind == "V" else x for n, x in outputs.items()}
-    with archive.replacing(path) as file:
-        if path.suffix == ".npy":
-            np.save(file, next(iter(arrays.values())))
-            return
+    file = io.BytesIO()
+    if path.suffix == ".npy":
+        np.save(file, next(iter(arrays.values())))
+    else:
         # np.savez would mistake an output that is called "file" for its own argument.
         with zipfile.ZipFile(file, "w") as bundle:
             for name, array in arrays.items():
                 with bundle.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, array)
+    archive.write(path, [archive.as_bytes(file.getvalue())])

@@ -130,7 +130,7 @@ def check_seconds(seconds: float) -> None:
 def prepared(
     source: Source, texts: Sequence[str] | None, sizes: Sequence[str] | None, **changes: Any
 ) -> tuple[Module, dict[str, Array]]:
-    chosen, module = parse_sizes(sizes), source.module(**changes)
+    chosen, module = parse_sizes(sizes), source.module(makes_inputs=True, **changes)
     return module, completed(inputs_for(module, texts), module.inputs, source.shapes, chosen)
 
 

@@ -27,14 +27,19 @@ from tensmith.runtime.threads import thread_count
 from tensmith.target import Target
 
 
-def demo() -> None:
+def demo(
+    target: options.TargetName = None,
+    precision: options.PrecisionName = None,
+    threads: options.Threads = None,
+) -> None:
     """Compile a small transformer, and race it against NumPy.
 
-    The result is checked first. Its weights are random, so nothing is downloaded.
+    The result is checked first. Its weights are random, so nothing is downloaded. NumPy keeps its
+    own threads and precision.
     """
     from tensmith import demo  # noqa: PLC0415 (it loads onnx)
 
-    demo.main()
+    demo.main(options.parse_target(target or "cpu"), precision or "float32", threads)
 
 
 def info(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -108,11 +109,12 @@ class Source:
             "threads": self.threads,
         }
 
-    def module(self, **changes: Any) -> ts.Module:
+    def module(self, *, makes_inputs: bool = False, **changes: Any) -> ts.Module:
+        """For a saved one, a shape can only be that of an input that the command makes up."""
         if not self.is_saved:
             with working(f"Compiling {self.path.name}"):
                 return ts.compile(self.path, **{**self.options(), **changes})
-        for name in ("target", "precision", "constant"):
+        for name in ("target", "precision", "constant", *([] if makes_inputs else ["shape"])):
             if getattr(self, name):
                 raise ArgumentError(f"{self.path} is compiled already, so it takes no --{name}")
         return ts.load(self.path, threads=self.threads)
@@ -121,13 +123,20 @@ class Source:
 def pairs(texts: Sequence[str] | None, option: str, example: str) -> dict[str, str]:
     found = {}
     for text in texts or ():
-        name, equals, value = text.rpartition("=")
-        if not (name and equals):
+        # A name may have an equals sign in it, and so may a file's path.
+        files = [x for x in values_in(text) if os.path.isfile(os.path.expanduser(x))]
+        value = files[0] if files else text.rpartition("=")[2]
+        if not (name := text.removesuffix(value)[:-1]):
             raise ArgumentError(f"{option} takes a name and a value, as in {example}; got {text!r}")
         if name in found:
             raise ArgumentError(f"{option} is given twice for {name!r}")
         found[name] = value
     return found
+
+
+def values_in(text: str) -> list[str]:
+    """What follows each equals sign."""
+    return [text[sign.end() :] for sign in re.finditer("=", text)]
 
 
 def parse_sizes(texts: Sequence[str] | None) -> Mapping[str, int]:
@@ -150,7 +159,7 @@ def parse_target(text: str) -> Target:
     for architecture, levels in processors.LEVELS.items():
         if text in levels:
             return Target(f"{architecture}-linux-gnu", text)
-    if "-" in text:
+    if "-" in text and not text.startswith("x86-64"):
         triple, _, cpu = text.partition(":")
         return Target(triple, cpu or None)
     try:

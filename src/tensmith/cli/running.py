@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,8 @@ import typer
 from tensmith.cli import options
 from tensmith.cli.arrays import Array, read_inputs, write_outputs
 from tensmith.cli.console import print_table, type_text, working
-from tensmith.cli.options import Source
+from tensmith.cli.options import Source, values_in
+from tensmith.driver import sources
 from tensmith.driver.profiling import units
 from tensmith.driver.specializing import Specializing
 from tensmith.errors import ArgumentError
@@ -45,7 +47,7 @@ def run(
       tensmith run model.tsm --input test_data_set_0
     """
     if output:
-        check_destination(output, (".npz", ".npy"), model)
+        check_destination(output, (".npz", ".npy"), model, input)
     module = Source(model, shape, target, precision, threads).module()
     if output and output.suffix == ".npy" and len(module.outputs) != 1:
         raise ArgumentError(f"the model has {len(module.outputs)} outputs, so write a .npz")
@@ -85,28 +87,45 @@ def compile(
       tensmith compile model.onnx -o model.so --target x86-64-v3 --shape x=1x3x224x224
       tensmith compile model.onnx -o model.o --target aarch64-linux-gnu
     """
-    check_destination(output, _FORMS, model)
+    check_destination(output, _FORMS, model, constant)
     source = Source(model, shape, target, precision, threads, constant)
-    if source.is_saved and shape:
-        raise ArgumentError(f"{model} is compiled already, so it takes no --shape")
-    module, written = source.module(), [output]
+    beside = [output.with_suffix(x) for x in (".h", ".weights") if output.suffix != ".tsm"]
+    if prefix is not None and not beside:
+        raise ArgumentError("--prefix is for the names in C, and a .tsm has none")
+    if not source.is_saved and any(path.exists() for path in beside):
+        onnx_model = sources.Source(model)
+        onnx_model.read()
+        for path in beside:
+            if _is_among(path, [model.parent / name for name in onnx_model.data_names]):
+                raise ArgumentError(f"cannot write {path}: it holds the data of {model}")
+    module = source.module()
     with working(f"Writing {output.name}"):
         if output.suffix == ".tsm":
             module.save(output)
         else:
             module.export(output, prefix=prefix)
-            written += [output.with_suffix(suffix) for suffix in (".h", ".weights")]
-    print_table((path, units.size(path.stat().st_size)) for path in written)
+    print_table((path, units.size(path.stat().st_size)) for path in (output, *beside))
 
 
-def check_destination(path: Path, suffixes: Sequence[str], model: Path) -> None:
+def check_destination(
+    path: Path, suffixes: Sequence[str], model: Path, inputs: Sequence[str] | None = None
+) -> None:
     """Before the work, rather than after it."""
     if path.suffix not in suffixes:
         raise ArgumentError(f"-o takes a name that ends in {' or '.join(suffixes)}, got {path}")
     if not path.parent.is_dir():
         raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.resolve() == model.resolve():
+    if path.is_dir():
+        raise ArgumentError(f"cannot write {path}: it is a folder")
+    if _is_among(path, [model]):
         raise ArgumentError(f"cannot write {path}: it is the model")
+    if _is_among(path, [x for text in inputs or () for x in (text, *values_in(text))]):
+        raise ArgumentError(f"cannot write {path}: it is an input")
+
+
+def _is_among(path: Path, others: Sequence[str | Path]) -> bool:
+    files = filter(os.path.exists, map(os.path.expanduser, others))
+    return path.exists() and any(map(path.samefile, files))
 
 
 def inputs_for(module: Module, texts: Sequence[str] | None) -> dict[str, Array]:

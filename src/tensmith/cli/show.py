@@ -59,7 +59,7 @@ def show(
     if kernel is not None and stage not in _BY_KERNEL:
         raise ArgumentError(f"--kernel is for the stages {', '.join(_BY_KERNEL)}")
     source = Source(model, shape, target, precision, threads, constant)
-    artifact = source.module(target=_target_for(stage, target)).origin
+    artifact = source.module(target=None if source.is_saved else _target_for(stage, target)).origin
     assert isinstance(artifact, Artifact)
     text = _text(artifact, stage, kernel)
     if sys.stdout.isatty() and stage in _LANGUAGES:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +39,8 @@ def sample_input(spec: TensorSpec, sizes: Mapping[str, int], seed: int) -> NDArr
     if spec.shape == UNKNOWN_RANK:
         raise ArgumentError(f"the model does not declare the rank of {spec.name}: give its shape")
     shape = [evaluate_size(size, sizes) for size in spec.shape]
+    if 8 * math.prod(max(size, 1) for size in shape) > sys.maxsize:
+        raise ArgumentError(f"{spec.name}, of shape {shape}, is too large to store")
     if as_dtype(spec.dtype).is_float:
         return np.asarray(np.random.default_rng(seed).standard_normal(shape), spec.dtype)
     return np.ones(shape, spec.dtype)
