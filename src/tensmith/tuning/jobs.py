@@ -19,6 +19,8 @@ from tensmith.target import Machine, Target
 
 # Past its own limits, a process must have stopped without using the processor.
 _PATIENCE_SECONDS = 120
+# Where its memory happens to lie can make a function this much faster for a whole process.
+LEAST_GAIN = 1.02
 
 Verdict = Literal["timed", "wrong", "crashed"]
 
@@ -28,8 +30,8 @@ class Job:
     """`functions` is an archive of the automatic function, and then of `count` candidates.
 
     The parameters at `weights` are constants. In a model, kernels that read `cold_bytes` of other
-    weights come between two runs of this one. No candidate is started after `seconds`. The first
-    `confirming` candidates must also hold up at each of `other_sizes`.
+    weights come between two runs of this one. No candidate is started after `seconds`. One that
+    gains must also hold up at each of `other_sizes`.
     """
 
     functions: bytes
@@ -42,7 +44,6 @@ class Job:
     cold_bytes: int | None
     seconds: float
     first: int = 0
-    confirming: int = 0
     other_sizes: tuple[Mapping[str, int], ...] = ()
 
 
@@ -52,6 +53,10 @@ class Trial(NamedTuple):
     verdict: Verdict
     speedup: float = 0
     least: float = 0
+
+    @property
+    def gains(self) -> bool:
+        return self.least > 1 and self.speedup >= LEAST_GAIN
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,8 @@ from tensmith.schedule import Schedule
 from tensmith.schedule.replay import replay
 from tensmith.te.tensor import Weight
 from tensmith.tuning.elsewhere import other_sizes, shares_as_well
-from tensmith.tuning.jobs import Job, Outcome, Trial
+from tensmith.tuning.jobs import LEAST_GAIN, Job, Outcome, Trial
 
-# Where its memory happens to lie can make a function this much faster for a whole process.
-LEAST_GAIN = 1.02
 # A win shows in so many processes. The first does not count for its size, because it was picked.
 _PROCESSES = 3
 _MOST_KEPT = 8
@@ -60,7 +58,7 @@ class Candidate:
 
     @property
     def may_win(self) -> bool:
-        return all(x.least > 1 and x.speedup >= LEAST_GAIN for x in self.trials)
+        return all(x.gains for x in self.trials)
 
     @property
     def has_won(self) -> bool:
@@ -117,7 +115,6 @@ class Search:
 
     def next_job(self, seconds: float, *, explores: bool) -> tuple[Job, list[Candidate]] | None:
         batch = self.unconfirmed()
-        job = replace(self.blank, seconds=seconds, confirming=len(batch))
         if explores:
             each = self.spent / self._taken if self._taken else 0.3
             room = min(max(round(seconds / each), 2), _MOST_IN_A_JOB) - len(batch)
@@ -133,7 +130,7 @@ class Search:
             return None
         self._running.update(batch)
         data = b"".join(piece.data for piece in archive.pack([*writer.sections, document]))
-        return replace(job, functions=data, count=len(batch)), batch
+        return replace(self.blank, functions=data, count=len(batch), seconds=seconds), batch
 
     def take(self, batch: Sequence[Candidate], outcome: Outcome) -> None:
         self._running.difference_update(batch)
@@ -142,7 +139,7 @@ class Search:
         self._taken += len(outcome.trials)
         self.problem = self.problem or outcome.problem
         for candidate, trial in zip(batch, outcome.trials, strict=False):
-            self.verdicts[trial.verdict] += not candidate.trials or trial.verdict != "timed"
+            self.verdicts[trial.verdict] += not candidate.trials
             candidate.trials.append(trial)
         known = dict.fromkeys([*self.kept, *batch[: len(outcome.trials)]])
         sound = [x for x in known if all(trial.verdict == "timed" for trial in x.trials)]

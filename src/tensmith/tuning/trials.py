@@ -111,15 +111,15 @@ def run_trials(job: Job, deadline: float) -> Iterator[Trial | None]:
     each = min(automatic.time(1) for _ in range(3))
     patience = 3 + 5 * (time.process_time() - start) + 200 * each * job.threads
     yield None
-    for number, function in list(enumerate(candidates))[job.first :]:
+    for function in candidates[job.first :]:
         # This timer counts processor time, and its signal ends the process.
         signal.setitimer(signal.ITIMER_PROF, patience)
         candidate = Contender(function, job, data, pools[1])
         trial = Trial("wrong")
         if all(map(agrees, candidate.results(), expected)):
             trial = race(automatic, candidate, math.ceil(_SAMPLE_SECONDS / each))
-        for sizes in job.other_sizes if number < job.confirming else ():
-            if trial.least > 1:
+        for sizes in job.other_sizes:
+            if trial.gains:
                 signal.setitimer(signal.ITIMER_PROF, patience)
                 other = _data(first, replace(job, sizes=sizes), *sample)
                 trial = _setback(automatic.at(sizes, other), candidate.at(sizes, other)) or trial
