@@ -9,9 +9,10 @@ from tensmith.frontends.torch.call import Call, translates
 from tensmith.graph.decompose import attention, norms, products, reductions
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
-from tensmith.loops.expr import ZERO
+from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.index import floordiv
 from tensmith.loops.operators import DIV, MUL, SQRT, SUB
+from tensmith.loops.polynomial import sub
 from tensmith.te.reduction import SUM
 
 _KEYS = [3]
@@ -29,11 +30,18 @@ def _operands(c: Call, *tensors: Value) -> list[Value]:
 
 
 def _weights(
-    c: Call, query: Value, key: Value, is_causal: bool, mask: Value | None, scale: Value
+    c: Call,
+    query: Value,
+    key: Value,
+    is_causal: bool,
+    mask: Value | None,
+    scale: Value,
+    past: Expr = ZERO,
 ) -> tuple[Value, Value]:
     """The scores, and their softmax. A query that may see no key gives each a weight of 0."""
-    scores = attention.scores(c.b, query, key, scale, mask, ZERO if is_causal else None)
-    return scores, (norms.masked_softmax if mask else norms.softmax)(c.b, scores, _KEYS)
+    scores = attention.scores(c.b, query, key, scale, mask, past if is_causal else None)
+    may_see_none = mask or (is_causal and past.low < 0)
+    return scores, (norms.masked_softmax if may_see_none else norms.softmax)(c.b, scores, _KEYS)
 
 
 @translates("_scaled_dot_product_flash_attention_for_cpu")
@@ -67,7 +75,9 @@ def _attend_on_gpu(
         raise UnsupportedError("with dropout or a gradient")
     query, key, value = _operands(c, query, key, value)
     scale = _scale(c, query, given["scale"])
-    _, weights = _weights(c, query, key, given["is_causal"], given.get("attn_bias"), scale)
+    # Flash attention alone, which takes no bias, lines the last query up with the last key.
+    past = ZERO if "attn_bias" in given else sub(shape_of(key)[2], shape_of(query)[2])
+    _, weights = _weights(c, query, key, given["is_causal"], given.get("attn_bias"), scale, past)
     return [products.matmul(c.b, weights, value), *[None] * (len(c.types) - 1)]
 
 
