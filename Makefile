@@ -66,9 +66,11 @@ bench-torch: $(VENV)/has-examples
 	$(BIN)/python -m benchmarks.torch_models $(ARGS)
 
 # The tests that use a GPU, and then the benchmark. It needs a build of PyTorch for CUDA.
+# With no GPU it stops at once, or the tests would pass on the stand-in.
 gpu: $(VENV)/has-test
-	$(BIN)/pytest -q -n 8 -m 'gpu and not exhaustive' tests/gpu tests/fuzz/test_gpu_schedules.py
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.gpu --check
+	$(BIN)/pytest -q -rfEs -n 8 -m 'gpu and not exhaustive' tests/gpu tests/fuzz/test_gpu_schedules.py; \
+	tests=$$?; $(BIN)/python -m benchmarks.gpu && exit $$tests
 
 $(VENV)/has-base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

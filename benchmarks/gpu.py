@@ -7,6 +7,7 @@ import argparse
 import statistics
 import sys
 import time
+import traceback
 import warnings
 from dataclasses import dataclass
 
@@ -116,24 +117,33 @@ def verdict(case, seconds, result, bandwidth):
     return ratio >= 2, f"{ratio:.2f}x eager (2x)"
 
 
+def checked(case, backend, expected):
+    function = torch.compile(case.function, backend=backend, dynamic=False)
+    error = (function(*case.inputs) - expected).float().norm() / expected.float().norm()
+    if not error <= TOLERANCES[expected.dtype]:
+        raise AssertionError(f"{case.name}: {backend} is off by {error:.1e}")
+    return function
+
+
 @torch.no_grad()
 def measure(device, wait, shrink=1, backends=ENGINES[1:]):
-    """Prints the table, and returns how many goals were missed."""
+    """Prints the table. Returns how many goals were missed, and the cases that failed."""
     torch.manual_seed(0)
     source = torch.randn((1 << 26) // shrink**2, device=device)
     target = torch.empty_like(source)
     bandwidth = 2 * source.nbytes / seconds_of([lambda: target.copy_(source)], wait)[0]
     print(f"A copy moves {bandwidth / 1e9:.0f} GB/s. Times are in microseconds, goals in brackets.")
     print(ROW.format("", *ENGINES, ""))
-    missed = 0
+    missed, failed = 0, []
     for case in cases(device, shrink):
         torch.compiler.reset()
-        compiled = [torch.compile(case.function, backend=x, dynamic=False) for x in backends]
         expected = case.function(*case.inputs)
-        for engine, function in zip(ENGINES[1:], compiled, strict=True):
-            error = (function(*case.inputs) - expected).float().norm() / expected.float().norm()
-            if not error <= TOLERANCES[expected.dtype]:
-                raise SystemExit(f"{case.name}: {engine} is off by {error:.1e}")
+        try:
+            compiled = [checked(case, backend, expected) for backend in backends]
+        except Exception:
+            traceback.print_exc()
+            failed.append(case.name)
+            continue
         runs = [lambda f=f, case=case: f(*case.inputs) for f in (case.function, *compiled)]
         seconds = dict(zip(ENGINES, seconds_of(runs, wait), strict=True))
         is_met, figures = verdict(case, seconds, expected, bandwidth)
@@ -142,20 +152,25 @@ def measure(device, wait, shrink=1, backends=ENGINES[1:]):
         print(
             ROW.format(case.name, *times, f"{'met' if is_met else 'MISSED'}: {figures}"), flush=True
         )
-    return missed
+    return missed, failed
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only check that there is a GPU")
+    is_check = parser.parse_args().check
     if not torch.cuda.is_available():
         return "This benchmark needs an NVIDIA GPU, and a build of PyTorch for CUDA."
+    if is_check:
+        return 0
     # An operator that ran in PyTorch would be timed as ours.
     warnings.simplefilter("error", FallbackWarning)
     print(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. The goals are for an H100."
     )
-    print(f"Goals missed: {measure('cuda', torch.cuda.synchronize)}")
-    return 0
+    missed, failed = measure("cuda", torch.cuda.synchronize)
+    print(f"Goals missed: {missed}")
+    return f"Not timed, for the errors above: {'; '.join(failed)}" if failed else 0
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ MOST_THREADS = 1024
 MOST_BLOCKS = 2**31 - 1
 # The widest load or store, and so the alignment that kernels ask of their arguments.
 WIDEST_ACCESS = 16
+# DLPack's kDLCUDA and kDLCUDAManaged.
+_ON_GPU = (2, 13)
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,18 @@ class Driver:
             raise UnsupportedError(problem) from error
         try:
             self.cuInit(0)
-        except (RuntimeError, UnsupportedError) as error:
+        except UnsupportedError as error:
             raise UnsupportedError(f"this machine has no usable NVIDIA GPU: {error}") from error
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self.bindings, name)
 
         def checked(*arguments: Any) -> Any:
-            status, *results = function(*arguments)
+            try:
+                status, *results = function(*arguments)
+            except RuntimeError as error:
+                # There is no driver, or it is too old to have this function.
+                raise UnsupportedError(f"cannot call the CUDA driver's {name}: {error}") from error
             if status:
                 is_memory = status.name == "CUDA_ERROR_OUT_OF_MEMORY"
                 kind = MemoryError if is_memory else UnsupportedError
@@ -80,6 +87,23 @@ class Driver:
         """As in an architecture's name: 90 for compute capability 9.0."""
         major = self.attribute(ordinal, "COMPUTE_CAPABILITY_MAJOR")
         return 10 * major + self.attribute(ordinal, "COMPUTE_CAPABILITY_MINOR")
+
+
+def gpu_of(value: Any) -> int | None:
+    """The ordinal of the GPU that holds it, if one does."""
+    if hasattr(value, "__dlpack_device__"):
+        # Some tensors are on no device that DLPack has a name for.
+        with contextlib.suppress(BufferError, ValueError):
+            kind, ordinal = value.__dlpack_device__()
+            return int(ordinal) if kind in _ON_GPU else None
+    return None
+
+
+def why_not_on_host(value: Any, error: Exception) -> str:
+    """For a tensor that NumPy could not take through DLPack."""
+    if gpu_of(value) is None:
+        return f"cannot be read through DLPack: {error}"
+    return "it is on a GPU, but this call takes arrays on the host"
 
 
 def architecture_of(capability: int) -> str:

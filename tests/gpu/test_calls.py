@@ -61,7 +61,7 @@ def test_a_model_stays_on_the_device_and_replays_as_a_graph(driver):
     busy = {
         name: count
         for name, count in driver.calls.items()
-        if not name.startswith(("cuCtx", "cuEvent"))
+        if not name.startswith(("cuCtx", "cuEvent", "cuStreamIs", "cuStreamWait"))
     }
     assert busy == {
         "cuMemcpyHtoDAsync": 1, "cuGraphLaunch": 1, "cuMemcpyDtoHAsync": 1,
@@ -117,11 +117,91 @@ def test_awkward_tensors_on_the_device(cupy):
     assert_close(there.get()[1:], x[39::-1] + 1)
 
 
-def test_any_producer_of_dlpack_is_waited_for(cupy):
-    class Foreign:
-        def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+class Foreign:
+    """A tensor of a library that has streams of its own."""
 
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+def test_another_librarys_tensors_are_done_with_when_the_call_returns(cupy):
+    module, x = shifted(), normal(9)
+    with cupy.cuda.Stream(non_blocking=True):
+        there, out = cupy.asarray(x), cupy.asarray(0 * x)
+        module(Foreign(there), out=Foreign(out))
+        assert_close(out.get(), x[::-1] + 1)
+
+
+def test_the_first_known_library_gives_the_stream_and_the_results(driver):
+    import cupy
+
+    X, Y = (ts.placeholder((9,)) for _ in "xy")
+    module = ts.compile([X, Y, ts.compute((9,), lambda i: X[i] - Y[i])], target="cuda")
+    with cupy.cuda.Stream():
+        got = module(Foreign(cupy.asarray(normal(9))), cupy.asarray(normal(9, seed=1)))
+        assert driver.calls["cuStreamSynchronize"] == 1
+        assert_close(got.get(), normal(9) - normal(9, seed=1))
+
+
+def test_a_call_during_the_callers_capture_is_refused_before_it_queues_anything(driver):
+    import cupy
+
+    module, x = network(), cupy.asarray(normal(5, 16))
+    for _ in ("before loading", "after"):
+        with cupy.cuda.Stream():
+            driver.capturing.add(cupy.cuda.get_current_stream().ptr)
+            driver.calls.clear()
+            with pytest.raises(ts.UnsupportedError, match="cannot be captured"):
+                module(x)
+            assert not re.search("Synchronize|Mem|Event|Launch|Module", " ".join(driver.calls))
+        assert_close(module(x).get(), expected(normal(5, 16)))
+
+
+def test_the_variants_of_a_model_take_tensors_on_the_device(driver):
+    import cupy
+
+    m = Model()
+    model = m.finish(m.Add(m.input("x", ["a", 4]), m.input("y", ["b", 4])))
+    module, x, y = ts.compile(model, target="cuda"), normal(3, 4), normal(1, 4, seed=1)
+    for other in (x, y, y):
+        assert_close(module(cupy.asarray(x), cupy.asarray(other)).get(), x + other)
+    assert not re.search("Memcpy", " ".join(driver.calls))
+    with pytest.raises(ts.ArgumentError, match="a = 3, b = 2"):
+        module(cupy.asarray(x), cupy.asarray(x[:2]))
+    with pytest.raises(ts.ArgumentError, match="y: expected dtype float32, got int64"):
+        module(cupy.asarray(x), cupy.asarray(np.ones((1, 4), "int64")))
+
+
+def test_an_input_whose_value_decides_the_graph_is_read_from_the_device(cupy):
+    m = Model()
+    model = m.finish(m.ReduceSum(m.input("x", [3, 4]), m.input("axes", [1], "int64"), keepdims=0))
+    module, x = ts.compile(model, target="cuda"), normal(3, 4)
+    with cupy.cuda.Stream(non_blocking=True):
+        for axis in (0, 1, 0):
+            assert_close(module(cupy.asarray(x), cupy.asarray(np.array([axis]))).get(), x.sum(axis))
+
+
+def test_calls_that_take_only_host_arrays_say_so(cupy):
+    m, there = Model(), cupy.asarray(normal(2, 4))
+    past = m.Concat(m.input("past", ["p", 4]), m.input("x", ["n", 4]), axis=0)
+    model = m.finish(m.ReduceSum(past, np.array([0])), past)
+    on_cpu = ts.compile(model)
+    for call in (
+        ts.jit(lambda x: x + 1, target="cuda"),
+        ts.compile(model, state={"past": past}, target="cuda"),
+        lambda x: on_cpu(normal(1, 4), x),
+    ):
+        with pytest.raises(ts.Error, match="x: it is on a GPU, but this call takes arrays on the"):
+            call(there)
+
+
+def test_any_producer_of_dlpack_is_waited_for(cupy):
     module, x = shifted(), normal(9)
     with cupy.cuda.Stream(non_blocking=True):
         assert_close(module(Foreign(cupy.asarray(x))), x[::-1] + 1)
@@ -202,6 +282,28 @@ def test_running_out_of_memory(driver):
     with pytest.raises(MemoryError, match="cuMemAlloc"):
         module(normal(1 << 16))
     assert_close(module(normal(3)), normal(3) ** 2)
+
+
+def test_memory_that_grows_is_freed_first(driver):
+    module, driver.room = shifted(), 9000
+    for size in (900, 1000):
+        assert_close(module(normal(size)), normal(size)[::-1] + 1)
+
+
+def test_a_function_that_the_driver_lacks(driver):
+    def missing(*_):
+        raise RuntimeError("Function not found")
+
+    driver.module.cuModuleLoadData = missing
+    with pytest.raises(ts.UnsupportedError, match="cuModuleLoadData: Function not found"):
+        shifted()(normal(4))
+
+
+def test_a_kernel_with_more_parameters_than_ptx_allows_is_refused():
+    inputs = [ts.placeholder((2,)) for _ in range(512)]
+    total = ts.compute((2,), lambda i: sum(X[i] for X in inputs))
+    with pytest.raises(ts.UnsupportedError, match="uses 513 tensors and sizes"):
+        ts.compile([*inputs, total], schedule=ts.Schedule([total]), target="cuda:sm_90")
 
 
 def test_saving_pickling_and_the_cache(gpu, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import tensmith as ts
 from support import assert_close, normal
 from support.gpu import INTERPRETER, assemble, check_on_gpu, launches_of
 from support.kernels import matmul
+from tensmith.codegen.llvm.gpu import module as emitter
 
 either_size = pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
 
@@ -146,6 +147,14 @@ def test_shuffles_carry_every_type_and_tuples(gpu, dtype):
     assert "shfl.sync" in check([X, Y], s, ([x], x.argmax(1)))
 
 
+def test_llvm_is_not_told_that_memory_written_round_a_barrier_is_one_threads_own(monkeypatch):
+    monkeypatch.setattr(emitter, "compile_to_assembly", lambda text, target: text)
+    arguments, s = staged_rows(300)
+    source = ts.compile(arguments, schedule=s, target="cuda:sm_90").source()
+    assert "barrier" in source
+    assert re.findall(r"noalias \S+", source) == ["noalias readonly"]
+
+
 def test_a_vector_is_one_access_only_where_it_is_aligned(gpu):
     X = ts.placeholder((ts.dim("m"), ts.dim("n")))
     Y = ts.compute(X.shape, lambda i, j: X[i, j] + 1)
@@ -158,13 +167,15 @@ def test_a_vector_is_one_access_only_where_it_is_aligned(gpu):
 
 
 def test_a_schedule_for_the_cpu_still_runs(gpu):
-    A, B, C = matmul(20, 30, 40)
-    check([A, B, C], ts.Schedule([C]), product(20, 30, 40))
+    # One thread does all of the first, which is slow to simulate.
+    A, B, C = matmul(3, 7, 5)
+    check([A, B, C], ts.Schedule([C]), product(3, 7, 5))
+    A, B, C = matmul(20, 11, 40)
     s = ts.Schedule([C])
     s[C].vectorize(s[C].axes[1], 16)
     s[C].pack(B)
     s[C].parallel(s[C].axes[0])
-    check([A, B, C], s, product(20, 30, 40))
+    check([A, B, C], s, product(20, 11, 40))
 
 
 def bound_copy(shape, *axes):
@@ -185,7 +196,7 @@ def bound_copy(shape, *axes):
             ["threadIdx.y", "threadIdx.x"],
             r"i \(threadIdx.y\), j .* 1056 threads; .* 1024",
         ),
-        ((4, ts.dim("n")), ["blockIdx.x", "threadIdx.x"], "as many as a size says"),
+        ((4, ts.dim("n")), ["blockIdx.x", "threadIdx.x"], "threads that depends on sizes"),
         ((1 << 16, 1 << 16), ["blockIdx.y", "blockIdx.x"], "4294967296 blocks"),
     ],
 )

@@ -61,6 +61,35 @@ def test_tensors_go_in_and_come_out(device, dtype):
     assert torch.equal(got.double(), a.T.double() @ b.double())
 
 
+def test_views_at_any_offset_and_bool(device):
+    X, keep = ts.placeholder((ts.dim("n"),)), ts.placeholder((ts.dim("n"),), "bool")
+    Y = ts.compute(X.shape, lambda i: ts.where(keep[i], X[i], 0.0))
+    module = ts.compile([X, keep, Y], target="cuda")
+    x, out = torch.randn(70, device=device), torch.zeros(70, device=device)
+    for start in (0, 1, 4):
+        part, mask = x[start : start + 64], (x > 0)[start : start + 64]
+        assert torch.equal(module(part, mask), part.relu())
+        module(part, mask, out=out[3:67])
+        assert torch.equal(out[3:67], part.relu())
+
+
+def test_on_hardware_streams_take_turns_and_a_capture_is_refused():
+    if not torch.cuda.is_available():
+        pytest.skip("it needs a real GPU")
+    model = benchmark.Layer(256, 4).cuda()
+    compiled, inputs = torch.compile(model, backend=backend), torch.randn(6, 8, 64, 256).cuda()
+    results = []
+    with torch.no_grad():
+        for x in inputs:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                results.append(compiled(x))
+        torch.cuda.synchronize()
+        torch.testing.assert_close(results, list(map(model, inputs)), rtol=1e-4, atol=1e-4)
+        capture = torch.cuda.graph(torch.cuda.CUDAGraph())
+        with capture, pytest.raises(ts.UnsupportedError, match="cannot be captured"):
+            compiled(inputs[0] + 1)
+
+
 @contextlib.contextmanager
 def no_fallback():
     with warnings.catch_warnings():
@@ -103,11 +132,12 @@ def flash(q, k, v, bias):
     return torch.ops.aten._scaled_dot_product_flash_attention(q, k, v, 0.0, True)[0]
 
 
-@pytest.mark.parametrize("attend", [efficient, flash])
-def test_a_graph_on_a_gpu_is_compiled_for_it_with_its_own_attention(attend):
-    shapes = [(1, 2, 8, 16)] * 3 + [(1, 2, 8, 8)]
+@pytest.mark.parametrize(("attend", "queries"), [(efficient, 8), (flash, 3), (flash, 11)])
+def test_a_graph_on_a_gpu_is_compiled_for_it_with_its_own_attention(attend, queries):
+    shapes = [(1, 2, queries, 16), (1, 2, 8, 16), (1, 2, 8, 16), (1, 2, 8, 8)]
     with FakeTensorMode():
-        examples = [torch.empty(shape, device="cuda:1") for shape in shapes]
+        # Where there are GPUs, even a fake tensor must be on one that exists.
+        examples = [torch.empty(shape, device=f"cuda:{int(not has_gpu())}") for shape in shapes]
         partition = Partition(make_fx(attend)(*examples).graph, {})
     (region,) = (step for step in partition.steps if isinstance(step, Region))
     translation = translate(region, {}, {})
@@ -117,7 +147,8 @@ def test_a_graph_on_a_gpu_is_compiled_for_it_with_its_own_attention(attend):
         q, k, v, bias = given = [torch.randn(shape) for shape in shapes]
         module = ts.compile(translation.graph, target="cuda")
         got = module(*(x.numpy() for x in given[: len(module.inputs)]))
-    options = {"is_causal": True} if attend is flash else {"attn_mask": bias, "scale": 0.5}
+    lower_right = torch.ones(queries, 8, dtype=torch.bool).tril(8 - queries)
+    options = {"attn_mask": lower_right} if attend is flash else {"attn_mask": bias, "scale": 0.5}
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
     np.testing.assert_allclose(
         got if got.shape == q.shape else got.swapaxes(1, 2), expected, atol=1e-5
@@ -129,5 +160,6 @@ def test_the_benchmark_runs(device, monkeypatch, capsys):
     monkeypatch.setattr(benchmark, "ROUNDS", 1)
     monkeypatch.setattr(benchmark, "ROUND_SECONDS", 0)
     with no_fallback():
-        benchmark.measure(device, lambda: None, shrink=256, backends=("eager", backend))
+        _, failed = benchmark.measure(device, lambda: None, shrink=256, backends=("eager", backend))
+    assert not failed
     assert capsys.readouterr().out.count("of cuBLAS") == 2

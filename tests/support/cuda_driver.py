@@ -13,9 +13,11 @@ import types
 from collections import Counter, defaultdict, deque
 
 import numpy as np
-from cuda.bindings import driver as real
+import pytest
 
 from support import ptx
+
+real = pytest.importorskip("cuda.bindings.driver", reason="NVIDIA has no bindings for this system")
 
 _ATTRIBUTES = {
     80: {"MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 163 << 10},
@@ -40,6 +42,7 @@ class StandIn:
 
     # Then any address will do, and a call's work is done as it returns, for the host to read.
     shares_host_memory = False
+    room = _MOST_BYTES
 
     def __init__(self, capability=90):
         self.capability, self.calls, self.traffic = capability, Counter(), None
@@ -49,6 +52,7 @@ class StandIn:
             threading.local(),
             threading.RLock(),
         )
+        self.capturing = set()
         self.module = types.ModuleType(real.__name__)
         vars(self.module).update({x: y for x, y in vars(real).items() if x.startswith("CU")})
         for name in (name for name in dir(self) if name.startswith("cu")):
@@ -144,6 +148,9 @@ class StandIn:
     def cuStreamSynchronize(self, stream):
         self.drain(stream)
 
+    def cuStreamIsCapturing(self, stream):
+        return real.CUstreamCaptureStatus(int(stream in self.capturing))
+
     def cuEventCreate(self, flags):
         return self.new(real.CUevent, (0, ()))
 
@@ -156,7 +163,7 @@ class StandIn:
         self.queues[stream].append(lambda: self.drain(*place))
 
     def cuMemAlloc(self, size):
-        if not 0 < size <= _MOST_BYTES:
+        if not 0 < size <= self.room - sum(map(len, self.allocations.values())):
             raise DriverError("OUT_OF_MEMORY" if size else "INVALID_VALUE")
         return real.CUdeviceptr(self.allocate(size))
 
@@ -279,7 +286,8 @@ def stand_in_for_cupy(driver):
         def __dlpack_device__(self):
             return 2, self.ordinal
 
-        def __dlpack__(self, *, stream):
+        def __dlpack__(self, *, stream=None, **_):
+            stream = 1 if stream is None else stream
             assert stream != 0, "DLPack does not allow the stream 0"
             if stream != -1:
                 own = streams[-1].ptr

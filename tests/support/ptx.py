@@ -104,6 +104,7 @@ class _Run:
         places = np.zeros(self.count, int)
         while places.min() < _GONE:
             at, self.on = self.runnable(places)
+            self.active = len(self.block[self.on])
             while True:
                 instruction, at = code[at], at + 1
                 if instruction.name in ("bra", "ret"):
@@ -119,7 +120,9 @@ class _Run:
 
     def runnable(self, places):
         """The earliest place at which some threads can go on, and those threads."""
-        for at in np.unique(places[places < _GONE]):
+        if (places == places[0]).all():
+            return int(places[0]), slice(None)
+        for at in np.unique(places[places < _GONE]).tolist():
             here, name = places == at, self.entry.code[at].name
             if name in _COLLECTIVE:
                 group = self.block if name == "bar" else self.warp
@@ -136,7 +139,7 @@ class _Run:
 
     def read(self, operand, kind):
         dtype = numpy_type(kind)
-        bits = dtype if kind == "pred" else np.dtype(f"u{dtype.itemsize}")
+        bits = dtype if kind == "pred" else numpy_type(f"b{8 * dtype.itemsize}")
         if operand[0] == "%":
             return self.register(operand)[self.on].astype(bits, copy=False).view(dtype)
         if operand[:2] in ("0f", "0d"):
@@ -149,7 +152,7 @@ class _Run:
                 else int(operand.rstrip("U"), 0)
             )
         number = bool(number) if kind == "pred" else number % (1 << 8 * bits.itemsize)
-        return np.full(len(self.block[self.on]), number, bits).view(dtype)
+        return np.full(self.active, number, bits).view(dtype)
 
     def register(self, name):
         if name not in self.registers:
@@ -162,7 +165,7 @@ class _Run:
         if name != "_":
             is_float = values.dtype.kind not in "iub"
             self.register(name)[self.on] = (
-                values.view(f"u{values.itemsize}") if is_float else values
+                values.view(numpy_type(f"b{8 * values.itemsize}")) if is_float else values
             )
 
     def arithmetic(self, instruction):

@@ -1,5 +1,7 @@
 """PTX's instructions on registers. One that is not here is an error, as is an inexact one."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 
@@ -17,6 +19,7 @@ _TESTS = {
 _ROUNDINGS = {"rzi": np.trunc, "rni": np.rint, "rmi": np.floor, "rpi": np.ceil}
 
 
+@functools.cache
 def numpy_type(kind):
     if kind in ("pred", "bf16"):
         return np.dtype(bool if kind == "pred" else ml_dtypes.bfloat16)
@@ -140,6 +143,9 @@ def _convert(modes, kind, values):
         value = _ROUNDINGS[modes[0]](value.astype("f8"))
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
-            whole = np.nan_to_num(value).tolist()
+            # NaN gives 0, unless either type has 64 bits: then only the top bit is set.
+            is_wide = 8 in (values[0].itemsize, dtype.itemsize)
+            top = limits.min or limits.max // 2 + 1
+            whole = np.nan_to_num(value, nan=top * is_wide).tolist()
             return np.array([min(max(int(x), limits.min), limits.max) for x in whole], dtype)
     return value.astype(dtype)

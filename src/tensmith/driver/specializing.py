@@ -8,11 +8,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
+import numpy as np
 
 from tensmith.abi import TensorSpec
 from tensmith.driver.artifact import Artifact, Stored, read_saved
 from tensmith.errors import ArgumentError, FormatError
+from tensmith.gpus import gpu_of
 from tensmith.graph.dialect import Graph, Require
 from tensmith.graph.ops import ReadSizes
 from tensmith.runtime.function import as_input, match_names
@@ -22,7 +23,8 @@ from tensmith.runtime.threads import thread_count
 if TYPE_CHECKING:
     from tensmith.frontends.onnx.importer import Importer
 
-Arrays = Mapping[str, NDArray[Any]]
+# Each is a NumPy array, or an `OnGpu`.
+Arrays = Mapping[str, Any]
 
 MOST_VARIANTS = 32
 _MOST_REMEMBERED_CALLS = 1024
@@ -36,7 +38,8 @@ class Variant:
     constants: Mapping[str, Hashable]
 
     def __call__(self, arrays: Arrays, out: Any) -> Any:
-        inputs = [arrays[spec.name] for spec in self.module.inputs]
+        given = (arrays[spec.name] for spec in self.module.inputs)
+        inputs = [x if isinstance(x, np.ndarray) else x.tensor for x in given]
         return self.module(*inputs) if out is None else self.module(*inputs, out=out)
 
     def may_take(self, arrays: Arrays) -> bool:
@@ -198,7 +201,15 @@ class Specializing(Module):
     def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Arrays, Any]:
         specs = self.specs_for(named)
         values, out = match_names("model", specs, args, named)
-        return {x.name: as_input(value, x) for value, x in zip(values, specs, strict=True)}, out
+        return {x.name: self._input(value, x) for value, x in zip(values, specs, strict=True)}, out
+
+    def _input(self, value: Any, spec: TensorSpec) -> Any:
+        ordinal, general = gpu_of(value), self._general
+        if ordinal is None or not (isinstance(general, str) or _artifact(general).executable.gpu):
+            return as_input(value, spec)
+        from tensmith.runtime.cuda.calls import OnGpu  # noqa: PLC0415 (seldom needed)
+
+        return OnGpu(value, ordinal, spec)
 
     def _untried(self, shapes: Hashable, arrays: Arrays, tried: set[Variant]) -> Variant | None:
         variants = (self._recent.get(shapes), *self._variants.values())

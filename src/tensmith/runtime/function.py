@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tensmith.abi import Signature, TensorSpec, evaluate_size, with_sizes
 from tensmith.errors import ArgumentError
+from tensmith.gpus import why_not_on_host
 from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
 from tensmith.runtime.native import NativeKernel
 from tensmith.runtime.plain_calls import form_of, is_plain, route_for
@@ -222,7 +223,7 @@ def _as_array(value: Any, name: str, dtype: np.dtype[Any]) -> Array:
         try:
             array = np.from_dlpack(value)
         except (BufferError, RuntimeError, TypeError) as error:
-            raise ArgumentError(f"{name}: cannot be read through DLPack: {error}") from error
+            raise ArgumentError(f"{name}: {why_not_on_host(value, error)}") from error
     else:
         raise ArgumentError(f"{name}: expected a {dtype} array, got {type(value).__name__}")
     if array.dtype.name != dtype.name:

@@ -27,6 +27,7 @@ from tensmith.frontends.numpy.number import Number, Traced
 from tensmith.frontends.numpy.storage import Source, Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import items_of, leaves, with_items
+from tensmith.gpus import why_not_on_host
 from tensmith.loops.expr import Expr
 from tensmith.loops.polynomial import as_index
 
@@ -177,7 +178,12 @@ class Outside:
             case np.memmap():
                 return self._array(host.read(np.asarray, place), name, is_argument)
             case _ if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray):
-                return self._array(host.read(np.from_dlpack, place), name, is_argument)
+                try:
+                    view = host.read(np.from_dlpack, place)
+                except (BufferError, RuntimeError) as error:
+                    problem = f"{name}: {why_not_on_host(value, error)}"
+                    raise self.trace.unsupported(problem) from error
+                return self._array(view, name, is_argument)
             case _ if hasattr(type(value), "__array__"):
                 raise self.trace.unsupported(
                     f"{name} is a {type(value).__name__}; apply np.asarray to it before the call"

@@ -138,9 +138,9 @@ def _team(body: Stmt) -> tuple[Team, int]:
     for nest in filter(is_threads, walk(body)):
         sizes.append(size := size_of(shape_of(nest)))
         if size > MOST_THREADS:
-            count = size if size < 2**40 else "as many as a size says"
+            need = f"{size} threads" if size < 2**40 else "a count of threads that depends on sizes"
             loops = _names(list(filter(is_threads, walk(nest))))
-            raise ScheduleError(f"{loops} need {count} threads; a block has {MOST_THREADS}")
+            raise ScheduleError(f"{loops} need {need}; a block has {MOST_THREADS}")
     shape = shape_of(body)
     team = Team(shape if size_of(shape) == max(sizes) else dict.fromkeys(AXES, 1))
     if max(sizes) > 1:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from tensmith.abi import TensorSpec
 from tensmith.errors import ArgumentError
-from tensmith.runtime.cuda.dlpack import SAME_STREAM, borrow, gpu_of
-from tensmith.runtime.cuda.kernel import Argument, GpuKernel, Shape
+from tensmith.gpus import gpu_of
+from tensmith.runtime.cuda.device import open_device
+from tensmith.runtime.cuda.dlpack import SAME_STREAM, borrow
+from tensmith.runtime.cuda.kernel import Argument, GpuKernel, Shape, Span
 from tensmith.runtime.cuda.libraries import Library, library_of
-from tensmith.runtime.function import Caller, as_input, match_names
+from tensmith.runtime.function import Array, Caller, as_input, match_names
 
 
 class GpuCaller(Caller):
-    """Results are tensors of the library that the first tensor on the GPU belongs to."""
+    """The first of PyTorch and CuPy that has a tensor there gives the stream and the results."""
 
     kernel: GpuKernel
 
@@ -32,23 +36,30 @@ class GpuCaller(Caller):
             raise ArgumentError(
                 f"out: {self.name} has {len(self.outputs)} outputs, got {len(targets)}"
             )
-        library = library_of(there[0][0])
-        with library.on(ordinals[0]):
-            results = self._call_on(ordinals[0], library, given, targets)
+        libraries = {x.kind: x for x in (library_of(tensor) for tensor, _ in there)}
+        library = min(libraries.values(), key=lambda x: not x.kind)
+        # Another library knows nothing of this stream, and would read or reuse its memory too soon.
+        waits = len(libraries) > 1 or not library.kind
+        with ExitStack() as stack:
+            for each in libraries.values():
+                stack.enter_context(each.on(ordinals[0]))
+            results = self._call_on(ordinals[0], library, given, targets, waits=waits)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _call_on(
-        self, ordinal: int, library: Library, given: Sequence[Any], targets: Sequence[Any]
+        self,
+        ordinal: int,
+        library: Library,
+        given: Sequence[Any],
+        targets: Sequence[Any],
+        *,
+        waits: bool,
     ) -> list[Any]:
         stream = library.stream()
 
         def take(value: Any, spec: TensorSpec, name: str) -> tuple[Argument, Shape]:
-            tensor = borrow(value, SAME_STREAM if isinstance(value, library.kind) else stream, name)
-            if tensor.dtype != spec.dtype.name:
-                raise ArgumentError(f"{name}: expected dtype {spec.dtype}, got {tensor.dtype}")
-            if not tensor.is_dense:
-                raise ArgumentError(f"{name}: on a GPU it must be contiguous")
-            return tensor.span, tensor.shape
+            is_own = isinstance(value, library.kind)
+            return _take(value, SAME_STREAM if is_own else stream, spec, name)
 
         def take_input(value: Any, spec: TensorSpec) -> tuple[Argument, Shape]:
             if gpu_of(value) is not None:
@@ -83,5 +94,40 @@ class GpuCaller(Caller):
             [arguments[place] for place in self._places],
             plan.sizes,
             lambda param, shape: take_output(self._places[param] - len(inputs), shape),
+            waits=waits,
         )
         return results
+
+
+class OnGpu:
+    """An input on a GPU, with as much of an array's interface as choosing a model's variant needs.
+
+    Its elements come to the host only if they are asked for.
+    """
+
+    def __init__(self, tensor: Any, ordinal: int, spec: TensorSpec) -> None:
+        self._library, self._ordinal, self._spec = library_of(tensor), ordinal, spec
+        with self._library.on(ordinal):
+            self.tensor = self._library.dense(tensor)
+            _, self.shape = _take(self.tensor, SAME_STREAM, spec, spec.name)
+        self.size = math.prod(self.shape)
+
+    def copy(self) -> Array:
+        array, device = np.empty(self.shape, self._spec.dtype), open_device(self._ordinal)
+        with self._library.on(self._ordinal), device:
+            device.refuse_capture(self._library.stream())
+            span, _ = _take(self.tensor, 0, self._spec, self._spec.name)
+            device.download(array, span.address, 0)
+        return array
+
+    def tobytes(self) -> bytes:
+        return self.copy().tobytes()
+
+
+def _take(value: Any, stream: int, spec: TensorSpec, name: str) -> tuple[Span, Shape]:
+    tensor = borrow(value, stream, name)
+    if tensor.dtype != spec.dtype.name:
+        raise ArgumentError(f"{name}: expected dtype {spec.dtype}, got {tensor.dtype}")
+    if not tensor.is_dense:
+        raise ArgumentError(f"{name}: on a GPU it must be contiguous")
+    return tensor.span, tensor.shape

@@ -32,6 +32,20 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self.driver.cuCtxPopCurrent()
 
+    def refuse_capture(self, stream: int) -> None:
+        """The caller's graph would keep addresses in the arena, which moves, and skip its turn."""
+        if self.driver.cuStreamIsCapturing(stream):
+            raise UnsupportedError(
+                "a call cannot be captured in a CUDA graph; it replays a graph of its own, so "
+                "make it outside the capture"
+            )
+
+    def download(self, array: NDArray[Any], source: int, stream: int) -> None:
+        """Waits for the stream."""
+        if array.nbytes:
+            self.driver.cuMemcpyDtoHAsync(array.ctypes.data, source, array.nbytes, stream)
+        self.driver.cuStreamSynchronize(stream)
+
     def release_with(self, owner: object, destroy: str, handle: Any) -> Any:
         """Returns `handle`, which the driver's function `destroy` gets once `owner` is gone."""
         weakref.finalize(owner, self._release, destroy, handle).atexit = False

@@ -10,8 +10,6 @@ from typing import Any
 from tensmith.errors import ArgumentError
 from tensmith.runtime.cuda.kernel import Span
 
-# kDLCUDA and kDLCUDAManaged.
-_ON_GPU = (2, 13)
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _BOOL_CODE = 6
 # As streams are told to a producer: the legacy default one, and "do not synchronise".
@@ -45,12 +43,6 @@ class Borrowed:
     shape: tuple[int, ...]
     dtype: str
     is_dense: bool
-
-
-def gpu_of(value: Any) -> int | None:
-    """The ordinal of the GPU that holds it, if one does."""
-    kind, ordinal = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (0, 0)
-    return int(ordinal) if kind in _ON_GPU else None
 
 
 def borrow(value: Any, stream: int, name: str) -> Borrowed:

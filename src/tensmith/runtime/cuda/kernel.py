@@ -53,13 +53,14 @@ class Code:
         self.loading = threading.Lock()
         self._loaded: dict[int, Loaded] = {}
 
-    def new_session(self, ordinal: int) -> Session:
+    def new_session(self, ordinal: int, stream: int) -> Session:
         try:
             device = open_device(ordinal)
         except UnsupportedError as error:
             problem = f"cannot call a module that is compiled for {self._gpu}: {error}"
             raise UnsupportedError(problem) from error
         with device:
+            device.refuse_capture(stream)
             if ordinal not in self._loaded:
                 self._loaded[ordinal] = Loaded(device, self.code, self._gpu, self._weights)
             return Session(device, self._loaded[ordinal], self.code.failures)
@@ -96,9 +97,12 @@ class GpuKernel:
         arguments: Sequence[Argument],
         sizes: Mapping[str, int],
         provide: Callable[[int, Shape], Argument] | None = None,
+        *,
+        waits: bool = False,
     ) -> None:
-        """Queues the work. It waits only to read a result, a size or an error back."""
-        session, signature = self._sessions.get(ordinal) or self._open(ordinal), self.signature
+        """Queues the work. It waits if asked to, and to read a result, a size or an error back."""
+        session = self._sessions.get(ordinal) or self._open(ordinal, stream)
+        signature = self.signature
         with session.turn(stream):
             staged: dict[int, Argument] = {}
             for number, argument in enumerate(arguments):
@@ -127,6 +131,8 @@ class GpuKernel:
                     session.copy(argument.address, session.areas[number], argument.size)
                 else:
                     session.download(argument, session.areas[number])
+            if waits:
+                session.wait()
 
     def _can_use(self, number: int, span: Span, arguments: Sequence[Argument]) -> bool:
         """Kernels count on their buffers being aligned, and on outputs overlapping nothing."""
@@ -135,10 +141,10 @@ class GpuKernel:
         others = (x for n, x in enumerate(arguments) if n != number and isinstance(x, Span))
         return not any(map(span.overlaps, others))
 
-    def _open(self, ordinal: int) -> Session:
+    def _open(self, ordinal: int, stream: int) -> Session:
         with self._code.loading:
             if ordinal not in self._sessions:
-                self._sessions[ordinal] = self._code.new_session(ordinal)
+                self._sessions[ordinal] = self._code.new_session(ordinal, stream)
         return self._sessions[ordinal]
 
 

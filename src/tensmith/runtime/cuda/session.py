@@ -48,7 +48,7 @@ class Session:
         self._done = device.release_with(
             self, "cuEventDestroy", self._driver.cuEventCreate(untimed)
         )
-        self._stream: int | None = None
+        self._stream = 0
         self._record = np.zeros(3, np.int64)
         # Whether the device's record is known to be clear, and whether a kernel may have set it.
         self._is_clear = self._may_have_failed = False
@@ -56,8 +56,9 @@ class Session:
     @contextmanager
     def turn(self, stream: int) -> Iterator[None]:
         with self._turn, self._device:
-            if self._stream not in (None, stream):
-                self._driver.cuStreamWaitEvent(stream, self._done, 0)
+            self._device.refuse_capture(stream)
+            # Even if the handle is the last call's: one handle names each thread's own stream.
+            self._driver.cuStreamWaitEvent(stream, self._done, 0)
             self._stream = stream
             try:
                 if not self._is_clear or self._may_have_failed:
@@ -70,19 +71,26 @@ class Session:
 
     def reserve(self, area: Hashable, size: int, *, keep: bool = False) -> None:
         """With `keep`, what the area holds survives its growth."""
-        old = self._blocks.get(area)
-        if old is None or old.size < size:
-            new = Block(self._device, max(size, 2 * old.size) if old and keep else size)
-            if old and keep:
-                self.copy(new.address, old.address, old.size)
-            self._blocks[area] = new
-        self.areas[area] = self._blocks[area].address
+        blocks = self._blocks
+        if area in blocks and blocks[area].size < size:
+            if keep:
+                old, blocks[area] = (
+                    blocks[area],
+                    Block(self._device, max(size, 2 * blocks[area].size)),
+                )
+                self.copy(blocks[area].address, old.address, old.size)
+            else:
+                # First, since there may be no room for both.
+                del blocks[area]
+        if area not in blocks:
+            blocks[area] = Block(self._device, size)
+        self.areas[area] = blocks[area].address
 
     def launch(self, step: Step) -> None:
         prepared = self._prepare(step)
         prepared.aim(self.areas)
         self._may_have_failed |= step.launch.can_fail
-        prepared.start(self._stream or 0)
+        prepared.start(self._stream)
 
     def replay(self, key: Hashable, record: Callable[[Recorder], object]) -> None:
         """`record` is given a `Recorder`, unless the launches for this key are known."""
@@ -96,7 +104,7 @@ class Session:
         for area, size in replay.needs.items():
             self.reserve(area, size)
         self._may_have_failed |= replay.uses(RECORD)
-        replay.run(self.areas, self._stream or 0)
+        replay.run(self.areas, self._stream)
 
     def address(self, place: Place) -> int:
         return self.areas[place[0]] + place[1]
@@ -111,9 +119,7 @@ class Session:
             self._driver.cuMemcpyHtoDAsync(to, array.ctypes.data, array.nbytes, self._stream)
 
     def download(self, array: Array, source: int) -> None:
-        if array.nbytes:
-            self._driver.cuMemcpyDtoHAsync(array.ctypes.data, source, array.nbytes, self._stream)
-        self.wait()
+        self._device.download(array, source, self._stream)
 
     def wait(self) -> None:
         self._driver.cuStreamSynchronize(self._stream)

@@ -10,6 +10,7 @@ from tensmith.codegen.llvm.gpu.access import GLOBAL, SHARED
 from tensmith.codegen.llvm.gpu.values import DeviceValues
 from tensmith.codegen.llvm.scopes import Scope
 from tensmith.codegen.llvm.statements import FunctionEmitter, Module
+from tensmith.errors import UnsupportedError
 from tensmith.gpus import MOST_BLOCKS
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply
@@ -40,6 +41,8 @@ _SYNCS = {
     "wait": "cp.async.wait.group(i32 {pending})",
 }
 _LEAST_DEFERRED_BYTES = 4
+# Each takes 8 bytes, and before version 8.1 PTX allows 4 KB.
+_MOST_PARAMETERS = 512
 # Only a contraction has this much.
 _LARGE_SHARED_BYTES = 4 << 10
 
@@ -50,16 +53,22 @@ def emit_kernel(module: Module, kernel: Function, unaligned: Collection[Buffer])
     emitter, symbols = _KernelEmitter(module, kernel.name), free_symbols(kernel.body)
     emitter.values.access.unaligned = frozenset(unaligned)
     top, params = emitter.scopes.top, []
+    # `noalias` would say that no other thread touches it, and let LLVM move accesses past barriers.
+    written = "" if any(isinstance(part, Sync) for part in walk(body)) else "noalias "
     for number, buffer in enumerate(kernel.params):
-        params.append(
-            f"{GLOBAL} noalias {'readonly ' * (buffer not in kernel.outputs)}%buffer{number}"
-        )
+        promises = written if buffer in kernel.outputs else "noalias readonly "
+        params.append(f"{GLOBAL} {promises}%buffer{number}")
         emitter.access.bind(buffer, top.let(f"addrspacecast {GLOBAL} %buffer{number} to ptr"))
     if can_fail := any(expr.can_fail for expr in expressions_in(body)):
         params.append(f"{GLOBAL} %record")
     for number, symbol in enumerate(symbols):
         params.append(f"i64 %size{number}")
         emitter.scopes.define(symbol, f"%size{number}")
+    if len(params) > _MOST_PARAMETERS:
+        raise UnsupportedError(
+            f"the kernel {kernel.name} uses {len(params)} tensors and sizes; one for a GPU can "
+            f"take {_MOST_PARAMETERS}"
+        )
     emitter.read_register(block, "ctaid", MOST_BLOCKS)
     emitter.read_register(thread, "tid", thread.extent.high)
 
