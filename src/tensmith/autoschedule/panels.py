@@ -8,6 +8,8 @@ from tensmith.loops.expr import ONE, Const
 from tensmith.schedule import Axis
 
 _LONGEST_SUM = 512
+# A chain of convolutions, as in a vocoder, can magnify their rounding a hundredfold.
+_LONGEST_WINDOW_SUM = 64
 # A panel that comes from far away is worth fetching for this many rows, and for no fewer.
 _BLOCK_ROWS = 264
 _FEWEST_ROWS = 48
@@ -41,7 +43,10 @@ class Panels:
     @property
     def longest_sum(self) -> int:
         fits = 2 * self.target.cache_bytes(1) // (3 * self.step_bytes)
-        return min(max(fits, 1), _LONGEST_SUM) if self.in_strips else _LONGEST_SUM
+        if self.in_strips:
+            return min(max(fits, 1), _LONGEST_SUM)
+        is_window = len(self.sides.terms) > 1 and not self.goes_in_parts
+        return _LONGEST_WINDOW_SUM if is_window else _LONGEST_SUM
 
     @property
     def goes_in_parts(self) -> bool:
