@@ -40,6 +40,7 @@ class Kernel:
             stride, taps = self.options.get("stride", 1), sizes["R"] ** 2
             pixels = (-(-sizes["h"] // stride)) ** 2
             return 2 * sizes["n"] * sizes["F"] * sizes["G"] * taps * pixels
+        count *= sizes["n"] ** 2 if self.axes == "nn nn" else 1
         return count if self.formula in ("matmul", "linear", "gram") else 0
 
 

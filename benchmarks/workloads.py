@@ -116,8 +116,8 @@ def kernel(folder, name, spec, seed, features=""):
     workload = Workload(
         {f"x{number}": array for number, array in enumerate(arrays[:count])},
         spec.operations(sizes),
-        ours,
-        # The peers cannot be held to the same instructions, so then only the peak counts.
+        # The others cannot be held to the same instructions, so then only the peak counts.
+        ours[:1] if features else ours,
         [] if features else peers,
         code.exact,
         Path(folder, f"{stem}.onnx"),

@@ -115,15 +115,17 @@ def test_attention_never_stores_all_its_scores(keys, width):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("side", "taps", "stride"), [(12, 3, 1), (10, 5, 1), (9, 3, 2)])
+@pytest.mark.parametrize(
+    ("side", "taps", "stride"), [(12, 3, 1), (10, 5, 1), (9, 3, 2), (19, 3, 1)]
+)
 def test_overlapping_windows_side_by_side(side, taps, stride, target):
     size = (side - 1) * stride + taps
-    X, W = ts.placeholder((5, size, size)), ts.placeholder((5, taps, taps))
+    X, W = ts.placeholder((40, size, size)), ts.placeholder((40, taps, taps))
     r, s = ts.reduce_axis(taps), ts.reduce_axis(taps)
     Y = ts.compute(
-        (5, side, side),
+        (40, side, side),
         lambda c, y, x: ts.sum(X[c, y * stride + r, x * stride + s] * W[c, r, s], [r, s]),
     )
-    x, w = normal(5, size, size), normal(5, taps, taps)
+    x, w = normal(40, size, size), normal(40, taps, taps)
     patches = sliding_window_view(x.astype(np.float64), (taps, taps), (1, 2))
     check([X, W, Y], [x, w], np.einsum("cyxrs,crs->cyx", patches[:, ::stride, ::stride], w), target)

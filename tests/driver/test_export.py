@@ -52,6 +52,13 @@ def test_sizes_from_data_leak_nothing_whether_or_not_the_call_fails(tmp_path, co
     assert bad.startswith("an index is outside")
 
 
+def test_weights_that_no_export_wrote_are_kept(module, tmp_path):
+    (tmp_path / "net.weights").write_bytes(b"a model's external data")
+    with pytest.raises(ts.ArgumentError, match=r"net\.weights exists"):
+        module.export(tmp_path / "net.c")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"a model's external data"]
+
+
 def test_a_module_that_was_pickled_or_is_in_c_exports_the_same_files(module, tmp_path):
     others = [pickle.loads(pickle.dumps(module)), ts.compile(classifier(), target="c")]
     files = []

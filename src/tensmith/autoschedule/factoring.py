@@ -37,6 +37,8 @@ def split_long_reductions(schedule: Schedule, target: Target, constants: Set[Ten
             together = _results_together(Accesses(stage, target, constants, free_layout=True))
             most = _MOST_RESULTS * together
         piece = _PIECE // max(min(results, together, _COLUMNS), 1)
+        # A tuple, such as a value and its position, takes longer over each term.
+        piece //= 4 if stage.reduction and len(stage.reduction.components) > 1 else 1
         if results > most or terms < 4 * piece:
             continue
         row = product(axis.extent for axis in axes[1:])

@@ -19,6 +19,8 @@ _OWN_ROWS = 66
 _NEAR_STEPS = 8
 # With this many columns to each term, writing the result takes longer than reading.
 _SHALLOW = 8
+# Rows are copied a scalar at a time, which only so many uses of each pay for.
+_COLUMNS_TO_COPY_ROWS = 256
 
 
 class Panels:
@@ -105,7 +107,7 @@ class Panels:
 
     def stage_rows(self, block: Axis) -> None:
         sides = self.sides
-        for read in sides.far_apart() if steps(sides.columns) > 4 * sides.lanes else ():
+        for read in sides.far_apart() if steps(sides.columns) >= _COLUMNS_TO_COPY_ROWS else ():
             assert read.load
             self.stage.pack(read.load)
         # Rows that lead come from memory just once.

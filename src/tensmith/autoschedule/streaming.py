@@ -120,8 +120,11 @@ class Streaming(Plan):
         rows = [axis for axis in rows if axis not in short]
         is_window = not self.vector[-1].reduces
         is_window &= product(x.extent for x in terms).high <= _MOST_UNROLLED
+        # If the threads have enough to share, the last rows' loop can split off its borders.
+        has_enough = product(x.extent for x in rows[:-1]).low >= 4 * accesses.target.pieces
+        splits_borders = is_window and bool(terms) and has_enough and not blocks
         if is_window and not short and rows[-1:] == whole[-1:] != []:
-            rows[-1:], short = self._side_by_side(rows[-1], terms)
+            rows[-1:], short = self._side_by_side(rows[-1], terms, any_count=splits_borders)
         axis = fuse_all(stage, [inside.get(axis, axis) for axis in self.vector])
         width = self._width(axis)
         vectors, lanes = stage.split(axis, width)
@@ -149,10 +152,9 @@ class Streaming(Plan):
             terms = sum_in_blocks(stage, terms, _LONGEST_SUM)
         stage.vectorize(lanes)
         stage.partition(terms[-1] if axis.reduces else vectors)
-        pieces_outside = product(x.extent for x in shared[:-1]).low
-        if is_window and terms and not blocks and pieces_outside >= 4 * accesses.target.pieces:
-            # The threads have enough to share, and a serial loop can split off its borders.
-            stage.partition(shared.pop())
+        if splits_borders and rows:
+            stage.partition(rows[-1])
+            shared = shared[: len(rows) - 1]
         self.share(shared)
         innermost = terms[-1] if terms and not is_window else vectors
         if role.fetches_ahead:
@@ -164,7 +166,9 @@ class Streaming(Plan):
             stage.pack(read.load)
         return blocks[-1] if blocks else None
 
-    def _side_by_side(self, row: Axis, terms: list[Axis]) -> tuple[list[Axis], list[Axis]]:
+    def _side_by_side(
+        self, row: Axis, terms: list[Axis], *, any_count: bool
+    ) -> tuple[list[Axis], list[Axis]]:
         """The loop over groups of overlapping windows, which share their loads, and within one."""
         overlaps = any(
             0 < read.distance(row) < read.distance(term) * term.extent.high
@@ -174,6 +178,7 @@ class Streaming(Plan):
         )
         most = _SIDE_BY_SIDE * self.accesses.target.vector_registers // 32
         counts = [n for n in range(most, 1, -1) if mod(row.extent, n) is ZERO]
+        counts += [most] * (any_count and row.extent.low > 4 * most)
         if not (overlaps and counts and not self.accesses.role.rows):
             return [row], []
         outer, inner = self.stage.split(row, counts[0])

@@ -49,8 +49,16 @@ def export(
     interface = interface_of(entries, _prefix(path, prefix), executable.entry)
     if len(entries) == 1:
         interface = replace(interface, functions=())
+    weights = path.with_suffix(".weights")
+    # A model's own external data is often called so.
+    is_foreign = weights.is_file() and not path.with_suffix(".h").exists()
+    if is_foreign and weights.read_bytes() != executable.weights.tobytes():
+        raise ArgumentError(
+            f"{weights} exists, with no {path.stem}.h to show that an export wrote it; remove it, "
+            "or export under another name"
+        )
     code = _code(interface, target, path.suffix)
-    archive.write(path.with_suffix(".weights"), [executable.weights])
+    archive.write(weights, [executable.weights])
     archive.write(path.with_suffix(".h"), [archive.as_bytes(header(interface).encode())])
     archive.write(path, [archive.as_bytes(code)])
 
