@@ -155,9 +155,12 @@ def test_products_of_other_types(gpu, dtype):
     check_on_gpu(lambda target: ts.compile([A, B, C], target=target), [((a, b), a @ b)], 1e-14)
 
 
-@pytest.mark.parametrize(
-    ("precision", "tolerance"), [("fast", 1e-5), ("bfloat16", 1e-2), ("int8", 4e-2)]
-)
+def test_fast_precision_changes_nothing():
+    make = partial(ts.compile, model_of(*CASES["convolutions"][:2], SIZES), target="cuda:sm_90")
+    assert make(precision="fast").source() == make().source()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 1e-2), ("int8", 4e-2)])
 def test_precision(gpu, precision, tolerance):
     model = model_of(*CASES["convolutions"][:2], SIZES)
     make = partial(ts.compile, model, precision=precision)

@@ -300,8 +300,8 @@ def test_a_function_that_the_driver_lacks(driver):
 
 
 def test_a_kernel_with_more_parameters_than_ptx_allows_is_refused():
-    inputs = [ts.placeholder((2,)) for _ in range(512)]
-    total = ts.compute((2,), lambda i: sum(X[i] for X in inputs))
+    inputs = [ts.placeholder(()) for _ in range(512)]
+    total = ts.compute((), lambda: sum(X[()] for X in inputs))
     with pytest.raises(ts.UnsupportedError, match="uses 513 tensors and sizes"):
         ts.compile([*inputs, total], schedule=ts.Schedule([total]), target="cuda:sm_90")
 

@@ -46,6 +46,7 @@ def _ptxas():
     return next(found, None) or shutil.which("ptxas")
 
 
+@functools.lru_cache(8)
 def assemble(source, architecture):
     """By each kernel's name: its registers, and its bytes of spills and of stack."""
     with tempfile.TemporaryDirectory() as folder:

@@ -79,7 +79,8 @@ class _Run:
     def __init__(self, entry, blocks, shared_bytes, arguments, find_memory, traffic):
         self.entry, self.find_memory, self.traffic = entry, find_memory, traffic
         self.count = len(blocks) * entry.threads
-        self.block, tid = np.divmod(np.arange(self.count), entry.threads)
+        self.threads = np.arange(self.count)
+        self.block, tid = np.divmod(self.threads, entry.threads)
         self.warp = self.block * 32 + tid // 32
         self.registers = {
             "%tid.x": tid.astype("u4"),
@@ -96,6 +97,7 @@ class _Run:
             "shared": np.full(len(blocks) * shared_bytes, 0xFF, "u1"),
             "local": np.full(self.count * entry.local_bytes, 0xFF, "u1"),
         }
+        self.constants = {}
         self.copies, self.committed = [], np.zeros(self.count, int)
 
     def run(self):
@@ -122,7 +124,7 @@ class _Run:
         """The earliest place at which some threads can go on, and those threads."""
         if (places == places[0]).all():
             return int(places[0]), slice(None)
-        for at in np.unique(places[places < _GONE]).tolist():
+        for at in np.flatnonzero(np.bincount(places[places < _GONE])).tolist():
             here, name = places == at, self.entry.code[at].name
             if name in _COLLECTIVE:
                 group = self.block if name == "bar" else self.warp
@@ -142,6 +144,12 @@ class _Run:
         bits = dtype if kind == "pred" else numpy_type(f"b{8 * dtype.itemsize}")
         if operand[0] == "%":
             return self.register(operand)[self.on].astype(bits, copy=False).view(dtype)
+        if (operand, kind) not in self.constants:
+            number = np.array(self.number(operand, kind, bits), bits).view(dtype)
+            self.constants[operand, kind] = np.broadcast_to(number, self.count)
+        return self.constants[operand, kind][: self.active]
+
+    def number(self, operand, kind, bits):
         if operand[:2] in ("0f", "0d"):
             number = int(operand[2:], 16)
         else:
@@ -151,8 +159,7 @@ class _Run:
                 if operand[0] in "_t"
                 else int(operand.rstrip("U"), 0)
             )
-        number = bool(number) if kind == "pred" else number % (1 << 8 * bits.itemsize)
-        return np.full(self.active, number, bits).view(dtype)
+        return bool(number) if kind == "pred" else number % (1 << 8 * bits.itemsize)
 
     def register(self, name):
         if name not in self.registers:
@@ -189,7 +196,7 @@ class _Run:
         """For each memory that is touched: which accesses do so, it, and their bytes' numbers."""
         base, _, offset = operand[1:-1].partition("+")
         addresses = (self.read(base, "s64") + int(offset or 0))[only]
-        threads = np.arange(self.count)[self.on][only]
+        threads = self.threads[self.on][only]
         assert not (addresses % size).any(), f"a misaligned access of {size} bytes"
         if self.traffic is not None and space in ("global", "shared") and len(threads):
             _count_traffic(self.traffic, space, addresses, size, threads)
@@ -218,14 +225,14 @@ class _Run:
 
     def do_ld(self, instruction):
         (space, *_, kind), (targets, source) = instruction.suffixes, instruction.operands
-        targets, dtype = np.atleast_1d(targets), numpy_type(kind)
+        targets, dtype = _as_list(targets), numpy_type(kind)
         values = self.fetch(space, source, len(targets) * dtype.itemsize, is_load=True)
         for name, column in zip(targets, values.view(dtype).T, strict=True):
-            self.write(str(name), column)
+            self.write(name, column)
 
     def do_st(self, instruction):
         (space, *_, kind), (target, sources) = instruction.suffixes, instruction.operands
-        values = np.stack([self.read(str(x), kind) for x in np.atleast_1d(sources)], 1).view("u1")
+        values = np.stack([self.read(x, kind) for x in _as_list(sources)], 1).view("u1")
         for these, memory, places in self.locate(space, target, values.shape[1]):
             memory[places] = values[these]
 
@@ -244,7 +251,7 @@ class _Run:
         """`runnable` has seen to it."""
 
     def do_cp(self, instruction):
-        threads = np.arange(self.count)[self.on]
+        threads = self.threads[self.on]
         if "commit_group" in instruction.suffixes:
             self.committed[threads] += 1
         elif "wait_group" in instruction.suffixes:
@@ -271,14 +278,14 @@ class _Run:
         target, value, lane, clamp, mask = instruction.operands
         assert (instruction.suffixes[1], clamp, mask) == ("idx", "31", "-1")
         assert self.entry.threads % 32 == 0
-        threads = np.arange(self.count)[self.on]
+        threads = self.threads[self.on]
         everyone = np.full(self.count, 0xFFFFFFFF, "u4")
         everyone[threads] = self.read(value, "b32")
         self.write(target, everyone[threads - threads % 32 + self.read(lane, "u32") % 32])
 
     def do_ldmatrix(self, instruction):
         targets, source = instruction.operands
-        lanes = np.arange(self.count)[self.on] % 32
+        lanes = self.threads[self.on] % 32
         rows = self.fetch("shared", source, 16, lanes < 8 * len(targets))
         matrices = rows.view("u2").reshape(-1, len(targets), 8, 8)
         if "trans" in instruction.suffixes:
@@ -304,6 +311,10 @@ class _Run:
         for i, name in enumerate(d):
             own = product[:, group + (8 if i >= 2 else 0), member * 2 + (i & 1)]
             self.write(name, (own.reshape(-1) + c[:, i]).astype("f4"))
+
+
+def _as_list(operand):
+    return operand if isinstance(operand, list) else [operand]
 
 
 def _count_traffic(traffic: Counter, space, addresses, size, threads):

@@ -70,6 +70,8 @@ class _Grid:
         self.epochs = np.zeros(blocks, np.int64)
         self.symbols = {symbol: np.array([[size]]) for symbol, size in sizes.items()}
         self.memory: dict[Buffer, Watched | Array] = {}
+        # Between statements, the values of pure expressions, until one of their symbols changes.
+        self.known: dict[Expr, Array] = {}
         # The deferred copies, in groups. The last is still open.
         self.groups: list[list[_Copy]] = [[]]
 
@@ -81,7 +83,8 @@ class _Grid:
             case For(var, body) | While(var, _, body):
                 (extent,) = self.values([var.extent], active)
                 for step in range(np.where(active, extent[:, 0], 0).max()):
-                    self.symbols[var], active = np.array([[step]]), active & (step < extent[:, 0])
+                    self.define(var, np.array([[step]]))
+                    active = active & (step < extent[:, 0])
                     if isinstance(statement, While):
                         active = active & self.values([statement.condition], active)[0][:, 0]
                     if not active.any():
@@ -94,7 +97,7 @@ class _Grid:
                 self.allocate(buffer)
                 self.run(body, active)
             case Bind(size, value):
-                self.symbols[size] = self.values([value], active)[0].astype(np.int64)
+                self.define(size, self.values([value], active)[0].astype(np.int64))
             case Store():
                 self.store(statement, active)
             case Sync():
@@ -132,49 +135,66 @@ class _Grid:
     def store(self, statement: Store, active: Array) -> None:
         is_deferred = isinstance(statement.value, Deferred)
         (predicate,) = self.values([statement.predicate], active)
-        value, *indices = self.values(
-            [statement.value, *statement.indices], active & predicate.any(axis=1)
-        )
-        lanes = np.broadcast_shapes(value.shape, *(index.shape for index in indices))
-        on = np.broadcast_arrays(active[:, None] & predicate, np.empty(lanes, bool))[0]
-        by, memory = self.locate(statement.buffer, indices, on), self.memory[statement.buffer]
-        values = np.broadcast_to(value, on.shape)[on]
+        on = active[:, None] & predicate
+        storing = np.asarray(on.any(axis=1))
+        value, *indices = self.values([statement.value, *statement.indices], storing)
+        places, memory = self.locate(statement.buffer, indices, on), self.memory[statement.buffer]
+        places, value, on = np.broadcast_arrays(places, value, on)
         if not isinstance(memory, Watched):
-            memory[by.places] = values
-        elif is_deferred:
+            memory[_chosen(places, on)] = _chosen(value, on)
+            return
+        by = self.accesses(_chosen(places, on), _threads_of(on))
+        if is_deferred:
             memory.start_write(by)
-            self.groups[-1].append((memory, by, values))
+            self.groups[-1].append((memory, by, _chosen(value, on)))
         else:
-            memory.write(by, values)
+            memory.write(by, _chosen(value, on))
 
     def load(self, buffer: Buffer, args: Sequence[Array], active: Array) -> Array:
-        *indices, on = np.broadcast_arrays(*args[:-1], active[:, None] & args[-1])
-        by, memory = self.locate(buffer, indices, on), self.memory[buffer]
+        on, memory = active[:, None] & args[-1], self.memory[buffer]
+        places, on = np.broadcast_arrays(self.locate(buffer, args[:-1], on), on)
+        if isinstance(memory, Watched):
+            found = memory.read(self.accesses(_chosen(places, on), _threads_of(on)))
+        else:
+            found = memory[_chosen(places, on)]
+        if found.size == on.size:
+            return found.reshape(on.shape)
         result = np.full(on.shape, unspecified(buffer.dtype), buffer.dtype.numpy)
-        result[on] = memory.read(by) if isinstance(memory, Watched) else memory[by.places]
+        result[on] = found
         return result
 
-    def locate(self, buffer: Buffer, indices: Sequence[Array], on: Array) -> Accesses:
-        threads = on.nonzero()[0]
-        copies = {"local": threads, "shared": self.blocks[threads], "global": 0 * threads}
-        places = copies[buffer.scope]
+    def locate(self, buffer: Buffer, indices: Sequence[Array], on: Array) -> Array:
+        """The places in its memory, which mean something only where the access is `on`."""
+        copies = {"local": self.threads, "shared": self.blocks, "global": self.blocks[:1]}
+        places = copies[buffer.scope][:, None]
         for index, dim in zip(indices, buffer.dims, strict=True):
-            size = int(self.values([dim], on[:, 0])[0][0, 0])
-            own = np.broadcast_to(index, on.shape)[on]
-            assert ((own >= 0) & (own < size)).all(), f"an index is outside {buffer}"
-            places = places * (size if buffer.scope == "global" else dim.high) + own
-        return self.accesses(places, threads)
+            size = dim.high if isinstance(dim, Const) else self.values([dim], on[:, 0])[0][0, 0]
+            is_outside = (index < 0) | (index >= size)
+            assert not (is_outside.any() and (is_outside & on).any()), (
+                f"an index is outside {buffer}"
+            )
+            places = places * (size if buffer.scope == "global" else dim.high) + index
+        return places
 
     def accesses(self, places: Array, threads: Array) -> Accesses:
         blocks = self.blocks[threads]
         return Accesses(places, threads, blocks, self.epochs[blocks])
 
     def values(self, roots: Sequence[Expr], active: Array) -> list[Array]:
-        known: dict[Expr, Array] = {}
+        known, passing = self.known, []
         for root in roots:
             for node in post_order(root, lambda node: node not in known):
                 known[node] = self.evaluate(node, [known[arg] for arg in node.args], active)
-        return [known[root] for root in roots]
+                if not node.is_pure:
+                    passing.append(node)
+        results = [known[root] for root in roots]
+        for node in passing:
+            del known[node]
+        return results
+
+    def define(self, symbol: Symbol, value: Array) -> None:
+        self.symbols[symbol] = value
+        self.known = {node: x for node, x in self.known.items() if symbol not in node.variables}
 
     def evaluate(self, node: Expr, args: list[Array], active: Array) -> Any:
         dtype = node.dtype.numpy
@@ -213,6 +233,14 @@ class _Grid:
         warps = active.reshape(-1, WARP)
         assert warps[warps.any(axis=1)].all(), f"only some threads of a warp reach {node}"
         return _collective(node, args, len(warps)).reshape(len(active), -1)
+
+
+def _chosen(values: Array, on: Array) -> Array:
+    return values.flatten() if on.all() else values[on]
+
+
+def _threads_of(on: Array) -> Array:
+    return np.asarray(np.flatnonzero(on) // on.shape[1])
 
 
 def _each(function: Any, args: Sequence[Array], dtype: np.dtype[Any]) -> Array:
