@@ -49,7 +49,9 @@ def tensors(workload, threads):
     A = ts.placeholder(a.shape, a.dtype, name="A")
     B = ts.placeholder(b.shape, b.dtype, name="B")
     k = ts.reduce_axis(len(b), name="k")
-    C = ts.compute((len(a), b.shape[1]), lambda i, j: ts.sum(A[i, k] * B[k, j], axis=k), name="C")
+    # Left to itself, a sum of integers would widen to 64 bits.
+    total = partial(ts.sum, axis=k, dtype=a.dtype if a.dtype.kind == "i" else None)
+    C = ts.compute((len(a), b.shape[1]), lambda i, j: total(A[i, k] * B[k, j]), name="C")
     return partial(_compiled(workload, threads, [A, B, C]), a, b)
 
 

@@ -49,6 +49,8 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
     sites = [(user, read) for user in consumers for read in loads_of(user.body, stage.tensor)]
     if not sites or _is_view(stage.body):
         return True
+    if stage.tensor.dims and _is_padded_view(stage.body) and _is_in_open_windows(stage, sites):
+        return False
     if _is_padded_view(stage.body) or _is_cheap_outer_product(stage):
         # It costs no more than a load, except in the inner loop of a contraction.
         return not any(user.reduction and _skips_an_axis(user, read) for user, read in sites)
@@ -110,6 +112,14 @@ def _is_padded_view(body: Expr) -> bool:
         case Select((condition, Load(), fill)) if not _reduces(body):
             return condition.is_pure and fill.is_pure
     return False
+
+
+def _is_in_open_windows(stage: Stage, sites: list[tuple[Stage, Load]]) -> bool:
+    """With rows of unknown length, each tap would work out its own mask for each vector."""
+    return not isinstance(stage.tensor.dims[-1], Const) and any(
+        user.reduction and len(read.indices[-1].variables) > 1 and _is_reread(user, read)
+        for user, read in sites
+    )
 
 
 def _is_cheap_outer_product(stage: Stage) -> bool:

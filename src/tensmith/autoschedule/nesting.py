@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from tensmith.autoschedule.accesses import Role, assumed_length, steps
 from tensmith.autoschedule.plan import Plan
-from tensmith.loops.bounds import estimate, lower_bound, upper_bound
+from tensmith.loops.bounds import TYPICAL_SIZE, estimate, lower_bound, upper_bound
 from tensmith.loops.expr import Const, Expr, Var
-from tensmith.loops.polynomial import constant_of, factor_out, product
-from tensmith.loops.walk import loads_of
+from tensmith.loops.polynomial import as_index, constant_of, factor_out, product
+from tensmith.loops.walk import loads_of, substitute
 from tensmith.schedule import Axis, Schedule, Stage
 from tensmith.te.tensor import Tensor
 
@@ -139,7 +139,9 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     pieces = steps(shared)
     if shared and _is_contiguous(host, shared[-1]):
         pieces = -(-pieces // (_FEWEST_VECTORS * host.accesses.lanes(shared[-1])))
-    is_long = product(x.extent for x in guest.stage.variables).high > _LONGEST_SERIAL_ROW * pieces
+    typical = {size: as_index(TYPICAL_SIZE) for axis in shared for size in axis.extent.variables}
+    work = substitute(product(axis.extent for axis in guest.stage.variables), {**typical})
+    is_long = work.high > _LONGEST_SERIAL_ROW * pieces
     has_enough = pieces >= (_FEWEST_ROWS if is_long or any(halos.values()) else 1)
     return shared if pays and has_enough and steps(shared) >= 8 * guest.block else []
 

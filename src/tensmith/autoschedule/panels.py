@@ -6,6 +6,7 @@ from tensmith.autoschedule.accesses import Access, assumed_length, steps
 from tensmith.autoschedule.sides import Sides
 from tensmith.loops.expr import ONE, Const
 from tensmith.schedule import Axis
+from tensmith.target import CACHE_LINE
 
 _LONGEST_SUM = 512
 # A chain of convolutions, as in a vocoder, can magnify their rounding a hundredfold.
@@ -92,6 +93,8 @@ class Panels:
         sides = self.sides
         is_read_once = sides.is_prepacked and sides.height.high <= sides.tile.rows
         is_long = sides.depth * self.step_bytes > self.target.cache_bytes(1)
+        # With narrower vectors, the hints would take load slots that the tile needs.
+        is_long &= self.target.vector_bytes >= CACHE_LINE
         # Reads of one tensor share a copy, and a step that has several is slow enough for the core
         # to fetch them by itself.
         firsts = {read.load.buffer: read for read in reversed(sides.panels) if read.load}
