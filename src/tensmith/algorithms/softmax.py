@@ -9,8 +9,8 @@ from tensmith.algorithms.rewriting import rewrite_tensors
 from tensmith.dtypes import FLOAT32
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, const, less, select
-from tensmith.loops.expr import TRUE, Apply, Buffer, Expr, Load
-from tensmith.loops.walk import replacer
+from tensmith.loops.expr import TRUE, Apply, Buffer, Expr, Load, Var
+from tensmith.loops.walk import replacer, substitute
 from tensmith.te.reduction import MAX, SUM, Reduce, reduction_in
 from tensmith.te.tensor import Computed, Tensor, expand_read, reachable, tensors_read, through_views
 
@@ -52,7 +52,8 @@ def _divide_last(tensor: Computed, weights: set[Buffer]) -> Expr:
             case Apply(ops.MUL | ops.DIV as op, (exponential, scale)):
                 exponential, scale = through_views(exponential), through_views(scale)
                 is_shared = scale.variables.isdisjoint(whole.axes) and not scale.can_fail
-                if is_shared and isinstance(exponential, Load) and _is_below_peak(exponential):
+                is_softmax = is_shared and _is_below_peak(exponential, whole.axes)
+                if is_softmax and isinstance(exponential, Load):
                     weights.add(exponential.buffer)
                     total = Reduce(SUM, whole.axes, (exponential, value, TRUE), 0)
                     # A sum of no terms is 0, and must not become 0 / 0.
@@ -70,18 +71,21 @@ def _definition(read: Expr) -> Expr:
     return read
 
 
-def _is_below_peak(read: Expr) -> bool:
-    """Whether it is the exponential of a value less the largest of its kind, and so at most 1."""
+def _is_below_peak(read: Expr, axes: Sequence[Var]) -> bool:
+    """Whether it is the exponential of a value less the largest along `axes`, which gives 1."""
     match _definition(read):
         case Apply(ops.EXP, (exponent,)):
             match _definition(exponent):
                 case Apply(ops.SUB, (x, peak)):
-                    return _is_peak_of(_definition(peak), through_views(x))
+                    return _is_peak_of(_definition(peak), through_views(x), axes)
     return False
 
 
-def _is_peak_of(peak: Expr, x: Expr) -> bool:
+def _is_peak_of(peak: Expr, x: Expr, axes: Sequence[Var]) -> bool:
     if isinstance(peak, Apply) and peak.op is ops.MAX:
-        return any(_is_peak_of(_definition(side), x) for side in peak.args)
-    is_largest = isinstance(peak, Reduce) and peak.reducer is MAX
-    return is_largest and through_views(peak.args[0]).buffers == x.buffers
+        return any(_is_peak_of(_definition(side), x, axes) for side in peak.args)
+    if not (isinstance(peak, Reduce) and peak.reducer is MAX and peak.condition is TRUE):
+        return False
+    if [axis.extent for axis in peak.axes] != [axis.extent for axis in axes]:
+        return False
+    return through_views(substitute(peak.args[0], dict(zip(peak.axes, axes, strict=True)))) is x
