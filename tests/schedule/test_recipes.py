@@ -438,3 +438,18 @@ def test_a_turned_tile_whose_first_row_is_padding(target):
         schedule[y].vectorize(axis)
     module = ts.compile([x, y], schedule=schedule, target=target)
     np.testing.assert_array_equal(module(values), np.pad(values.T, [(0, 0), (1, 0)]))
+
+
+def test_a_turned_tile_past_a_tail_reads_nothing():
+    A, B, R = (ts.placeholder(shape, "float32") for shape in ((3, 8, 5), (5, 8), (3, 8, 8)))
+    k = ts.reduce_axis(5)
+    C = ts.compute((3, 8, 8), lambda b, j, i: ts.sum(A[b, i, k] * B[k, j], axis=k) + R[b, i, j])
+    s = ts.Schedule([C])
+    batch, j, i = s[C].axes
+    pairs, batch = s[C].split(batch, 2)
+    s[C].reorder(pairs, *s[C].reduce_axes, batch, i, j)
+    s[C].unroll(batch)
+    s[C].unroll(i)
+    s[C].vectorize(j)
+    a, b, r = normal(3, 8, 5), normal(5, 8), normal(3, 8, 8)
+    check_kernel([A, B, R, C], [a, b, r], (a @ b + r).transpose(0, 2, 1), s)

@@ -58,6 +58,9 @@ def _predicate(statement: Stmt, lanes: Set[Var], mask: Expr) -> Stmt:
 
 
 def _tile(rows: Var, columns: Var, body: Stmt) -> Stmt:
+    if isinstance(body, If):
+        # What is turned is read ahead of the rows, and must stay behind a test that they share.
+        return when(body.condition, _tile(rows, columns, body.body))
     stores = [part for part in walk(body) if isinstance(part, Store)]
     if any(runs_along(store.buffer, store.indices, rows, columns) for store in stores):
         rows, columns = columns, rows
