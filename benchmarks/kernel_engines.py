@@ -9,11 +9,14 @@ import numpy as np
 from benchmarks.formulas import FORMULAS
 
 
+def _formula(kernel, side, library):
+    formula = FORMULAS[kernel.formula]
+    return partial(getattr(formula, side) or formula.arrays, library, **kernel.options)
+
+
 def _function(workload, side, library, convert):
     """Of the inputs alone, with the weights and options bound."""
-    kernel = workload.kernel
-    formula = FORMULAS[kernel.formula]
-    code = partial(getattr(formula, side) or formula.arrays, library, **kernel.options)
+    code = _formula(workload.kernel, side, library)
     weights = list(map(convert, workload.weights))
     return lambda *inputs: code(*inputs, *weights)
 
@@ -48,10 +51,15 @@ def _network(workload, convert):
 
     class Network(torch.nn.Module):
         def forward(self, *inputs):
-            return function(*inputs)
+            return code(*inputs, self.weight) if is_weighted else code(*inputs)
 
-    function = _function(workload, "torch", torch, convert)
-    return Network().eval()
+    code, is_weighted = _formula(workload.kernel, "torch", torch), bool(workload.weights)
+    network = Network().eval()
+    if is_weighted:
+        # Inductor freezes and packs only what the module holds.
+        (weight,) = workload.weights
+        network.weight = torch.nn.Parameter(convert(weight), requires_grad=False)
+    return network
 
 
 def _in_torch(workload, threads, backend=None, convert=None):
