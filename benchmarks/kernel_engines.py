@@ -22,7 +22,8 @@ def _function(workload, side, library, convert):
 
 
 def numpy(workload, threads):
-    return partial(_function(workload, "arrays", np, np.asarray), *workload.inputs.values())
+    code = _formula(workload.kernel, "arrays", np)
+    return partial(code, *workload.inputs.values(), *workload.weights)
 
 
 def jit(workload, threads):
@@ -72,11 +73,18 @@ def _in_torch(workload, threads, backend=None, convert=None):
     if backend:
         torch.compiler.reset()
         network = torch.compile(network, backend=backend, dynamic=False)
-    return partial(network, *map(convert, workload.inputs.values()))
+    return partial(network if backend else network.forward, *map(convert, workload.inputs.values()))
 
 
 def eager(workload, threads):
     return _in_torch(workload, threads)
+
+
+def cdist(workload, threads):
+    import torch
+
+    torch.set_num_threads(threads)
+    return partial(torch.cdist, *map(torch.from_numpy, workload.inputs.values()))
 
 
 def backend(workload, threads):

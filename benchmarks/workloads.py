@@ -110,6 +110,8 @@ def kernel(folder, name, spec, seed, features=""):
         ours, peers = [*ours, code.jit], [*peers, code.numpy]
     if spec.formula == "matmul" and all(array.ndim == 2 for array in arrays):
         ours.append(engines.tensors)
+    if spec.formula == "distances":
+        peers.append(code.cdist)
     if spec.formula in ("laplace", "blur", "harris"):
         peers += [code.adams2019, code.mullapudi2016]
     stem = "-".join([name, *(f"{letter}{size}" for letter, size in sizes.items())])

@@ -25,3 +25,12 @@ def test_a_row_far_below_the_peak_of_all_rows_keeps_its_weights():
     x[0] = -88
     module = ts.compile(onnx.parser.parse_model(BELOW_ONE_PEAK))
     assert_close(module(x, v), np.tile(v.mean(0), (4, 1)))
+
+
+def test_a_divisor_that_is_not_the_total_stays_where_it_was():
+    def mix(x, v, divisor):
+        return np.exp(x - x.max(-1, keepdims=True)) / divisor @ v
+
+    v = np.float32([[2] * 8, [-1] * 8] * 8)
+    got = ts.jit(mix)(np.zeros((4, 16), np.float32), v, np.zeros((4, 1), np.float32))
+    assert np.isnan(got).all()

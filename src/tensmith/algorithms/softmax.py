@@ -11,7 +11,7 @@ from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, const, less, select
 from tensmith.loops.expr import TRUE, Apply, Buffer, Expr, Load, Var
 from tensmith.loops.walk import replacer, substitute
-from tensmith.te.reduction import MAX, SUM, Reduce, reduction_in
+from tensmith.te.reduction import MAX, SUM, Reduce, Reducer, reduction_in
 from tensmith.te.tensor import Computed, Tensor, expand_read, reachable, tensors_read, through_views
 
 # Below this a float32 weight is subnormal, and each product with it a hundred times as slow.
@@ -53,6 +53,7 @@ def _divide_last(tensor: Computed, weights: set[Buffer]) -> Expr:
                 exponential, scale = through_views(exponential), through_views(scale)
                 is_shared = scale.variables.isdisjoint(whole.axes) and not scale.can_fail
                 is_softmax = is_shared and _is_below_peak(exponential, whole.axes)
+                is_softmax = is_softmax and _is_total_of(scale, exponential, whole.axes, op)
                 if is_softmax and isinstance(exponential, Load):
                     weights.add(exponential.buffer)
                     total = Reduce(SUM, whole.axes, (exponential, value, TRUE), 0)
@@ -77,15 +78,27 @@ def _is_below_peak(read: Expr, axes: Sequence[Var]) -> bool:
         case Apply(ops.EXP, (exponent,)):
             match _definition(exponent):
                 case Apply(ops.SUB, (x, peak)):
-                    return _is_peak_of(_definition(peak), through_views(x), axes)
+                    return _reduces(MAX, _definition(peak), through_views(x), axes)
     return False
 
 
-def _is_peak_of(peak: Expr, x: Expr, axes: Sequence[Var]) -> bool:
-    if isinstance(peak, Apply) and peak.op is ops.MAX:
-        return any(_is_peak_of(_definition(side), x, axes) for side in peak.args)
-    if not (isinstance(peak, Reduce) and peak.reducer is MAX and peak.condition is TRUE):
+def _is_total_of(scale: Expr, weight: Expr, axes: Sequence[Var], op: ops.Operator) -> bool:
+    """Whether `op` divides by the sum of the weights, as it is or through a reciprocal."""
+    match op, _definition(scale):
+        case ops.MUL, Apply(ops.DIV, (one, total)):
+            is_one = _definition(one) is const(1, one.dtype)
+            return is_one and _reduces(SUM, _definition(total), weight, axes)
+        case ops.DIV, total:
+            return _reduces(SUM, total, weight, axes)
+    return False
+
+
+def _reduces(reducer: Reducer, value: Expr, x: Expr, axes: Sequence[Var]) -> bool:
+    """Whether `value` is that reduction of `x`, perhaps raised to some floor."""
+    if isinstance(value, Apply) and value.op is ops.MAX:
+        return any(_reduces(reducer, _definition(side), x, axes) for side in value.args)
+    if not (isinstance(value, Reduce) and value.reducer is reducer and value.condition is TRUE):
         return False
-    if [axis.extent for axis in peak.axes] != [axis.extent for axis in axes]:
+    if len(value.terms) > 1 or [k.extent for k in value.axes] != [k.extent for k in axes]:
         return False
-    return through_views(substitute(peak.args[0], dict(zip(peak.axes, axes, strict=True)))) is x
+    return through_views(substitute(value.args[0], dict(zip(value.axes, axes, strict=True)))) is x
