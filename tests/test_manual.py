@@ -9,6 +9,7 @@ import re
 import shlex
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ import tensmith as ts
 from support import normal
 from support.caches import use_empty_cache
 from support.compilers import need
+from support.gpu import any_gpu
 from support.models import Model
 from tensmith import cli
 from tensmith.schedule import Stage
@@ -69,7 +71,11 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     # A minute of tuning shows nothing that a second does not.
     monkeypatch.setattr(ts, "tune", lambda x, _=0, *a, seconds=0, f=ts.tune, **k: f(x, 1, *a, **k))
     write_files()
-    with warnings.catch_warnings():
+    uses_gpu = 'target="cuda"' in code
+    if uses_gpu:
+        # This build of PyTorch may have no GPU to move a network to.
+        monkeypatch.setattr("torch.nn.Module.cuda", lambda network: network)
+    with warnings.catch_warnings(), any_gpu() if uses_gpu else nullcontext():
         exec(compile(code, str(page), "exec"), given_names(code))
     for line in re.findall(r"^tensmith (.*)", commands, re.MULTILINE):
         arguments = shlex.split(line, comments=True)

@@ -173,7 +173,8 @@ def test_a_models_own_weights_are_not_exported_over(tensmith):
     assert "it holds the data of net.onnx" in tensmith("compile net.onnx -o net.c", 1).err
     assert Path("net.weights").read_bytes() == before
     assert not Path("net.h").exists()
-    tensmith("compile m.onnx -o net.c")
+    assert "net.weights exists" in tensmith("compile m.onnx -o net.c", 1).err
+    assert Path("net.weights").read_bytes() == before
 
 
 @pytest.mark.parametrize(
