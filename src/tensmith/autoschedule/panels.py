@@ -9,7 +9,7 @@ from tensmith.schedule import Axis
 from tensmith.target import CACHE_LINE
 
 _LONGEST_SUM = 512
-# A chain of convolutions, as in a vocoder, can magnify their rounding a hundredfold.
+# A chain of convolutions along one axis, as in a vocoder, can magnify rounding a hundredfold.
 _LONGEST_WINDOW_SUM = 64
 # A panel that comes from far away is worth fetching for this many rows, and for no fewer.
 _BLOCK_ROWS = 264
@@ -48,7 +48,7 @@ class Panels:
         fits = 2 * self.target.cache_bytes(1) // (3 * self.step_bytes)
         if self.in_strips:
             return min(max(fits, 1), _LONGEST_SUM)
-        is_window = len(self.sides.terms) > 1 and not self.goes_in_parts
+        is_window = len(self.sides.terms) == 2 and not self.goes_in_parts
         return _LONGEST_WINDOW_SUM if is_window else _LONGEST_SUM
 
     @property
