@@ -280,10 +280,13 @@ def test_a_printed_schedule_for_a_gpu_rebuilds_itself():
 
 def test_the_schedule_in_the_manual(gpu):
     page = (Path(__file__).parents[2] / "docs/cuda.md").read_text()
-    A, B, C = matmul(130, 72, 40, "float16")
-    names = {"ts": ts, "C": C}
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    names = {"ts": ts}
+    code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    # Sizes that the stand-in runs quickly, and that no tile divides.
+    for large, small in (("(1024, 512)", "(130, 72)"), ("(512, 1024)", "(72, 40)")):
+        code = code.replace(large, small)
+    exec(code.replace("(512)", "(72)").replace("(1024, 1024)", "(130, 40)"), names)
     inputs, expected = product(130, 72, 40, np.float16)
-    module = ts.compile([A, B, C], schedule=names["s"], target="cuda")
+    module = ts.compile([names[x] for x in "ABC"], schedule=names["s"], target="cuda")
     assert_close(module(*inputs).astype("float32"), expected, 1e-3)
     assert module.source().count("mma.sync") == 64
