@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tensmith import ir
 from tensmith.dtypes import INDEX, INT64
+from tensmith.limits import MOST_FOLDED_ELEMENTS
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, cast, select, works_on_indices
 from tensmith.loops.expr import TRUE, Apply, Buffer, Cast, Const, Expr, Load, Select
@@ -19,11 +20,12 @@ from tensmith.loops.polynomial import as_index, product
 from tensmith.loops.walk import find, rewriter
 from tensmith.te.reduction import Reduce
 
-MOST_ELEMENTS = 32
-
 
 def is_small(shape: Sequence[Expr]) -> bool:
-    return all(isinstance(size, Const) for size in shape) and product(shape).high <= MOST_ELEMENTS
+    return (
+        all(isinstance(size, Const) for size in shape)
+        and product(shape).high <= MOST_FOLDED_ELEMENTS
+    )
 
 
 def known_elements(value: ir.Value) -> Sequence[Expr] | None:

@@ -13,10 +13,9 @@ from tensmith.ir.location import Location
 from tensmith.ir.tokens import Tokens
 from tensmith.ir.traits import Isolated, Terminator
 from tensmith.ir.uniquing import Data, Type
+from tensmith.limits import DEEPEST_ATTRIBUTE
 
 _KEYWORDS = {"true": True, "false": False, "unit": None}
-# The printer gives an alias to anything long, so only foreign text comes near this.
-_DEEPEST_ATTRIBUTE = 100
 
 # Reads one operation. It yields for each operation inside it, and is sent that one.
 _Reading = Generator[None, Operation, Operation]
@@ -248,8 +247,8 @@ class _Parser:
 
     def _nested(self, closing: str) -> list[object]:
         self.depth += 1
-        if self.depth > _DEEPEST_ATTRIBUTE:
-            raise self.tokens.error(f"attributes nest more than {_DEEPEST_ATTRIBUTE} deep")
+        if self.depth > DEEPEST_ATTRIBUTE:
+            raise self.tokens.error(f"attributes nest more than {DEEPEST_ATTRIBUTE} deep")
         items = self.tokens.list_until(closing, self._attribute)
         self.depth -= 1
         return items

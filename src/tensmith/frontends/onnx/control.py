@@ -23,10 +23,10 @@ from tensmith.graph.decompose.recurrent import flipped, position
 from tensmith.graph.decompose.terms import Term, stack
 from tensmith.graph.types import TensorType, shape_of, type_of
 from tensmith.ir import Value
+from tensmith.limits import MOST_UNROLLED_STEPS
 from tensmith.loops.expr import Expr
 from tensmith.loops.polynomial import constant_of
 
-_MOST_UNROLLED_STEPS = 512
 Step = tuple[Value | None, Sequence[Value], Sequence[Value]]
 
 
@@ -58,10 +58,10 @@ def _loop(b: GraphBuilder, node: Node) -> list[Value]:
     with contextlib.suppress(Error), node.builder.attempt():
         return control.loop(b, limit, node.optional(1), carried, body)
 
-    count = _MOST_UNROLLED_STEPS + 1 if limit is None else node.numbers(0)[0]
+    count = MOST_UNROLLED_STEPS + 1 if limit is None else node.numbers(0)[0]
     proceed, rows = node.optional(1), list[Sequence[Value]]()
     while len(rows) < count and (proceed is None or node.builder.numbers(proceed)[0]):
-        if len(rows) == _MOST_UNROLLED_STEPS:
+        if len(rows) == MOST_UNROLLED_STEPS:
             raise UnsupportedError(f"over {len(rows)} steps that change a rank or a sequence")
         proceed, following, row = body(b.scalar(len(rows), INT64), *carried)
         carried = list(following)

@@ -22,9 +22,9 @@ from tensmith.frontends.onnx.reading import read_dtype, read_initializer
 from tensmith.frontends.onnx.scopes import Scope, Translation, initializers_of
 from tensmith.frontends.onnx.sequences import nothing
 from tensmith.graph.dialect import Graph
-from tensmith.graph.folding import MOST_ELEMENTS
 from tensmith.graph.types import Shape, TensorType
 from tensmith.ir import Location
+from tensmith.limits import MOST_FOLDED_ELEMENTS
 from tensmith.loops.expr import Expr
 from tensmith.loops.sizes import portable_size
 
@@ -203,7 +203,7 @@ def _pin_more(pins: _Pins, questions: Sequence[Undecided], call: Arrays) -> bool
     """Whether another try would know more. Only small inputs fold, so only they are pinned."""
     before = len(pins.inputs) + len(pins.sizes)
     for each in questions:
-        if all(call[name].size <= MOST_ELEMENTS for name in each.inputs):
+        if all(call[name].size <= MOST_FOLDED_ELEMENTS for name in each.inputs):
             pins.inputs |= each.inputs
             pins.sizes |= each.sizes
     return len(pins.inputs) + len(pins.sizes) > before

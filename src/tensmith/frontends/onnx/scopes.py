@@ -15,11 +15,11 @@ from tensmith.frontends.onnx.external import DataFiles, with_its_data
 from tensmith.frontends.onnx.node import Node, Translator
 from tensmith.frontends.onnx.reading import holds_nibbles, read_initializer, read_nibbles
 from tensmith.ir import Location, Value, located
+from tensmith.limits import DEEPEST_NESTING
 from tensmith.ordering import post_order
 
 # Before this, operators did not broadcast as NumPy does.
 _OLDEST_OPSET = 7
-_DEEPEST_CALL = 64
 # Their results do not depend on how wide their integers are, so bytes can stand for int4 and uint4.
 _DEQUANTIZING = ("DequantizeLinear", "GatherBlockQuantized")
 
@@ -160,7 +160,7 @@ class Scope:
         return [inner[wanted.get(name, next(iter(wanted.values())))] for name in call.output]
 
     def _inside(self, function: onnx.FunctionProto, place: str) -> Scope:
-        if place.count(" in ") > _DEEPEST_CALL:
+        if place.count(" in ") > DEEPEST_NESTING:
             raise FormatError(f"the function {function.name} calls itself, or is nested too deeply")
         versions = {**self.versions, **functions.versions_of(function.opset_import)}
         return Scope(self.shared, versions, {}, set(), {}, (place,))
