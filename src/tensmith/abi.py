@@ -49,8 +49,8 @@ MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, GROW, ALLOCATE, CH
 
 # What a step of a route can do; see `runtime.routes`.
 ROUTE_STEPS = (
-    "adopt", "apart", "array", "attribute", "call", "copy", "dict", "empty", "equal", "is", "item",
-    "length", "owner", "recycled", "run", "scalar", "true", "tuple", "type",
+    "adopt", "apart", "array", "attribute", "call", "changes", "copy", "dict", "empty", "equal",
+    "is", "item", "length", "owner", "recycled", "run", "scalar", "true", "tuple", "type",
 )  # fmt: skip
 MOST_ROUTE_OPERANDS = 256
 ROUTE_BUCKETS, ROUTE_MIXER = 251, 31

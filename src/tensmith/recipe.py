@@ -182,5 +182,15 @@ def copy_into(target: NDArray[Any], source: NDArray[Any]) -> None:
     target[...] = source
 
 
+def snapshot(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(array.dtype.newbyteorder("="), "C")
+
+
+def copy_changes(target: NDArray[Any], old: NDArray[Any], new: NDArray[Any]) -> None:
+    """Leaves the other elements alone, since other threads may be writing them."""
+    bits = f"u{new.itemsize}"
+    np.copyto(target, new, where=old.view(bits) != new.view(bits))
+
+
 def are_distinct(*objects: object) -> bool:
     return len({*map(id, objects)}) == len(objects)

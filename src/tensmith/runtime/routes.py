@@ -129,6 +129,12 @@ class _Builder:
                 return self.emit("apart", operands, given[0].nbytes, given[1].nbytes)
             case recipe.copy_into if is_ordinary(given[0]):
                 return self.emit("copy", operands, given[0].nbytes)
+            case recipe.snapshot if is_ordinary(given[0]):
+                copy = self._new_array(given[0])
+                self.emit("copy", [copy, *operands], given[0].nbytes)
+                return copy
+            case recipe.copy_changes if is_ordinary(given[0]):
+                return self.emit("changes", operands, given[0].size, given[0].itemsize)
             case recipe.as_scalar:
                 return self.emit("scalar", operands, self.numpy.scalar)
         if step.action in _HANDLERS:

@@ -1,5 +1,7 @@
 """Assignment, and views that alias as NumPy's do."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -93,6 +95,51 @@ def test_small_writes_to_a_large_array():
         check_call(compiled, u, 2.0)
     sizes = [spec.shape for spec in compiled.module_for(u, 2.0).outputs]
     assert sizes == [(1, 400), (300, 1), (2, 200), ()]
+
+
+PARTIAL_WRITES = """
+x[1] = 7
+x[k[0]] += 7
+x[k, 1:] = 7
+x[m] = 7
+x[:2][m[:2]] = 7
+x.T[1:][k] = 7
+x.flat[5] = 7
+np.add.at(x, k, 7)
+np.add(x, 7, out=x, where=m)
+np.copyto(x, 7, where=m)
+np.putmask(x, m, 7)
+np.fill_diagonal(x, 7)
+ts.fori_loop(0, 2, lambda i, _: x[i].fill(7), None)
+ts.cond(k[0] < 0, lambda: x.fill(7), lambda: None)
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "columns"),
+    [
+        *((text, "f4", 4) for text in PARTIAL_WRITES),
+        *(("x[m] = 7", dtype, 4) for dtype in ("i1", "f2", "f8", ">f8")),
+        *((text, "f4", 5000) for text in ("x[1] = 7", "x[:2][m[:2]] = 7")),
+    ],
+)
+def test_only_the_elements_that_were_written_are_written_back(text, dtype, columns):
+    """Another thread may write the others while the kernel runs. Here the kernel itself does."""
+    x, k = np.zeros((4, columns), dtype), np.array([2, 0])
+    m = np.arange(x.size).reshape(x.shape) % 3 == 0
+    meanwhile = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda _: x.fill(1) or 0)
+    call, Total = ts.external(meanwhile, "float64", ["float64"]), ts.placeholder((), "float64")
+    Done = ts.compute((), lambda: call(Total[()]))
+    interfere = ts.compile([Total, Done], schedule=ts.Schedule([Done]))
+    scope = {"np": np, "ts": ts, "interfere": interfere}
+    exec(f"def f(x, k, m):\n {text}\n return interfere(x.sum(dtype=float))", scope)
+    want, compiled = np.zeros_like(x), ts.jit(scope["f"])
+    scope["f"](want, k, m)
+    for _ in range(3):
+        x.fill(0)
+        compiled(x, k, m)
+        assert (x[want == 0] == 1).all()
+        assert (x[want == 7] == 7).all()
 
 
 def test_writes_reach_a_strided_argument():

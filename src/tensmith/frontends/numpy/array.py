@@ -16,7 +16,15 @@ from tensmith.frontends.numpy import number
 from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, Traced
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
-from tensmith.frontends.numpy.views import Picked, ReadOnly, Strides, View, dense_strides, wide_axes
+from tensmith.frontends.numpy.views import (
+    Picked,
+    ReadOnly,
+    Reshaped,
+    Strides,
+    View,
+    dense_strides,
+    wide_axes,
+)
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.ir.location import calling_line
@@ -78,15 +86,22 @@ class Array(Traced):
             return self.owner.constant(known)
         return self._through_views()[-1]
 
-    def write(self, new: Value) -> None:
-        """`new` has this array's shape and type."""
+    def write(self, new: Value, *, is_partial: bool = False) -> None:
+        """`new` has this array's shape and type. If `is_partial`, some of it is what was here."""
         if self.is_scalar or any(isinstance(view, ReadOnly) for view in self.views):
             raise self.owner.invalid("the assignment's destination is read-only; copy it first")
         if self.views:
             parents = self._through_views()
             for view, parent in reversed(list(zip(self.views, parents, strict=False))):
                 new = view.write(self.owner.b, parent, new)
-        self.storage.write(new, self.views[0] if self.views else None)
+        outermost = self.views[0] if self.views else Reshaped(self.dims)
+        is_exact = not is_partial and product(outermost.shape) is product(self.dims)
+        self.storage.write(new, outermost if is_exact else None)
+
+    def write_where(self, mask: Value | None, new: Value) -> None:
+        """With no mask, everywhere."""
+        chosen = new if mask is None else self.owner.b.select(mask, new, self.read())
+        self.write(chosen, is_partial=mask is not None)
 
     def _through_views(self) -> list[Value]:
         values = [self.storage.read()]
@@ -262,7 +277,7 @@ class _Flat:
     def __setitem__(self, key: Any, value: Any) -> None:
         line = self._array.flatten()
         line[key] = value
-        self._array[...] = line.reshape(self._array.shape)
+        self._array.write(line.reshape(self._array.shape).read(), is_partial=True)
 
     def __len__(self) -> int:
         return len(self._array.flatten())

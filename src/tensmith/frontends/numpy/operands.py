@@ -226,6 +226,11 @@ def assigned(t: Trace, value: Any, shape: Shape, dtype: DType) -> Value:
     return t.b.broadcast(stretched(t, t.b.reshape(new, given), shape), shape)
 
 
+def as_mask(t: Trace, where: Any, shape: Shape) -> Value | None:
+    """For the option `where=`. None if it picks everything."""
+    return None if where is True else assigned(t, where, shape, np.dtype(bool))
+
+
 def is_row_major(array: Array) -> bool:
     """Whether NumPy is sure to lay out in C's order what it computes from this array."""
     axes, strides = wide_axes(array.dims), array.layout()

@@ -214,11 +214,13 @@ class Outside:
         self.host.check(recipe.is_array, place, value.dtype, value.ndim)
         shape = tuple(self._size(place, axis, name) for axis in range(value.ndim))
         dtype = value.dtype.newbyteorder("=")
-        storage = Storage(self.trace, Source(name, place), shape, dtype, value.flags.c_contiguous)
+        source = Source(name, place)
+        storage = Storage(self.trace, source, shape, dtype, value.flags.c_contiguous)
         if not is_argument and not any(x.variables for x in shape) and self._is_fixed(name, value):
             contents = self.host.read(np.ndarray.tobytes, place)
-            self.host.check(recipe.equals, contents, self.host.values[contents])
-            storage.contents = value.astype(dtype)
+            # From the bytes that are checked, since another thread may be writing the array.
+            seen = np.frombuffer(self.host.pin(contents), value.dtype).reshape(value.shape)
+            storage.contents = source.fixed = seen.astype(dtype)
         self.arrays.append(storage)
         return Array(storage)
 

@@ -16,7 +16,7 @@ from tensmith.frontends.numpy.array import PLACEHOLDER, Array
 from tensmith.frontends.numpy.mirrors import Mirror
 from tensmith.frontends.numpy.number import Number
 from tensmith.frontends.numpy.operands import as_array
-from tensmith.frontends.numpy.storage import Storage
+from tensmith.frontends.numpy.storage import Source, Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import is_nest, items_of, leaves, with_items
 from tensmith.frontends.numpy.views import Picked, Sliced, View
@@ -96,15 +96,31 @@ class Results:
                     "pass a copy, or pass the whole array and slice it inside"
                 )
             host.relate(recipe.are_apart, source.place, other.place)
-        whole = storage.read()
-        slices = [x for x in storage.written if isinstance(x, Sliced) and self._is_plain(x)]
-        saved = _count(storage.shape) - 2 * sum(_count(x.shape) for x in slices)
-        if len(slices) < len(storage.written) or saved < _LEAST_SAVED * len(slices):
+        return self._copies(storage, source)
+
+    def _copies(self, storage: Storage, source: Source) -> list[_Part]:
+        """They reach only what the function wrote, since other threads may be writing the rest."""
+        whole, size = storage.read(), product(storage.shape)
+        if any(view and product(view.shape) is size for view in storage.written):
             return [_Later(recipe.copy_into, (source.place, self._output(whole)))]
-        parts = [
+        slices = [x for x in storage.written if isinstance(x, Sliced) and self._is_plain(x)]
+        saved = 2 * _count(storage.shape) - sum(_count(x.shape) for x in slices)
+        if len(slices) < len(storage.written) or saved < _LEAST_SAVED * len(slices):
+            parts = (source.place, self._as_read(source), self._output(whole))
+            return [_Later(recipe.copy_changes, parts)]
+        pairs = [
             (self._view(source.place, x), self._output(x.read(self.t.b, whole))) for x in slices
         ]
-        return [_Later(np.copyto, pair) for pair in parts]
+        return [_Later(np.copyto, pair) for pair in pairs]
+
+    def _as_read(self, source: Source) -> int:
+        """The place of exactly what the kernel starts from, which no other thread can change."""
+        t = self.t
+        if source.fixed is not None:
+            return t.host.constant(source.fixed)
+        place = t.host.read(recipe.snapshot, source.place)
+        t.input_places[:] = [place if x == source.place else x for x in t.input_places]
+        return place
 
     def _is_plain(self, view: View) -> bool:
         return all(map(self.t.is_hosted, view.sizes))

@@ -16,10 +16,14 @@ from tensmith.ir import Value
 
 @dataclass(eq=False)
 class Source:
-    """An array of the caller's. It becomes an input of the graph when it is first read."""
+    """An array of the caller's. It becomes an input of the graph when it is first read.
+
+    One whose contents are compiled in never does, and has them as `fixed`.
+    """
 
     name: str
     place: int
+    fixed: NDArray[Any] | None = None
     value: Value | None = None
 
 
@@ -41,7 +45,7 @@ class Storage:
         self.source = contents if isinstance(contents, Source) else None
         self.block = trace.blocks[0 if self.source else -1]
         self.twins = [self]
-        # The outermost view of each write, or None for one that went through no view.
+        # For each write, a view of exactly the elements that it reached, or None.
         self.written: dict[View | None, None] = {}
         self._is_in_doubt = False
 
@@ -63,6 +67,8 @@ class Storage:
             raise self.trace.invalid(f"{self.source.name} is read-only")
         if self.block is not self.trace.blocks[-1]:
             self.trace.journals[-1].setdefault(self, self.contents)
+            # That loop or branch may never run.
+            through = None
         for twin in self.twins:
             twin._is_in_doubt |= twin is not self
         self.contents = contents

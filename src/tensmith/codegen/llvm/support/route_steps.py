@@ -19,6 +19,7 @@ DONE = "inttoptr (i64 1 to ptr)"
 _HEAD = object.__basicsize__
 TYPE, DATA, RANK, SIZES, DTYPE, FLAGS = (_HEAD + at for at in (-8, 0, 8, 16, 40, 48))
 _WRITEABLE = 0x400
+_LANES = 8
 
 
 def _handler(name: str, operands: str, body: str) -> str:
@@ -29,6 +30,31 @@ define ptr @{abi.route_step(name)}(ptr %operands, i64 %count, ptr %data) {{
 entry:
   {words("operands", *(f"ptr {operand}" for operand in operands.split()))}{body}
 }}"""
+
+
+def _store_changes(width: int) -> str:
+    """For elements of `width` bytes. The lanes past the end are 0 on both sides."""
+    w, kind, mask = f"w{width}", f"<{_LANES} x i{8 * width}>", f"<{_LANES} x i1>"
+    places = (
+        f"%{w}.{side}.at = getelementptr i{8 * width}, ptr %{side}.data, i64 %{w}.n"
+        for side in ("target", "old", "new")
+    )
+    loads = (
+        f"%{w}.{side} = call {kind} @llvm.masked.load(ptr align 1 %{w}.{side}.at, "
+        f"{mask} %{w}.inside, {kind} zeroinitializer)"
+        for side in ("old", "new")
+    )
+    return "\n  ".join([
+        f"\n{w}:",
+        loop(f"{w}.n", "%elements", "done", step=_LANES),
+        f"%{w}.inside = call {mask} @llvm.get.active.lane.mask(i64 %{w}.n, i64 %elements)",
+        *places,
+        *loads,
+        f"%{w}.differs = icmp ne {kind} %{w}.old, %{w}.new",
+        f"call void @llvm.masked.store({kind} %{w}.new, ptr align 1 %{w}.target.at, "
+        f"{mask} %{w}.differs)",
+        f"br label %{w}.n.again",
+    ])  # fmt: skip
 
 
 _VERDICT = f"""
@@ -173,6 +199,15 @@ done:
   {field("to", "ptr", "target", DATA)}
   {field("from", "ptr", "source", DATA)}
   call void @llvm.memcpy(ptr %to, ptr %from, i64 %bytes, i1 false)
+  ret ptr {DONE}"""),
+    _handler("changes", "target old new", f"""
+  {words("data", "i64 elements", "i64 width")}
+  {field("target.data", "ptr", "target", DATA)}
+  {field("old.data", "ptr", "old", DATA)}
+  {field("new.data", "ptr", "new", DATA)}
+  switch i64 %width, label %w8 [i64 1, label %w1 i64 2, label %w2 i64 4, label %w4]
+{"".join(map(_store_changes, (1, 2, 4, 8)))}
+done:
   ret ptr {DONE}"""),
     _handler("tuple", "", f"""
   %tuple = call ptr @PyTuple_New(i64 %count)

@@ -16,6 +16,7 @@ from tensmith.frontends.numpy.dispatch import implements, writable
 from tensmith.frontends.numpy.operands import (
     DType,
     as_array,
+    as_mask,
     as_type,
     assigned,
     broadcastable,
@@ -106,9 +107,7 @@ def call_ufunc(
     if len(shape) > target.ndim:
         raise t.invalid(f"an output of shape {target.dims} cannot take the shape {shape}")
     result = assigned(t, fresh(t, result), target.dims, target.dtype)
-    if where is not True:
-        result = t.b.select(assigned(t, where, target.dims, BOOL.numpy), result, target.read())
-    target.write(result)
+    target.write_where(as_mask(t, where, target.dims), result)
     return target
 
 

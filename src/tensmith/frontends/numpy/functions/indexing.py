@@ -21,6 +21,7 @@ from tensmith.frontends.numpy.functions.shapes import reshaped, transposed
 from tensmith.frontends.numpy.number import Number
 from tensmith.frontends.numpy.operands import (
     as_array,
+    as_mask,
     as_type,
     assigned,
     broadcastable,
@@ -251,7 +252,7 @@ def _setitem(t: Trace, array: Array, key: Any, value: Any) -> None:
         if new is not None:
             new = assigned(t, fresh(t, new), view.dims, view.dtype)
             mask = t.b.reshape(mask, (*shape_of(mask), *[ONE] * after))
-            view.write(t.b.select(mask, new, view.read()))
+            view.write_where(mask, new)
             return
     _scatter(t, selection, value, None)
 
@@ -259,7 +260,8 @@ def _setitem(t: Trace, array: Array, key: Any, value: Any) -> None:
 def _scatter(t: Trace, selection: _Selection, value: Any, reducer: Any) -> None:
     view, indices = selection.view, selection.indices(t)
     new = assigned(t, value, selection.shape(shape_of(indices[0])), view.dtype)
-    view.write(t.b.scatter(view.read(), indices, new, selection.axis, reducer, _SUBJECT))
+    scattered = t.b.scatter(view.read(), indices, new, selection.axis, reducer, _SUBJECT)
+    view.write(scattered, is_partial=True)
 
 
 @implements("ufunc.at")
@@ -293,9 +295,7 @@ def _copyto(t: Trace, dst: Any, src: Any, casting: Any = "same_kind", where: Any
     if not np.can_cast(common_dtype(t, src, target), target.dtype, casting):
         raise t.invalid(f"the source cannot be cast to {target.dtype} by the rule {casting!r}")
     new = assigned(t, src, target.dims, target.dtype)
-    if where is not True:
-        new = t.b.select(assigned(t, where, target.dims, np.dtype(bool)), new, target.read())
-    target.write(new)
+    target.write_where(as_mask(t, where, target.dims), new)
 
 
 @implements(np.fill_diagonal)
@@ -308,4 +308,4 @@ def _fill_diagonal(t: Trace, a: Any, val: Any) -> None:
     count = square.dims[0]
     on_diagonal = t.b.apply("eq", t.b.reshape(t.b.iota(count), [count, 1]), t.b.iota(count))
     new = t.b.broadcast(as_type(t, val, array.dtype), [count])
-    square.write(t.b.select(on_diagonal, new, square.read()))
+    square.write_where(on_diagonal, new)
