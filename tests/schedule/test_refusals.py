@@ -115,6 +115,7 @@ AT_ONCE = [
     case("two elements to one place", lambda p: p.P.transform_layout(lambda i, j: (i, j // 2))),
     case("R: it can be specialised only on a test of sizes", lambda p: p.R.specialize(p.n + 1)),
     case("R: it does not read X", lambda p: p.R.prefetch(p.X.tensor, p.i, 1)),
+    case("H: it does not read H", lambda p: p.H.prefetch(p.H.tensor, p.H.loops[0], 1)),
     case("P: it reads X in several places", lambda p: p.P.pack(p.X.tensor)),
 ]
 

@@ -184,7 +184,9 @@ class Loops(LoopState):
         if not isinstance(distance, Integral):
             self.refuse(axis, f"the distance must be an integer, got {distance!r}")
         is_written = read in self.schedule.outputs and read not in self.body.buffers
-        if is_written and isinstance(read, Tensor) and read.dims == self.tensor.dims:
+        # A scatter's axes count its updates, and say nothing of where they go.
+        is_alike = isinstance(read, Tensor) and read.dims == self.tensor.dims
+        if is_written and is_alike and not isinstance(self.definition, Scattered):
             loads = [Load(read, tuple(self.variables[x] for x in self.axes), TRUE)]
         else:
             loads = self.reads_of(read)
