@@ -213,6 +213,7 @@ def counts(x):
         (lambda x: x + random.random(), ts.UnsupportedError, "would be used once"),
         (lambda x: x + time.time(), ts.UnsupportedError, "time.time would be used once"),
         (lambda x: x + globals().get("COUNT"), ts.UnsupportedError, "globals would be used once"),
+        (lambda x: x + (id(x[0] > 0) == id(np.True_)), ts.UnsupportedError, "id would be used"),
         (lambda x: ts.jit(np.sin)(x), ts.UnsupportedError, "belongs to another trace"),
         (counts, ts.UnsupportedError, "cannot rebind or resize COUNT"),
         (lambda x: SEEN.append(x), ts.UnsupportedError, "cannot rebind or resize SEEN"),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
-from support import assert_close, normal
+from support import Foreign, assert_close, normal
 from support.gpu import INTERPRETER, stand_in
 from support.models import Model
 
@@ -115,19 +115,6 @@ def test_awkward_tensors_on_the_device(cupy):
     assert_close(there.get(), x[::-1] + 1)
     module(x[:40], out=there[1:])
     assert_close(there.get()[1:], x[39::-1] + 1)
-
-
-class Foreign:
-    """A tensor of a library that has streams of its own."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
 
 
 def test_another_librarys_tensors_are_done_with_when_the_call_returns(cupy):

@@ -13,10 +13,11 @@ from tensmith.driver.jit_variants import program_for
 from tensmith.driver.specializing import Specializing
 from tensmith.driver.weights import resident_arrays
 from tensmith.errors import ArgumentError
-from tensmith.frontends.numpy.array import fresh, is_python_number
+from tensmith.frontends.numpy.array import fresh
 from tensmith.frontends.numpy.dispatch import writable
 from tensmith.frontends.numpy.mirrors import wrapper
 from tensmith.frontends.numpy.operands import as_type, common_dtype, dtype_for
+from tensmith.frontends.numpy.operators import is_python_number
 from tensmith.frontends.numpy.outside import Outside
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph.inlining import inline, invoke

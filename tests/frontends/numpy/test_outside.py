@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import operator
 import re
 import sys
 import types
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
-from support import normal
+from support import Foreign, normal
 from support.jit import check, check_call
 
 # A notebook: the first cell defines f, and each later one changes something that f depends on.
@@ -133,6 +134,9 @@ class Mode(enum.Enum):
     def flipped(self):
         return Mode(-self.value)
 
+    def sign_if(self, flag):
+        return self.value if flag is True else 0
+
 
 class Tied(enum.Enum):
     ONE = 1
@@ -147,6 +151,36 @@ def test_enums():
         check_call(compiled, normal(3), mode)
     with pytest.raises(ts.UnsupportedError, match="a change to NOTEBOOKS would go unseen"):
         ts.jit(lambda x: x * Tied.ONE.count())(normal(3))
+
+
+@pytest.mark.parametrize(
+    ("expression", "name"),
+    [
+        ("sum(SCALE for _ in range(2))", "SCALE"),
+        ("nearby", "nearby"),
+        ("np.random.rand()", "np.random.rand"),
+        ("time.time()", "time.time"),
+        ("operator.is_(self, True)", "operator.is_"),
+    ],
+)
+def test_an_enums_method_that_would_go_stale_is_refused_if_it_is_called(expression, name):
+    scope = {"__name__": "__main__", "SCALE": 2, "np": np}
+    source = f"""
+import enum, operator, time
+def define(nearby):
+    class Kind(enum.Enum):
+        ONE = 1
+        def stale(self):
+            return {expression}
+        def sound(self):
+            return np.sqrt(np.pi * Kind.ONE.value) * np.r_[1, 2].sum()
+    return Kind.ONE
+"""
+    exec(source, scope)
+    one = scope["define"](3)
+    check(lambda x: x * one.sound(), normal(3))
+    with pytest.raises(ts.UnsupportedError, match=f"a change to {name} would go unseen"):
+        ts.jit(lambda x: x * one.stale())(normal(3))
 
 
 def test_an_enum_that_cannot_be_checked_or_is_changed():
@@ -191,11 +225,24 @@ def is_on(flag):
         lambda x, flag: x + (flag is bool(x[0])),
         lambda x, flag: x + ((x[0] > 1) is np.True_),
         lambda x, flag: x + is_on(bool(x[0])),
+        lambda x, flag: x + Mode.UP.sign_if(bool(x[0])),
     ],
 )
 def test_a_bool_from_data_is_not_tested_by_identity(function):
     with pytest.raises(ts.UnsupportedError, match=r"outside.py:\d+: `is` cannot test a bool"):
         ts.jit(function)(normal(3), True)
+
+
+@pytest.mark.parametrize("test", [operator.is_, operator.is_not])
+def test_the_operator_module_tests_a_bool_from_data_by_its_value(test):
+    def f(x, y, a):
+        sign, found = Mode.UP.sign_if(a > 0), x[0] > 0
+        pairs = [(bool(found), True), (found, np.True_), (found, True), (a > 0, False), (x, y)]
+        return [test(*pair) for pair in pairs], sign
+
+    compiled, x = ts.jit(f), np.ones(2)
+    for arguments in [(x, -x, 1.0), (-x, x, -1.0), (x, x, 1.0)] * 3:
+        check_call(compiled, *arguments)
 
 
 def test_other_things_are_tested_by_identity_beside_a_bool_from_data():
@@ -214,13 +261,6 @@ def test_a_loop_body_may_read_its_defaults():
 
 
 def test_a_dlpack_argument():
-    class Foreign:
-        def __init__(self, array):
-            self.array = array
-
-        def __dlpack__(self, **options):
-            return self.array.__dlpack__(**options)
-
     compiled = ts.jit(lambda x: x * 2)
     for n in range(3):
         np.testing.assert_array_equal(compiled(Foreign(np.full(3, n))), [2 * n] * 3)

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.frontends.numpy import number
-from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, Traced
+from tensmith.frontends.numpy.number import Number
+from tensmith.frontends.numpy.operators import Operators
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.views import (
@@ -54,15 +55,14 @@ _ARRAY = (
 )
 
 
-class Array(Traced):
+class Array(Operators):
     """A chain of views of some storage.
 
-    A scalar cannot change. A `weak` one is a Python number that comes from data. One that follows
-    from the call's own numbers has `on_host`, which has Python work it out too and gives its place.
-    `limit` is a bound on the magnitude of a weak int.
+    A scalar that follows from the call's own numbers has `on_host`, which has Python work it out
+    too and gives its place. `limit` is a bound on the magnitude of a weak int.
     """
 
-    __slots__ = ("__weakref__", "is_scalar", "limit", "on_host", "storage", "views", "weak")
+    __slots__ = ("__weakref__", "limit", "on_host", "storage", "views")
 
     def __init__(self, storage: Storage, views: tuple[View, ...] = ()) -> None:
         self.owner = storage.trace
@@ -227,12 +227,6 @@ class Array(Traced):
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return self.owner.stand_ins[np]
 
-    def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return other // self, other % self
-
     def __copy__(self, memo: object = None) -> Any:
         return self if self.is_scalar else self.owner.call(np.copy, self)
 
@@ -310,47 +304,3 @@ def size_for_user(trace: Trace, size: Expr) -> Any:
     if trace.is_hosted(size):
         return Number(trace, trace.place_of(size), size)
     return scalar(trace, trace.b.reshape(trace.b.sizes([size]), ()), weak=True, limit=LONGEST)
-
-
-def is_python_number(value: object) -> bool:
-    return type(value) in (*PYTHON_NUMBERS, Number) or (isinstance(value, Array) and value.weak)
-
-
-UFUNCS = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
-    "floordiv": np.floor_divide, "mod": np.remainder, "and": np.bitwise_and, "or": np.bitwise_or,
-    "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "matmul": np.matmul,
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
-    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute,
-    "invert": np.invert,
-}  # fmt: skip
-
-
-def _operator(name: str, *, swapped: bool = False) -> Callable[..., Any]:
-    def method(self: Array, *others: Any) -> Any:
-        operands = [*others, self] if swapped else [self, *others]
-        is_mask = not (swapped or self.is_scalar) and self.dtype.kind == "b"
-        if name == "pow" and is_mask and others[0].__class__ is int and others[0] == 2:
-            # NumPy's operator squares here, which gives another type than np.power does.
-            return self.owner.call(np.square, self)
-        if all(map(is_python_number, operands)):
-            return self.owner.call(number.operate, name, *operands)
-        return self.owner.call(UFUNCS[name], *operands)
-
-    return method
-
-
-def _in_place(name: str) -> Callable[..., Any]:
-    def method(self: Array, other: Any) -> Any:
-        if self.is_scalar:
-            return NotImplemented
-        return self.owner.call(UFUNCS[name], self, other, out=self)
-
-    return method
-
-
-for _name in (*number.ARITHMETIC, *number.COMPARISONS, *number.UNARY, "matmul"):
-    setattr(Array, f"__{_name}__", _operator(_name))
-for _name in (*number.ARITHMETIC, "matmul"):
-    setattr(Array, f"__r{_name}__", _operator(_name, swapped=True))
-    setattr(Array, f"__i{_name}__", _in_place(_name))

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.frontends.numpy.array import Array, is_python_number, scalar
+from tensmith.frontends.numpy.array import Array, scalar
 from tensmith.frontends.numpy.number import Number, Traced, on_host
 from tensmith.frontends.numpy.operands import as_type, common_dtype
+from tensmith.frontends.numpy.operators import is_python_number
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.ir.location import calling_line
 from tensmith.loops.expr import ZERO
@@ -49,6 +50,18 @@ def _get_attribute(t: Trace, value: Any, name: str, /, *default: Any) -> Any:
 
 def _is_instance(t: Trace, value: Any, kinds: Any, /) -> bool:
     return isinstance(_specimen(value), kinds)
+
+
+def _is(t: Trace, a: Any, b: Any, /) -> Any:
+    """Equal bools of one class are one object."""
+    t.compares_identities = True
+    if a.__class__ is b.__class__ and a.__class__ in (bool, np.bool_):
+        return t.call(bool, a == b)
+    return a is b
+
+
+def _is_not(t: Trace, a: Any, b: Any, /) -> Any:
+    return operator.eq(_is(t, a, b), False)
 
 
 def _is_data(value: Any) -> bool:
@@ -95,7 +108,7 @@ def _extreme(function: Any, beats: Any, t: Trace, /, *args: Any, **options: Any)
 # Each takes the trace first.
 BUILT_INS: dict[object, Callable[..., Any]] = {
     len: _length, print: _print, hasattr: _has_attribute, getattr: _get_attribute,
-    isinstance: _is_instance, sum: _sum,
+    isinstance: _is_instance, operator.is_: _is, operator.is_not: _is_not, sum: _sum,
     max: partial(_extreme, max, operator.gt), min: partial(_extreme, min, operator.lt),
     any: partial(_quantified, any, np.any), all: partial(_quantified, all, np.all),
 }  # fmt: skip

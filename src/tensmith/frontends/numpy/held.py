@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensmith import recipe
-from tensmith.frontends.numpy import libraries, mirrors
+from tensmith.frontends.numpy import held_code, libraries, mirrors
 from tensmith.frontends.numpy.trees import is_nest
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ def hold_class(outside: Outside, kind: type) -> None:
         if libraries.is_library(base) or not _is_new(outside, base):
             continue
         _hold_attributes(outside, base, base.__name__)
+        for method in mirrors.own_methods(base):
+            held_code.hold(outside.trace, method, kind)
         for name, member in getattr(base, "__members__", {}).items():
             _hold(outside, member, f"{base.__name__}.{name}")
 
@@ -77,7 +79,6 @@ def _hold_summary(outside: Outside, summary: Callable[[Any], Any], value: Any, n
 def _hold(outside: Outside, value: Any, name: str) -> None:
     """`value` itself is known to stay. This sees to what is inside it."""
     if isinstance(value, type) and not libraries.is_library(value):
-        mirrors.check_methods(outside, value)
         hold_class(outside, value)
     elif _is_new(outside, value):
         for part in _parts(outside, value, name):
@@ -105,7 +106,7 @@ def _parts(outside: Outside, value: Any, name: str) -> list[Any]:
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.FunctionType) and not libraries.is_library(value):
-        mirrors.check_reads(outside, value, None)
+        held_code.hold(outside.trace, value, None)
         defaults = [value.__defaults__, value.__kwdefaults__]
         return _refuse(outside, name) if value.__closure__ else defaults
     if libraries.owns(value):

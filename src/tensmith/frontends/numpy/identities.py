@@ -40,12 +40,23 @@ def _right_sides(code: types.CodeType) -> dict[int, list[dis.Instruction]]:
     return sides
 
 
+def needs_watching(t: Trace) -> bool:
+    """Whether a trace that has ended may have done what `watched` refuses."""
+    return (t.compares_identities and t.has_open_bool) or any(t.held_code.values())
+
+
 @contextlib.contextmanager
 def watched(t: Trace) -> Iterator[None]:
-    """Refuses an `is` that could be testing a bool which is not known yet."""
+    """Refuses an `is` that could test a bool which is not known yet, and unsound held code.
+
+    The hook is this thread's alone.
+    """
 
     def watch(frame: types.FrameType, event: str, _: object) -> Any:
-        if not (is_traced_code(frame) and (sides := _right_sides(frame.f_code))):
+        if problem := t.held_code.get(id(frame.f_code)):
+            raise t.unsupported(problem)
+        is_users = is_traced_code(frame) or id(frame.f_code) in t.held_code
+        if not (is_users and (sides := _right_sides(frame.f_code))):
             return None
         frame.f_trace_opcodes = True
         if event == "opcode" and frame.f_lasti in sides and t.bools:

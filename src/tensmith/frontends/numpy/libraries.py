@@ -28,9 +28,9 @@ _PURE = frozenset({
     "numbers", "operator", "re", "statistics", "string", "tensmith", "types", "typing", "warnings",
 })  # fmt: skip
 _IMPURE = frozenset({
-    "builtins.breakpoint", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.input",
-    "numpy.fromfile", "numpy.genfromtxt", "numpy.load", "numpy.loadtxt", "numpy.memmap",
-    "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed",
+    "builtins.breakpoint", "builtins.eval", "builtins.exec", "builtins.globals", "builtins.id",
+    "builtins.input", "numpy.fromfile", "numpy.genfromtxt", "numpy.load", "numpy.loadtxt",
+    "numpy.memmap", "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed",
     "scipy.linalg._sketches.clarkson_woodruff_transform",
 })  # fmt: skip
 _BUILT_IN = (
@@ -84,12 +84,21 @@ def is_pure(value: Any) -> bool:
         return is_pure(value.__objclass__)
     if not (isinstance(owner, types.NoneType | types.ModuleType) or isinstance(value, type)):
         return isinstance(owner, np.ufunc | str)
-    is_listed = module.startswith("numpy.random") or f"{module}.{value.__name__}" in _IMPURE
+    name = f"{module}.{getattr(value, '__name__', '')}"
+    is_listed = module.startswith("numpy.random") or name in _IMPURE
     return _is_pure_module(module) and not is_listed
 
 
 def _is_pure_module(name: str) -> bool:
     return name.partition(".")[0] in _PURE or _is_numerical(name)
+
+
+def is_constant(module: types.ModuleType, name: str) -> bool:
+    """For an attribute of a library that `owns` does not cover, such as `np.pi`."""
+    value = getattr(module, name)
+    is_random = callable(value) and _module_of(value).startswith("numpy.random")
+    is_listed = module is sys and name in _SYS_CONSTANTS
+    return is_listed or (_is_pure_module(module.__name__) and not is_random)
 
 
 def errstate_of(value: Any) -> Any:
@@ -185,15 +194,11 @@ class _Library:
     def __getattr__(self, name: str) -> Any:
         t, module = self._parts
         value = getattr(module, name)
-        if module is sys and name in _SYS_CONSTANTS:
-            return value
         if owns(value):
             return as_loaded(t, stand_in(t, value), sys._getframe(1))
-        if not _is_pure_module(module.__name__) or (
-            callable(value) and _module_of(value).startswith("numpy.random")
-        ):
-            return partial(_refuse, t, value) if callable(value) else _refuse(t, module)
-        return value
+        if is_constant(module, name):
+            return value
+        return partial(_refuse, t, value) if callable(value) else _refuse(t, module)
 
 
 class _Indexed:

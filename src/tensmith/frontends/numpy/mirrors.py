@@ -25,6 +25,7 @@ _NOT_FORWARDED = frozenset({
     "__init__", "__init_subclass__", "__new__", "__setattr__", "__subclasshook__",
 })  # fmt: skip
 _COPYING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+_READERS = ("__getitem__", "__iter__", "__len__", "__contains__", "get", "items", "keys", "values")
 _MISSING = object()
 
 
@@ -50,7 +51,7 @@ class Mirror:
         kind, frame = self._original.kind, sys._getframe(1)
         is_read = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("LOAD_")
         is_lifted = (is_read and is_traced_code(frame)) or libraries.is_callee(frame)
-        return _lift_constant(self._original, kind) if is_lifted else kind
+        return lift_constant(self._original, kind) if is_lifted else kind
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise self._original.outside.trace.unsupported(
@@ -84,7 +85,7 @@ class Mirror:
         original = self._original
         found = inspect.getattr_static(original.kind, name, None)
         if isinstance(found, property) and found.fset:
-            _lift_constant(original, found.fset)(self, value)
+            lift_constant(original, found.fset)(self, value)
         elif original.place is None:
             vars(self)[name] = value
         # After `self.w += x`, Python stores the array that was already there.
@@ -109,25 +110,6 @@ def own_methods(kind: type) -> list[types.FunctionType]:
     functions = [x for x in members if isinstance(x, types.FunctionType)]
     # A named tuple's constructor is generated, with globals of its own.
     return [x for x in functions if not (libraries.is_library(x) or x.__name__ == "__new__")]
-
-
-def check_methods(outside: Outside, kind: type) -> None:
-    """An enum's members must stay themselves, so their methods run with their real globals."""
-    for method in own_methods(kind):
-        check_reads(outside, method, kind)
-
-
-def check_reads(outside: Outside, function: types.FunctionType, kind: type | None) -> None:
-    """The only globals that it may read are libraries and `kind`."""
-    for name in [x for x in function.__code__.co_names if x in function.__globals__]:
-        if not (
-            (kind and function.__globals__[name] is kind)
-            or libraries.owns(function.__globals__[name])
-        ):
-            raise outside.trace.unsupported(
-                f"a change to {name} would go unseen, since {function.__qualname__} reads it; "
-                "make that a function outside the enum or class"
-            )
 
 
 def _function_in(member: Any) -> Any:
@@ -209,15 +191,15 @@ def _attribute(self: Mirror, name: str) -> Any:
     found = inspect.getattr_static(original.kind, name, _MISSING)
     if isinstance(found, property) and isinstance(found.fget, types.FunctionType):
         host.check(operator.is_, host.attribute(host.constant(original.kind), name), found)
-        return _lift_constant(original, found.fget)(self)
+        return lift_constant(original, found.fget)(self)
     if place is None:
         if isinstance(found, cached_property):
-            return vars(self).setdefault(name, _lift_constant(original, found.func)(self))
+            return vars(self).setdefault(name, lift_constant(original, found.func)(self))
         if found is _MISSING:
             host.pin(host.read(hasattr, host.constant(original.kind), host.constant(name)))
         if isinstance(found, types.MemberDescriptorType) or found is _MISSING:
             raise AttributeError(f"{original.kind.__name__!r} object has no attribute {name!r}")
-        return _bound(self, original.kind, name)
+        return bound(self, original.kind, name)
     if not hasattr(host.values[place], name):
         host.pin(host.read(hasattr, place, host.constant(name)))
         raise AttributeError(f"{original.name} has no attribute {name!r}")
@@ -228,14 +210,11 @@ def _attribute(self: Mirror, name: str) -> Any:
     return outside.attribute(place, name, full_name, is_argument=original.is_argument)
 
 
-_READERS = ("__getitem__", "__iter__", "__len__", "__contains__", "get", "items", "keys", "values")
-
-
-def _lift_constant(original: Original, value: Any) -> Any:
+def lift_constant(original: Original, value: Any) -> Any:
     return original.outside.lift(original.outside.host.constant(value), original.name)
 
 
-def _bound(self: Any, kind: type, name: str) -> Any:
+def bound(self: Any, kind: type, name: str) -> Any:
     """An attribute of the class, as the instance sees it."""
     outside = self._original.outside
     place = outside.host.constant(kind)
@@ -251,14 +230,14 @@ def _bound(self: Any, kind: type, name: str) -> Any:
     return types.MethodType(value, self)
 
 
-def _real_class(kind: Any) -> Any:
+def real_class(kind: Any) -> Any:
     if not isinstance(kind, Mirror):
         return kind
     return kind._original.outside.host.values[kind._original.place or 0]
 
 
 def _instantiate(self: Mirror, /, *args: Any, **keywords: Any) -> Any:
-    outside, kind = self._original.outside, _real_class(self)
+    outside, kind = self._original.outside, real_class(self)
     if is_named_tuple(kind):
         place = outside.host.constant(kind.__new__)
         given = outside.attribute(place, "__defaults__", kind.__name__, is_argument=False) or ()
@@ -271,45 +250,5 @@ def _instantiate(self: Mirror, /, *args: Any, **keywords: Any) -> Any:
         )
     instance = _make(Original(outside, kind, None, kind.__name__))
     if kind.__init__ is not object.__init__:
-        _bound(instance, kind, "__init__")(*args, **keywords)
+        bound(instance, kind, "__init__")(*args, **keywords)
     return instance
-
-
-class Type(libraries.Function):
-    """`type`, which tells what a stand-in stands for, whoever calls it."""
-
-    def __init__(self, outside: Outside) -> None:
-        super().__init__(type, partial(_type_of, outside))
-
-    def __instancecheck__(self, value: object) -> bool:
-        return isinstance(value, type)
-
-
-def _type_of(outside: Outside, value: Any, /) -> Any:
-    kind = value.__class__
-    return outside.lift(outside.host.constant(kind), kind.__name__)
-
-
-def super_of(outside: Outside, *args: Any) -> Any:
-    """`super(...)`, whose methods would otherwise run with their real globals."""
-    frame = sys._getframe(1)
-    own, self = args or (frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
-    if not isinstance(self, Mirror) or isinstance(_real_class(self), type):
-        raise outside.trace.unsupported("super() compiles only in the methods of instances")
-    order = self.__class__.__mro__
-    return _Super(partial(_inherited, self, order[order.index(_real_class(own)) + 1 :]))
-
-
-def _inherited(self: Mirror, bases: tuple[type, ...], name: str) -> Any:
-    base = next((x for x in bases if name in vars(x)), object)
-    if isinstance(found := vars(base).get(name), property):
-        return _lift_constant(self._original, found.fget)(self)
-    return (lambda: None) if (base, name) == (object, "__init__") else _bound(self, base, name)
-
-
-class _Super:
-    def __init__(self, look_up: Any) -> None:
-        self.look_up = look_up
-
-    def __getattribute__(self, name: str) -> Any:
-        return object.__getattribute__(self, "look_up")(name)

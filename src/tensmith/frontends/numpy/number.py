@@ -54,6 +54,12 @@ class Traced:
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         return self.owner.call(function, *args, **keywords)
 
+    def __divmod__(self, other: Any) -> Any:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return operator.floordiv(other, self), operator.mod(other, self)
+
 
 class Number(Traced):
     """An int has an `expr` if it is a polynomial in sizes."""
@@ -109,12 +115,6 @@ class Number(Traced):
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(name)
         return getattr(self.pinned(), name)
-
-    def __divmod__(self, other: Any) -> Any:
-        return operator.floordiv(self, other), operator.mod(self, other)
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return operator.floordiv(other, self), operator.mod(other, self)
 
     def __copy__(self, memo: object = None) -> Number:
         return self

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.dtypes import INT64, as_dtype
-from tensmith.frontends.numpy.array import Array, fresh, is_python_number
+from tensmith.frontends.numpy.array import Array, fresh
 from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, Traced
+from tensmith.frontends.numpy.operators import is_python_number
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.views import is_dense, wide_axes
@@ -38,6 +39,10 @@ def traced_in(value: Any) -> Iterator[Traced]:
             yield from traced_in(item)
 
 
+def has_traced(value: Any) -> bool:
+    return any(True for _ in traced_in(value))
+
+
 def constant_array(t: Trace, array: NDArray[Any]) -> Array:
     """It takes the memory over."""
     dtype = array.dtype.newbyteorder("=")
@@ -51,7 +56,7 @@ def as_array(t: Trace, value: Any) -> Array:
         return value
     if isinstance(value, Number):
         return fresh(t, as_type(t, value, dtype_for(t, value)))
-    if not any(True for _ in traced_in(value)):
+    if not has_traced(value):
         return constant_array(t, np.array(value))
     if not isinstance(value, tuple | list):
         raise t.invalid(f"expected an array, got {type(value).__name__}")

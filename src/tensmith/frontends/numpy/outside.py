@@ -17,19 +17,15 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensmith import recipe
-from tensmith.frontends.numpy import held, libraries, mirrors, scopes
-from tensmith.frontends.numpy.array import Array, scalar
+from tensmith.frontends.numpy import classes, held, libraries, mirrors, scopes
 from tensmith.frontends.numpy.history import History
-from tensmith.frontends.numpy.number import Number, Traced
-from tensmith.frontends.numpy.storage import Source, Storage
+from tensmith.frontends.numpy.inputs import Inputs
+from tensmith.frontends.numpy.number import Traced
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import items_of, leaves, with_items
 from tensmith.gpus import why_not_on_host
-from tensmith.loops.expr import Expr
-from tensmith.loops.polynomial import as_index
 
 # Equal ones of one class cannot be told apart, and none can change.
 _VALUES = (bool, int, str, bytes, complex, range, frozenset, Fraction, np.dtype, np.str_)
@@ -39,10 +35,6 @@ _SINGLETONS = (
 )  # fmt: skip
 # A longer sequence of plain numbers is a table to compile in, not so many inputs.
 _MOST_SEPARATE_NUMBERS = 64
-# A global array of at most so many integers, such as a stencil's offsets, starts as a constant.
-_MOST_OFFSETS = 64
-# And up to so many elements of any type are made constant if the trace fails otherwise.
-_MOST_FIXED_ELEMENTS = 1 << 16
 
 # For a class of callables that the driver owns: makes the stand-in for the one at a place.
 Lifter = Callable[["Outside", int, str], Any]
@@ -51,7 +43,7 @@ Lifter = Callable[["Outside", int, str], Any]
 class Outside:
     def __init__(self, trace: Trace, history: History, lifters: Mapping[type, Lifter]) -> None:
         self.trace, self.host = trace, trace.host
-        self.arrays: list[Storage] = []
+        self.inputs = Inputs(trace, history)
         self.watchers = trace.watchers
         # The names and the strings that the user's code has.
         self.words: set[object] = set()
@@ -59,7 +51,7 @@ class Outside:
         # What the user's code gets as it is, and the places of `__dict__`s that must not grow.
         self.held: dict[int, object] = {}
         self.namespaces: list[int] = []
-        self._history, self._lifters = history, lifters
+        self._lifters = lifters
         self._known: dict[int, tuple[int, Any]] = {}
 
     def lift(self, place: int, name: str, *, is_argument: bool = False) -> Any:
@@ -71,13 +63,12 @@ class Outside:
                 "and return its arrays from it"
             )
         if isinstance(value, enum.Enum):
-            mirrors.check_methods(self, type(value))
             held.hold_class(self, type(value))
         if isinstance(value, _SINGLETONS):
             self.host.check(operator.is_, place, value)
             return value
         if type(value) in (int, float) or isinstance(value, np.number | np.bool_):
-            return self._number(place, name)
+            return self.inputs.number(place, name)
         if isinstance(value, _VALUES) and not _holds_objects(value):
             self.words.add(value)
             return self.host.pin(place)
@@ -126,7 +117,7 @@ class Outside:
     def _object(self, place: int, name: str, is_argument: bool) -> Any:
         host, value = self.host, self.host.values[place]
         if type(value) is np.ndarray:
-            return self._array(place, name, is_argument)
+            return self.inputs.array(place, name, is_argument)
         if lifter := next(
             (x for kind, x in self._lifters.items() if isinstance(value, kind)), None
         ):
@@ -137,7 +128,7 @@ class Outside:
             return mirrors.wrapper(self, place, name, errstate(inner))
         if libraries.owns(value):
             host.check(operator.is_, place, value)
-            return mirrors.Type(self) if value is type else libraries.stand_in(self.trace, value)
+            return classes.Type(self) if value is type else libraries.stand_in(self.trace, value)
         if isinstance(value, types.FunctionType):
             return scopes.rebound(self, place, name, is_argument)
         host.check(recipe.has_type, place, type(value))
@@ -169,21 +160,19 @@ class Outside:
                 return mirrors.wrapper(self, place, name, part("__wrapped__"))
             case type() if _stays_itself(value):
                 host.check(operator.is_, place, value)
-                if issubclass(value, enum.Enum):
-                    mirrors.check_methods(self, value)
                 held.hold_class(self, value)
                 return value
             case type() | types.ModuleType():
                 pass
             case np.memmap():
-                return self._array(host.read(np.asarray, place), name, is_argument)
+                return self.inputs.array(host.read(np.asarray, place), name, is_argument)
             case _ if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray):
                 try:
                     view = host.read(np.from_dlpack, place)
                 except (BufferError, RuntimeError) as error:
                     problem = f"{name}: {why_not_on_host(value, error)}"
                     raise self.trace.unsupported(problem) from error
-                return self._array(view, name, is_argument)
+                return self.inputs.array(view, name, is_argument)
             case _ if hasattr(type(value), "__array__"):
                 raise self.trace.unsupported(
                     f"{name} is a {type(value).__name__}; apply np.asarray to it before the call"
@@ -193,51 +182,6 @@ class Outside:
     def _keep_bare(self, place: int) -> None:
         if hasattr(self.host.values[place], "__dict__"):
             self.namespaces.append(self.host.attribute(place, "__dict__"))
-
-    def _number(self, place: int, name: str) -> Any:
-        t, value = self.trace, self.host.values[place]
-        if type(value) is int and not (symbol := self._history.symbol_for(name, value)):
-            return t.host.pin(place)
-        self.host.check(recipe.has_type, place, type(value))
-        if type(value) is int and symbol:
-            return Number(t, place, t.dim(symbol, place) if value >= 0 else None)
-        if type(value) is float:
-            return Number(t, place)
-        if value.dtype.kind not in "biuf":
-            return t.host.pin(place)
-        result = scalar(t, t.scalar_input(place, value.dtype))
-        result.storage.block, result.on_host = t.blocks[0], lambda: place
-        return result
-
-    def _array(self, place: int, name: str, is_argument: bool) -> Array:
-        value = self.host.values[place]
-        self.host.check(recipe.is_array, place, value.dtype, value.ndim)
-        shape = tuple(self._size(place, axis, name) for axis in range(value.ndim))
-        dtype = value.dtype.newbyteorder("=")
-        source = Source(name, place)
-        storage = Storage(self.trace, source, shape, dtype, value.flags.c_contiguous)
-        if not is_argument and not any(x.variables for x in shape) and self._is_fixed(name, value):
-            contents = self.host.read(np.ndarray.tobytes, place)
-            # From the bytes that are checked, since another thread may be writing the array.
-            seen = np.frombuffer(self.host.pin(contents), value.dtype).reshape(value.shape)
-            storage.contents = source.fixed = seen.astype(dtype)
-        self.arrays.append(storage)
-        return Array(storage)
-
-    def _is_fixed(self, name: str, value: NDArray[Any]) -> bool:
-        if value.size > _MOST_FIXED_ELEMENTS or value.dtype.hasobject:
-            return False
-        is_offsets = value.dtype.kind in "iu" and value.size <= _MOST_OFFSETS
-        if is_offsets and not self._history.has_changed(name, value.tobytes()):
-            return True
-        return not self._history.leaves_open("arrays")
-
-    def _size(self, place: int, axis: int, name: str) -> Expr:
-        at = self.host.read(recipe.size_along, place, self.host.constant(axis))
-        size = self.host.values[at]
-        if (symbol := self._history.symbol_for(f"{name}.shape[{axis}]", size)) and size > 1:
-            return self.trace.settle(self.trace.dim(symbol, at, is_axis=True))
-        return as_index(self.host.pin(at))
 
     def nest(self, place: int, name: str, is_argument: bool) -> Any:
         host, value = self.host, self.host.values[place]

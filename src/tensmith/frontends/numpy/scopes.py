@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensmith import recipe
-from tensmith.frontends.numpy import identities, libraries, mirrors
+from tensmith.frontends.numpy import classes, identities, libraries
 
 if TYPE_CHECKING:
     from tensmith.frontends.numpy.outside import Outside
@@ -41,7 +41,7 @@ class _Scope(dict[str, Any]):
                 self._given[name] = _builtin(outside, name)
         value = self._given[name]
         if value is super:
-            return partial(mirrors.super_of, outside)
+            return partial(classes.super_of, outside)
         return libraries.as_loaded(outside.trace, value, frame or sys._getframe(1))
 
     def _changed(self) -> str | None:

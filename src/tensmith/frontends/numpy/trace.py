@@ -51,6 +51,8 @@ class Trace:
         self.stand_ins: dict[object, Any] = {}
         # Code that uses `is` needs real bools, not Numbers.
         self.compares_identities = self.has_open_bool = False
+        # The user's code that runs with its real globals, by `id`; and why it must not, if so.
+        self.held_code: dict[int, str | None] = {}
         # The traced bool scalars that something still holds, by `id`.
         self.bools: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # Where the user's code took the text of a traced value, unless it has printed since.
@@ -169,9 +171,6 @@ class Trace:
         if self.decide(less(size, 2)):
             return as_index(self.fixed(size, "an axis"))
         return self.use(size)
-
-    def is_empty(self, shape: Sequence[Expr]) -> bool:
-        return any(self.decide(equal(size, 0)) for size in shape)
 
     def pass_remaining_sizes(self) -> None:
         """A size that no input has travels as the length of an array with no elements."""

@@ -32,23 +32,22 @@ def trace_call(
     history: History,
     lifters: Mapping[type, Lifter],
     *,
-    compares_identities: bool = False,
+    is_watched: bool = False,
 ) -> tuple[Graph | None, recipe.Recipe]:
     """There is no graph if nothing is left to compute. The call's own values are not changed."""
     t = Trace(recipe.Recorder(args, keywords), dispatch)
-    t.compares_identities = compares_identities
+    t.compares_identities = is_watched
     libraries.stand_in(t, np)
     try:
-        with identities.watched(t) if compares_identities else contextlib.nullcontext():
+        with identities.watched(t) if is_watched else contextlib.nullcontext():
             results = _run(t, Outside(t, history, lifters), function)
     except VerifyError as error:
         # The graph's rules are NumPy's, so what breaks them is the user's shapes.
         raise ArgumentError(str(error)).with_traceback(error.__traceback__) from None
     finally:
         t.has_ended = True
-    if t.compares_identities and t.has_open_bool and not compares_identities:
-        # An `is` may have met a bool that was not a real one.
-        return trace_call(function, args, keywords, history, lifters, compares_identities=True)
+    if identities.needs_watching(t) and not is_watched:
+        return trace_call(function, args, keywords, history, lifters, is_watched=True)
     t.pass_remaining_sizes()
     name = re.sub(r"\W", "", getattr(function, "__name__", "")) or "function"
     outputs = {f"result{number}": value for number, value in enumerate(results.outputs)}
@@ -80,11 +79,11 @@ def _run(t: Trace, outside: Outside, function: Callable[..., Any]) -> Results:
         place = Location(code.co_filename, code.co_firstlineno) if code else calling_line()
         raise UnsupportedError(f"{place}: {changed_message(changed)}")
     outside.keep_distinct()
-    results = Results(t, result, outside.arrays)
+    results = Results(t, result, outside.inputs.arrays)
     held.keep_namespaces(outside)
     scopes.keep_labels(outside)
     if t.has_written and t.has_asked_layout:
         # What a write reaches depends on whether a reshape was a view.
-        for source in [x.source for x in outside.arrays if x.source]:
+        for source in [x.source for x in outside.inputs.arrays if x.source]:
             t.host.pin(host.attribute(host.attribute(source.place, "flags"), "c_contiguous"))
     return results

@@ -1,12 +1,13 @@
 """NumPy's functions in terms of the graph. Importing this fills `dispatch.RULES`."""
 
-from tensmith.frontends.numpy.functions import (
+from tensmith.frontends.numpy.functions import (  # noqa: F401
     borrowed,
     creation,
     elementwise,
     flow,
     indexing,
     joining,
+    moments,
     numerics,
     products,
     python,
@@ -15,8 +16,3 @@ from tensmith.frontends.numpy.functions import (
     shapes,
     statistics,
 )
-
-__all__ = [
-    "borrowed", "creation", "elementwise", "flow", "indexing", "joining", "numerics", "products",
-    "python", "reductions", "searching", "shapes", "statistics",
-]  # fmt: skip

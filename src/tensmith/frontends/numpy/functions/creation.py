@@ -21,9 +21,9 @@ from tensmith.frontends.numpy.operands import (
     common_dtype,
     constant_array,
     dtype_for,
+    has_traced,
     is_integer,
     is_row_major,
-    traced_in,
 )
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph.types import Shape
@@ -33,7 +33,7 @@ from tensmith.loops.expr import ONE
 
 def _filled(t: Trace, shape: Shape, fill: Any, dtype: Any, *, is_dense: bool) -> Array:
     """With fixed sizes it is a constant, and stays one while only constants are written to it."""
-    is_traced = any(True for _ in traced_in(fill)) or any(size.variables for size in shape)
+    is_traced = has_traced(fill) or any(size.variables for size in shape)
     if is_traced:
         result = fresh(t, assigned(t, fill, shape, np.dtype(dtype)))
     else:
@@ -181,7 +181,7 @@ def _meshgrid(t: Trace, *xi: Any, sparse: bool = False, indexing: str = "xy") ->
 def _array(
     t: Trace, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Any:
-    if not isinstance(object, Array) and not any(True for _ in traced_in(object)):
+    if not isinstance(object, Array) and not has_traced(object):
         return constant_array(t, np.array(object, dtype, order=order, ndmin=ndmin))
     if dtype is not None and isinstance(object, list | tuple):
         object = [_array(t, item, dtype) for item in object]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensmith import ir
 from tensmith.dtypes import BOOL
-from tensmith.frontends.numpy.array import Array, fresh, is_python_number
+from tensmith.frontends.numpy.array import Array, fresh
 from tensmith.frontends.numpy.dispatch import implements, writable
 from tensmith.frontends.numpy.operands import (
     DType,
@@ -26,6 +26,7 @@ from tensmith.frontends.numpy.operands import (
     read,
     traced_in,
 )
+from tensmith.frontends.numpy.operators import is_python_number
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph import GraphBuilder
 from tensmith.graph.decompose import activations, arithmetic

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.frontends.numpy import control
-from tensmith.frontends.numpy.array import LONGEST, fresh, is_python_number, scalar
+from tensmith.frontends.numpy.array import LONGEST, fresh, scalar
 from tensmith.frontends.numpy.dispatch import implements
 from tensmith.frontends.numpy.functions.python import limit_of
 from tensmith.frontends.numpy.number import Traced
 from tensmith.frontends.numpy.operands import DType, as_type, dtype_for, is_integer
+from tensmith.frontends.numpy.operators import is_python_number
 from tensmith.frontends.numpy.reach import Reach
 from tensmith.frontends.numpy.storage import Storage
 from tensmith.frontends.numpy.trace import Trace

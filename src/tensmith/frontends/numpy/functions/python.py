@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.frontends.numpy.array import LONGEST, UFUNCS, Array, scalar
+from tensmith.frontends.numpy.array import LONGEST, Array, scalar
 from tensmith.frontends.numpy.dispatch import implements, name_of
 from tensmith.frontends.numpy.number import PYTHON_NUMBERS, Number, on_host, operate
 from tensmith.frontends.numpy.operands import as_array, as_type, read
+from tensmith.frontends.numpy.operators import UFUNCS
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.loops.expr import ONE, Dim
 

@@ -22,9 +22,9 @@ from tensmith.frontends.numpy.operands import (
     as_sizes,
     broadcast_shape,
     constant_array,
+    has_traced,
     promotable,
     rank_of,
-    traced_in,
 )
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.views import (
@@ -274,9 +274,7 @@ def _size(t: Trace, a: Any, axis: Any = None) -> Any:
 
 @implements(np.result_type)
 def _result_type(t: Trace, *args: Any) -> Any:
-    return np.result_type(
-        *(promotable(t, x) if any(True for _ in traced_in(x)) else x for x in args)
-    )
+    return np.result_type(*(promotable(t, x) if has_traced(x) else x for x in args))
 
 
 @implements(np.isscalar)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.frontends.numpy.array import is_python_number
 from tensmith.frontends.numpy.dispatch import implements
 from tensmith.frontends.numpy.operands import as_axes, common_dtype, rank_of, read
+from tensmith.frontends.numpy.operators import is_python_number
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.ir import Value
 
@@ -85,9 +85,9 @@ def _histogram(
     totals = t.call(np.zeros, count + 2, common_dtype(t, amounts, np.int8(0), np.int64(0)))
     t.call(np.add.at, totals, found, amounts)
     counts = totals[1:-1].astype(amounts.dtype)
-    return counts / t.call(np.diff, edges).astype(
-        float
-    ) / counts.sum() if density else counts, edges
+    if density:
+        return counts / t.call(np.diff, edges).astype(float) / counts.sum(), edges
+    return counts, edges
 
 
 def _even_edges(t: Trace, values: Any, count: Any, ends: Any) -> Any:
