@@ -22,6 +22,7 @@ from tensmith.errors import (
     Error,
     FormatError,
     ScheduleError,
+    SizeError,
     UnsupportedError,
     VerifyError,
 )
@@ -110,6 +111,7 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "SessionOptions",
+    "SizeError",
     "Target",
     "Tensor",
     "UnsupportedError",

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.dtypes import STORABLE, DType, as_dtype
+from tensmith.limits import MOST_ELEMENTS
 from tensmith.target import Machine
 
 TAG_INTEGER = 1
@@ -186,6 +187,11 @@ def evaluate_size(size: Size, sizes: Mapping[str, int]) -> int:
     return sizes[size] if isinstance(size, str) else size
 
 
+def names_in(sizes: Collection[Size]) -> set[str]:
+    inner = (names_in(size.operands) for size in sizes if isinstance(size, Formula))
+    return {size for size in sizes if isinstance(size, str)}.union(*inner)
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or output. A size is a number, a name, or a formula over names."""
@@ -252,6 +258,25 @@ class Failure:
 
 def bad_index_message(subject: str, index: int, extent: int) -> str:
     return f"index {index} is outside {subject}, which has size {extent}"
+
+
+def is_storable(shape: Iterable[int]) -> bool:
+    """As in NumPy, an axis of size 0 does not make up for the others."""
+    return math.prod(max(abs(size), 1) for size in shape) <= MOST_ELEMENTS
+
+
+def too_large(name: str, shape: Iterable[object]) -> str:
+    return f"{name}, of shape {list(shape)}, is too large to store"
+
+
+def with_sources(message: str, names: Set[str], inputs: Iterable[TensorSpec]) -> str:
+    """`message`, followed by the first input that has each of these sizes."""
+    sources: dict[str, str] = {}
+    for spec in inputs:
+        for axis, size in enumerate(spec.shape):
+            for name in sorted(names & names_in([size])):
+                sources.setdefault(name, f"{name} comes from axis {axis} of {spec.name}")
+    return f"{message}; {', and '.join(sources.values())}" if sources else message
 
 
 def with_sizes(message: str, sizes: Mapping[str, int]) -> str:

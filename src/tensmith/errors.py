@@ -22,6 +22,10 @@ class ArgumentError(Error):
     """A call with the wrong count, name, dtype or shape."""
 
 
+class SizeError(ArgumentError, MemoryError):
+    """Sizes that no memory could hold, or whose product would overflow."""
+
+
 class BoundsError(Error):
     """A read or write outside a tensor, found when compiling or when running."""
 

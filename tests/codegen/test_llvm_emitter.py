@@ -1,6 +1,5 @@
 """The LLVM emitter, piece by piece: constants, operators, memory, functions and scopes."""
 
-import ctypes
 import operator
 from types import SimpleNamespace
 
@@ -11,11 +10,12 @@ import pytest
 
 import tensmith as ts
 from support import normal
+from support.packed import call_packed
 from tensmith import abi
 from tensmith.codegen.llvm.scopes import Scopes
 from tensmith.codegen.llvm.text import register_type
 from tensmith.codegen.llvm.values import Values
-from tensmith.dtypes import INT32, as_dtype
+from tensmith.dtypes import INT32
 from tensmith.loops.build import apply, const, load
 from tensmith.loops.expr import Buffer, Dim
 from tensmith.loops.operators import ADD
@@ -163,22 +163,6 @@ def aligned(array):
     return copy
 
 
-def call_packed(module, name, *arguments):
-    """Calls as C would. A Python number goes as a tagged scalar."""
-    values, alive = (abi.TaggedValue * len(arguments))(), []
-    for value, given in zip(values, arguments, strict=True):
-        if isinstance(given, np.ndarray):
-            code = abi.dtype_code(as_dtype(given.dtype).numpy)
-            shape = (ctypes.c_int64 * given.ndim)(*given.shape)
-            alive.append(abi.BufferDescriptor(given.ctypes.data, shape, given.ndim, code))
-            value.tag, value.payload = abi.TAG_BUFFER, ctypes.addressof(alive[-1])
-        else:
-            value.tag = abi.TAG_FLOAT if isinstance(given, float) else abi.TAG_INTEGER
-            value.payload = int(np.array(given).view(np.uint64))
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)
-    return prototype(module.address(name))(values, len(values))
-
-
 def test_eight_lanes_through_the_packed_interface():
     A, B = (ts.placeholder((1024,), name=name) for name in "AB")
     C = ts.compute((1024,), lambda i: A[i] + B[i], name="C")
@@ -188,10 +172,10 @@ def test_eight_lanes_through_the_packed_interface():
     for instruction in ("load", "fadd", "store"):
         assert f"{instruction} <8 x float>" in module.source()
     a, b, c = map(aligned, (normal(1024), normal(1024, seed=1), np.zeros(1024, np.float32)))
-    assert call_packed(module, "fn", a, b, c[:-1]) == abi.STATUS_BAD_ARGUMENT
-    assert call_packed(module, "fn", a, b) == abi.STATUS_BAD_ARGUMENT
+    assert call_packed(module.address("fn"), a, b, c[:-1]) == abi.STATUS_BAD_ARGUMENT
+    assert call_packed(module.address("fn"), a, b) == abi.STATUS_BAD_ARGUMENT
     assert not c.any()
-    assert call_packed(module, "fn", a, b, c) == 0
+    assert call_packed(module.address("fn"), a, b, c) == 0
     np.testing.assert_array_equal(c, a + b)
 
 
@@ -200,6 +184,6 @@ def test_scalars_are_tagged_values_in_the_packed_interface():
     Y = ts.compute((5,), lambda i: X[i] * scale + shift)
     module = ts.build(ts.lower(ts.Schedule(Y), [X, scale, shift, Y], name="f"))
     x, y = np.arange(5, dtype=np.float32), np.zeros(5, np.float32)
-    assert call_packed(module, "f", x, 0.5, -3, y) == 0
+    assert call_packed(module.address("f"), x, 0.5, -3, y) == 0
     np.testing.assert_array_equal(y, x * 0.5 - 3)
-    assert call_packed(module, "f", x, 0.5, 3.0, y) == abi.STATUS_BAD_ARGUMENT
+    assert call_packed(module.address("f"), x, 0.5, 3.0, y) == abi.STATUS_BAD_ARGUMENT

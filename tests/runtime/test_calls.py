@@ -1,4 +1,3 @@
-import ctypes
 import gc
 
 import numpy as np
@@ -7,6 +6,7 @@ import pytest
 import tensmith as ts
 from support import assert_close, normal
 from support.kernels import matmul
+from support.packed import call_packed
 from tensmith import abi
 
 A, B = normal(12, 12), normal(12, 12, seed=1)
@@ -92,7 +92,9 @@ def test_a_wrong_argument_is_named_and_leaves_the_module_usable(product, args, n
 
 def test_sizes_that_disagree_between_arguments():
     module = ts.compile(matmul(2, ts.dim("depth"), 2))
-    with pytest.raises(ts.ArgumentError, match=r"\(depth, 2\), got \(4, 2\) \(depth = 3\)"):
+    with pytest.raises(
+        ts.ArgumentError, match=r"\(depth, 2\), got \(4, 2\); .* of A \(depth = 3\)"
+    ):
         module(normal(2, 3), normal(4, 2))
 
 
@@ -121,18 +123,6 @@ def test_working_memory_that_cannot_be_had_is_a_memory_error():
     with pytest.raises(MemoryError):
         module(np.empty((2**28, 0), np.float32))
     assert module(np.empty((3, 0), np.float32)) == 18
-
-
-def call_packed(address, *arrays):
-    descriptors = [
-        abi.BufferDescriptor(
-            x.ctypes.data, (ctypes.c_int64 * x.ndim)(*x.shape), x.ndim, abi.dtype_code(x.dtype)
-        )
-        for x in arrays
-    ]
-    tagged = [abi.TaggedValue(abi.TAG_BUFFER, ctypes.addressof(each)) for each in descriptors]
-    function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)(address)
-    return function((abi.TaggedValue * len(tagged))(*tagged), len(tagged))
 
 
 def test_the_c_interface_checks_its_own_arguments():

@@ -293,15 +293,3 @@ X, K = ts.placeholder((4, 4), name="X"), ts.reduce_axis(4, name="k")
 def test_a_mistake_in_a_definition_is_named(message, element):
     with pytest.raises(ts.ArgumentError, match=message):
         ts.compute((4,), element, name="Y")
-
-
-def test_a_temporary_whose_size_would_wrap_round_is_refused():
-    def compile_for(n):
-        X = ts.placeholder((n,))
-        huge = ts.compute((n, n, n, n), lambda *i: X[i[0]], name="huge")
-        Y = ts.compute((n,), lambda i: huge[i, i, i, i])
-        return ts.compile([X, Y], schedule=ts.Schedule([Y]))
-
-    for n in (2**16, ts.dim("n")):
-        with pytest.raises(ts.ArgumentError, match=r"huge, of shape .* is too large"):
-            compile_for(n)(normal(2**16))

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from tensmith import abi
 from tensmith.codegen.c.text import LocalNames, comment, memory_type
 from tensmith.codegen.unit import Entry, plain_name
-from tensmith.errors import ArgumentError
+from tensmith.errors import ArgumentError, SizeError
 from tensmith.loops.expr import Buffer, Dim
 from tensmith.loops.passes.memory import place_in_sequence
 from tensmith.loops.sizes import signature_of
-from tensmith.loops.stmt import Function
+from tensmith.loops.stmt import Function, Requirement
 
 NEGATIVE_SIZE = abi.Failure(ArgumentError, "a size is negative")
 WRONG_WEIGHTS = abi.Failure(ArgumentError, "weights_bytes is not the size of this model's weights")
@@ -39,6 +39,11 @@ class Typed:
     @property
     def sizes(self) -> list[Dim]:
         return [Dim(source.name) for source in signature_of(self.function).sizes]
+
+    @property
+    def size_limits(self) -> list[Requirement]:
+        """Unless these hold, not even the size of the arena can be worked out."""
+        return [each for each in self.function.requirements if each.error is SizeError]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ from typing import Generic, Self, TypeVar
 from tensmith.loops.expr import Buffer, Expr, Symbol
 
 
+def is_always_positive(divisor: Expr) -> bool:
+    """Even when hoisted out of the loop that it is the extent of, or past its overflow check."""
+    return 0 < divisor.low <= divisor.high < 2**63
+
+
 class Scope:
     """A run of lines. Those added while an inner scope is open come before that scope."""
 

@@ -16,8 +16,10 @@ from tensmith.driver.weights import start_weights
 from tensmith.errors import ArgumentError
 from tensmith.graph import Graph
 from tensmith.loops.passes.constants import Staged, hoist_constant_work
+from tensmith.loops.passes.empty import skip_empty_work
+from tensmith.loops.passes.overflow import refuse_overflow
 from tensmith.loops.passes.sharing import share_packed_tables
-from tensmith.loops.sizes import signature_of
+from tensmith.loops.sizes import signature_of, with_sources_named
 from tensmith.loops.stmt import NOTHING, Function
 from tensmith.runtime.module import Module
 from tensmith.runtime.threads import thread_count
@@ -59,10 +61,11 @@ def make_artifact(
         raise ArgumentError(f"the module has no function {entry!r} for its entry; it has {names}")
     signatures = tuple(map(signature_of, ordered))
 
+    safe = [refuse_overflow(skip_empty_work(with_sources_named(x))) for x in ordered]
     if target.backend == "interpreter":
-        stages = [Staged(function, _NO_SETUP, ()) for function in ordered]
+        stages = [Staged(function, _NO_SETUP, ()) for function in safe]
     else:
-        stages = [share_packed_tables(hoist_constant_work(function)) for function in ordered]
+        stages = [share_packed_tables(hoist_constant_work(function)) for function in safe]
     finish_weights = start_weights(stages, target, threads)
     entries = [(staged.main, staged.resident) for staged in stages]
     code, c_source = generate_code(entries, target, entry)

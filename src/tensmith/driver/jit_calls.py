@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith import ir
-from tensmith.abi import ENTRY, TensorSpec
+from tensmith.abi import ENTRY, TensorSpec, names_in, with_sources
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.jit_variants import program_for
 from tensmith.driver.specializing import Specializing
@@ -23,6 +23,7 @@ from tensmith.frontends.numpy.trace import Trace
 from tensmith.graph.inlining import inline, invoke
 from tensmith.graph.stages import add_stages, are_plain
 from tensmith.graph.types import Shape, dtype_of, shape_of
+from tensmith.loops.build import all_of, equal
 from tensmith.loops.expr import Buffer, Const, Dim, Expr
 from tensmith.loops.index import floordiv
 from tensmith.loops.polynomial import sub
@@ -169,7 +170,11 @@ def _matched(
         for size, source in solvable_sizes(0, Buffer(spec.name, shape, dtype_of(value))):
             sizes.setdefault(size, floordiv(sub(given[source.axis], source.offset), source.scale))
     shapes = [tuple(substitute(size, sizes) for size in shape) for shape in wanted]
-    return [_with_shape(t, x, shape) for x, shape in zip(values, shapes, strict=True)], sizes
+    for value, shape, spec in zip(values, shapes, specs, strict=True):
+        problem = f"{spec.name}: expected shape {shape}, got {shape_of(value)}"
+        fits = all_of(map(equal, shape_of(value), shape))
+        t.b.require(fits, with_sources(problem, names_in(spec.shape), specs))
+    return [t.b.reshape(x, shape) for x, shape in zip(values, shapes, strict=True)], sizes
 
 
 def _with_shape(t: Trace, value: ir.Value, shape: Shape) -> ir.Value:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensmith.abi import TensorSpec
 from tensmith.driver.artifact import Artifact, Stored, read_saved
-from tensmith.errors import ArgumentError, FormatError
+from tensmith.errors import ArgumentError, FormatError, SizeError
 from tensmith.gpus import gpu_of
 from tensmith.graph.dialect import Graph, Require
 from tensmith.graph.ops import ReadSizes
@@ -102,6 +102,8 @@ class Specializing(Module):
         if isinstance(self._general, Module):
             try:
                 return self._general(*args, **named)
+            except SizeError:
+                raise
             except ArgumentError as error:
                 refusal = error
         arrays, out = self._bind(args, named)

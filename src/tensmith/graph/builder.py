@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from tensmith import ir
 from tensmith.dtypes import FLOAT32, INT64, DType, DTypeLike, as_dtype
-from tensmith.errors import ArgumentError, BoundsError, Error, UnsupportedError
+from tensmith.errors import ArgumentError, BoundsError, Error, SizeError, UnsupportedError
 from tensmith.graph import ops
 from tensmith.graph.dialect import Graph, Require, Return, TensorOp
-from tensmith.graph.folding import as_size, every_index, known_elements
+from tensmith.graph.folding import as_size, known_elements
 from tensmith.graph.ops import sources
 from tensmith.graph.scoping import sizes_in
 from tensmith.graph.syntax import operator_named
@@ -30,9 +30,10 @@ from tensmith.graph.types import (
     shape_of,
 )
 from tensmith.ir import Value
+from tensmith.limits import MOST_ELEMENTS
 from tensmith.loops.build import all_of, apply, cast, const, equal, less, slack_of
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
-from tensmith.loops.index import maximum
+from tensmith.loops.index import every_index, maximum
 from tensmith.loops.operators import FLOORDIV, OR, TRUNCDIV, Operator, Scalar
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 from tensmith.loops.prove import at_most
@@ -160,9 +161,16 @@ class GraphBuilder(ir.Builder):
         self.require(less(-1, size), f"{shown} must not be negative")
         if not negative:
             return size
+        self.require_unclamped(size)
         if size is sub(self._below[negative[0]], negative[0]):
             return self._below[negative[0]]
         return self.name_size(size)
+
+    def require_unclamped(self, index: Expr) -> None:
+        """An integer from data is clamped as it is read, which only the end of a range can bear."""
+        if self.is_read(index):
+            fits = all_of((less(index, MOST_ELEMENTS + 1), less(-MOST_ELEMENTS - 1, index)))
+            self.require(fits, "a size from the data is too large for any memory", SizeError)
 
     def name_size(self, size: Expr) -> Expr:
         """A plain name for it, from here on."""

@@ -6,8 +6,7 @@ evaluator: it is compiled like any other, and runs once when the module is loade
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tensmith import ir
 from tensmith.dtypes import INDEX, INT64
@@ -15,7 +14,7 @@ from tensmith.limits import MOST_FOLDED_ELEMENTS
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, cast, select, works_on_indices
 from tensmith.loops.expr import TRUE, Apply, Buffer, Cast, Const, Expr, Load, Select
-from tensmith.loops.index import ravel
+from tensmith.loops.index import every_index, ravel
 from tensmith.loops.polynomial import as_index, product
 from tensmith.loops.walk import find, rewriter
 from tensmith.te.reduction import Reduce
@@ -74,10 +73,6 @@ def simplify(element: Expr, look_up: Callable[[Load], Expr]) -> Expr:
         return look_up(node) if isinstance(node, Load) else _in_index_arithmetic(node)
 
     return rewriter(rule)(element)
-
-
-def every_index(shape: Iterable[Expr]) -> Iterable[tuple[Expr, ...]]:
-    return itertools.product(*([as_index(i) for i in range(size.high)] for size in shape))
 
 
 def _in_index_arithmetic(node: Expr) -> Expr:

@@ -11,10 +11,11 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Fusion, Graph, Require, TensorOp
 from tensmith.graph.scoping import defined_sizes
 from tensmith.graph.stages import ContractingStage, ReducingStage, Stage
-from tensmith.graph.types import TensorType
+from tensmith.graph.types import TensorType, buffers_like
 from tensmith.loops import stmt
 from tensmith.loops.build import load
 from tensmith.loops.expr import FALSE, Buffer, Dim, Expr
+from tensmith.loops.sizes import naming_sources
 from tensmith.loops.stmt import Allocate, Function, Prefetch, Requirement, Stmt, Store
 from tensmith.loops.walk import load_rewriter, substitute
 
@@ -26,6 +27,7 @@ def inline(
 ) -> list[ir.Value]:
     """`sizes` gives the graph's own, and with them the operands have its inputs' types."""
     values = dict(zip(graph.body.arguments, operands, strict=True))
+    inputs = buffers_like(zip(graph.input_names, graph.body.arguments, strict=True))
     renamed = {**sizes, **{size: b.new_size() for size in defined_sizes(graph)}}
 
     def moved(attribute: Any) -> Any:
@@ -35,7 +37,8 @@ def inline(
             case TensorType():
                 return TensorType(moved(attribute.shape), attribute.dtype)
             case Requirement():
-                return replace(attribute, condition=moved(attribute.condition))
+                named = naming_sources(attribute, inputs)
+                return replace(named, condition=moved(attribute.condition))
         return tuple(map(moved, attribute)) if type(attribute) is tuple else attribute
 
     def copy_block(old: ir.Block) -> ir.Block:

@@ -10,8 +10,9 @@ import numpy as np
 from tensmith import ir
 from tensmith.dtypes import INDEX, STORABLE, DType, DTypeLike, as_dtype
 from tensmith.errors import ArgumentError, VerifyError
-from tensmith.loops.expr import Const, Dim, Expr
+from tensmith.loops.expr import Buffer, Const, Dim, Expr
 from tensmith.loops.polynomial import as_index
+from tensmith.loops.sizes import expect_storable
 from tensmith.te.value import Value
 
 Shape = tuple[Expr, ...]
@@ -52,6 +53,7 @@ class TensorType(ir.Type):
         for size in self.shape:
             if not isinstance(size, Expr) or size.dtype is not INDEX or size.high < 0:
                 raise VerifyError(f"{size!r} is not a size")
+        expect_storable("a tensor", self.shape)
 
     @property
     def sizes(self) -> tuple[int | Value, ...]:
@@ -93,3 +95,7 @@ def shape_of(value: ir.Value) -> Shape:
 
 def dtype_of(value: ir.Value) -> DType:
     return type_of(value).dtype
+
+
+def buffers_like(values: Iterable[tuple[str, ir.Value]]) -> list[Buffer]:
+    return [Buffer(name, shape_of(value), dtype_of(value)) for name, value in values]

@@ -21,6 +21,10 @@ def _is_loop_variable(symbol: Symbol) -> bool:
     return not isinstance(symbol, Dim)
 
 
+def is_size(index: Expr) -> bool:
+    return index.is_pure and not any(map(_is_loop_variable, index.variables))
+
+
 def upper_bound(index: Expr, varies: Varies = _is_loop_variable) -> Expr:
     """An index at least as large that reads no memory and has no variable that `varies`."""
     return _bound(index, True, varies)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import ONE, ZERO, Apply, Expr, noted
@@ -148,6 +149,12 @@ def ravel(indices: Sequence[Expr], dims: Sequence[Expr]) -> Expr:
     for index, dim in zip(indices, dims, strict=True):
         position = plus(times(position, terms_of(dim)), terms_of(index))
     return from_terms(_recombine(position))
+
+
+def every_index(dims: Sequence[Expr]) -> Iterable[tuple[Expr, ...]]:
+    """In row-major order, for fixed sizes. If one is 0, the others may be of any length."""
+    steps = ([as_index(i) for i in range(size.high)] for size in dims)
+    return () if ZERO in dims else itertools.product(*steps)
 
 
 def unravel(position: Expr, dims: Sequence[Expr]) -> tuple[Expr, ...]:

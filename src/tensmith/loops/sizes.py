@@ -3,31 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
 
-from tensmith.abi import Formula, Signature, Size, SizeSource, TensorSpec
-from tensmith.dtypes import FLOAT64
-from tensmith.errors import ArgumentError
-from tensmith.loops import operators as ops
-from tensmith.loops.build import all_of, apply, cast, const
+from tensmith.abi import (
+    Formula,
+    Signature,
+    Size,
+    SizeSource,
+    TensorSpec,
+    is_storable,
+    too_large,
+    with_sources,
+)
+from tensmith.errors import ArgumentError, SizeError
 from tensmith.loops.expr import Apply, Buffer, Const, Dim, Expr, Poly, Select
-from tensmith.loops.index import maximum
-from tensmith.loops.polynomial import Index, as_index, constant_of, factor_out
-from tensmith.loops.stmt import Function, free_symbols
+from tensmith.loops.polynomial import as_index, constant_of, factor_out
+from tensmith.loops.stmt import Check, For, Function, Requirement, Stmt, free_symbols, map_children
 from tensmith.loops.walk import substitute
-
-# Even at eight bytes each, a few such arrays together stay within 64 bits.
-MOST_ELEMENTS = 2.0**57
 
 
 def signature_of(function: Function) -> Signature:
-    params = tuple(
-        TensorSpec(p.name, tuple(map(portable_size, p.dims)), p.dtype.numpy)
-        for p in function.params
-    )
+    params = tuple(map(_spec_of, function.params))
     is_output = tuple(param in function.outputs for param in function.params)
     provided = tuple(map(function.provided.__contains__, function.params))
     return Signature(function.name, params, is_output, provided, _size_sources(function))
+
+
+def _spec_of(param: Buffer) -> TensorSpec:
+    return TensorSpec(param.name, tuple(map(portable_size, param.dims)), param.dtype.numpy)
+
+
+def naming_sources(requirement: Requirement, inputs: Iterable[Buffer]) -> Requirement:
+    """If it is about several sizes, its message says which inputs they came from."""
+    if len(names := {size.name for size in requirement.condition.variables}) < 2:
+        return requirement
+    message = with_sources(requirement.message, names, map(_spec_of, inputs))
+    return replace(requirement, message=message)
+
+
+def with_sources_named(function: Function) -> Function:
+    inputs = [param for param in function.params if param not in function.outputs]
+    named = partial(naming_sources, inputs=inputs)
+
+    def inside(part: Stmt) -> Stmt:
+        if isinstance(part, Check):
+            return Check(named(part.requirement))
+        return part if isinstance(part, For) else map_children(part, inside)
+
+    requirements = tuple(map(named, function.requirements))
+    return replace(function, body=inside(function.body), requirements=requirements)
 
 
 def _size_sources(function: Function) -> tuple[SizeSource, ...]:
@@ -59,24 +84,10 @@ def size_at(size: Expr, sizes: Mapping[str, int]) -> Expr:
     return substitute(size, {Dim(name): as_index(value) for name, value in sizes.items()})
 
 
-def fits_in_memory(dims: Sequence[Expr]) -> Expr:
-    """Whether an array of this shape could exist. It is found in floats, which do not overflow."""
-
-    def magnitude(size: Expr) -> Expr:
-        match size:
-            case Poly():
-                terms = (times([abs(c), *map(magnitude, atoms)]) for atoms, c in size.terms)
-                return reduce(partial(apply, ops.ADD), terms)
-            case Apply(ops.MIN | ops.MAX | ops.FLOORDIV | ops.MOD, args) | Select((_, *args)):
-                return reduce(partial(apply, ops.MAX), map(magnitude, args))
-        return apply(ops.ABS, cast(size, FLOAT64))
-
-    def times(factors: Iterable[Index]) -> Expr:
-        return reduce(partial(apply, ops.MUL), (cast(as_index(x), FLOAT64) for x in factors))
-
-    exact = [apply(ops.LT, magnitude(dim), const(2.0**63, FLOAT64)) for dim in dims]
-    elements = times(maximum(dim, 1) for dim in dims)
-    return all_of([*exact, apply(ops.LT, elements, const(MOST_ELEMENTS, FLOAT64))])
+def expect_storable(name: str, dims: Sequence[Expr]) -> None:
+    """Refuses a shape whose fixed sizes are too large, whatever the others turn out to be."""
+    if not is_storable(size.high for size in dims if isinstance(size, Const)):
+        raise SizeError(too_large(name, dims))
 
 
 def portable_size(size: Expr) -> Size:

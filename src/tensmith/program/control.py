@@ -147,8 +147,6 @@ class _Stack:
 
     def __init__(self, host: Host, loop: ops.Loop, result: ir.Value, step: Var) -> None:
         self.host, self.step, self.location = host, step, loop.location
-        if set(loop.defines).isdisjoint(shape_of(result)):
-            host.require_storable(type_of(result), loop.location)
         self.box = _Mailbox(host, type_of(result), loop.defines)
         self.box.post([ZERO] * len(shape_of(result)))
 

@@ -20,7 +20,6 @@ from tensmith.graph.ops.control import Control
 from tensmith.graph.ops.sources import Elements, Existing
 from tensmith.graph.types import TensorType, dtype_of, shape_of, type_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Dim, Expr
-from tensmith.loops.sizes import fits_in_memory
 from tensmith.loops.stmt import (
     Bind,
     Call,
@@ -154,11 +153,6 @@ class Host:
                 else:
                     self.statements.append(Check(each))
 
-    def require_storable(self, type: TensorType, location: ir.Location) -> None:
-        """Its size in bytes must not wrap round to a small one."""
-        problem = f"{location}: a size from the data is too large for any memory"
-        self.require([Requirement(fits_in_memory(type.shape), MemoryError, problem)])
-
     def output(self, buffer: Buffer, _: TensorType) -> Buffer:
         if self._is_late(buffer.dims):
             self.statements.append(Provide(buffer))
@@ -203,8 +197,6 @@ class Host:
         return self.buffers[value]
 
     def _lower(self, operation: ir.Operation) -> None:
-        if isinstance(operation, TensorOp) and self._is_late(operation.type.shape):
-            self.require_storable(operation.type, operation.location)
         match operation:
             case TensorOp() if operation in self._groups:
                 self._compute(self._groups[operation])

@@ -12,8 +12,17 @@ from typing import Any, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.abi import Signature, TensorSpec, evaluate_size, with_sizes
-from tensmith.errors import ArgumentError
+from tensmith.abi import (
+    Signature,
+    TensorSpec,
+    evaluate_size,
+    is_storable,
+    names_in,
+    too_large,
+    with_sizes,
+    with_sources,
+)
+from tensmith.errors import ArgumentError, SizeError
 from tensmith.gpus import why_not_on_host
 from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
 from tensmith.runtime.native import NativeKernel
@@ -112,6 +121,16 @@ class Caller:
     def plan_for(self, shapes: tuple[Shape, ...]) -> _Plan:
         return self._plans.get(shapes) or self._make_plan(shapes)
 
+    def mismatch(self, problem: str, spec: TensorSpec, sizes: Mapping[str, int]) -> ArgumentError:
+        """For an argument of the wrong shape. It names those that it does not agree with."""
+        used = {name: size for name, size in sizes.items() if name in names_in(spec.shape)}
+        return ArgumentError(with_sizes(with_sources(problem, used.keys(), self.inputs), used))
+
+    def check_out(self, spec: TensorSpec, given: Shape, wanted: Shape, plan: _Plan) -> None:
+        if given != wanted:
+            problem = f"out for {spec.name}: expected shape {wanted}, got {given}"
+            raise self.mismatch(problem, spec, plan.sizes)
+
     def _run(self, inputs: list[Array], results: list[Array], plan: _Plan) -> list[Array]:
         arrays = inputs + results
         ordered = arrays if self._inputs_first else [arrays[place] for place in self._places]
@@ -129,11 +148,13 @@ class Caller:
         for spec, shape in zip(self.inputs, shapes, strict=True):
             if shape != _shape_of(spec, sizes):
                 problem = f"{spec.name}: expected shape {_text(spec)}, got {shape}"
-                raise ArgumentError(with_sizes(problem, sizes))
+                raise self.mismatch(problem, spec, sizes)
         plan = _Plan(sizes, [])
         for spec, is_provided in zip(self.outputs, self._is_provided, strict=True):
             # The kernel says which requirement is broken if a size comes out negative.
             shape = () if is_provided else tuple(max(size, 0) for size in _shape_of(spec, sizes))
+            if not is_storable(shape):
+                raise SizeError(too_large(spec.name, shape))
             large = math.prod(shape) * spec.dtype.itemsize >= LEAST_RECYCLED_BYTES
             make = self.native.support.numpy.recycled_empty if large and self.native else np.empty
             plan.outputs.append((make, shape, spec.dtype))
@@ -155,7 +176,7 @@ class Caller:
         ):
             target = _as_array(value, f"out for {spec.name}", dtype)
             if not is_provided:
-                _check_out_shape(spec, target, shape)
+                self.check_out(spec, target.shape, shape, plan)
             if not target.flags.writeable or isinstance(value, np.generic):
                 raise ArgumentError(f"out for {spec.name}: the array is read-only")
             overlaps = any(np.may_share_memory(target, other) for other in inputs + targets)
@@ -164,7 +185,7 @@ class Caller:
             results.append(target if usable else make(shape, dtype))
         results = self._run(inputs, results, plan)
         for spec, target, result in zip(self.outputs, targets, results, strict=True):
-            _check_out_shape(spec, target, result.shape)
+            self.check_out(spec, target.shape, result.shape, plan)
         for target, result in zip(targets, results, strict=True):
             if result is not target:
                 target[...] = result
@@ -190,11 +211,6 @@ def match_names(
     if missing := [name for name in rest if name not in named]:
         raise ArgumentError(f"{takes}; missing {', '.join(missing)}")
     return (*args, *(named[name] for name in rest)), out
-
-
-def _check_out_shape(spec: TensorSpec, target: Array, shape: Shape) -> None:
-    if target.shape != shape:
-        raise ArgumentError(f"out for {spec.name}: expected shape {shape}, got {target.shape}")
 
 
 def as_input(value: Any, spec: TensorSpec) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.abi import ENTRY, Signature, State, TensorSpec, evaluate_size
+from tensmith.abi import ENTRY, Signature, State, TensorSpec, evaluate_size, names_in, with_sources
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.runtime.function import Array, Function, Kernel, as_input, match_names
 from tensmith.runtime.memory import constant_pool
@@ -126,7 +126,7 @@ class Stateful(Module):
         held = {}
         for each in self._states:
             if given := [arrays[name] for name in each.names if name in arrays]:
-                _check_shape(each.spec, given[0].shape, {})
+                self._check_shape(each.spec, given[0].shape, {})
                 if [x.shape for x in given] != [given[0].shape] * len(each.names):
                     raise ArgumentError(f"give all or none of {list(each.names)}, in one shape")
                 held[each.spec.name] = _Held(given, given[0].shape)
@@ -155,11 +155,23 @@ class Stateful(Module):
         if held is None and state.start is not None:
             held = _Held([state.start.copy()], state.start.shape)
         if held:
-            _check_shape(state.spec, held.shape, sizes)
+            self._check_shape(state.spec, held.shape, sizes)
             return held
         unknown = dict.fromkeys(_named_sizes(state.spec, state.spec.shape), 0)
         shape = tuple(evaluate_size(size, {**unknown, **sizes}) for size in state.spec.shape)
         return _Held([np.zeros(shape, state.spec.dtype) for _ in state.names], shape)
+
+    def _check_shape(
+        self, spec: TensorSpec, shape: tuple[int, ...], sizes: Mapping[str, int]
+    ) -> None:
+        wanted = [sizes.get(size, size) if isinstance(size, str) else size for size in spec.shape]
+        if len(shape) != len(wanted) or any(
+            isinstance(size, int) and size != n for size, n in zip(wanted, shape, strict=True)
+        ):
+            needed = ", ".join(map(str, wanted))
+            problem = f"the state {spec.name} must have shape ({needed}), but has {shape}"
+            problem = with_sources(problem, sizes.keys() & names_in(spec.shape), self._inputs)
+            raise ArgumentError(f"{problem}; reset() starts it again")
 
     def _grown(self, state: State, held: _Held, sizes: Mapping[str, int]) -> _Held:
         """As it will be after the call, in other memory if its own is too small."""
@@ -179,15 +191,3 @@ class Stateful(Module):
 
 def _named_sizes(spec: TensorSpec, shape: Sequence[Any]) -> dict[str, Any]:
     return {size: n for size, n in zip(spec.shape, shape, strict=False) if isinstance(size, str)}
-
-
-def _check_shape(spec: TensorSpec, shape: tuple[int, ...], sizes: Mapping[str, int]) -> None:
-    wanted = [sizes.get(size, size) if isinstance(size, str) else size for size in spec.shape]
-    if len(shape) != len(wanted) or any(
-        isinstance(size, int) and size != n for size, n in zip(wanted, shape, strict=True)
-    ):
-        needed = ", ".join(map(str, wanted))
-        raise ArgumentError(
-            f"the state {spec.name} must have shape ({needed}), but has {shape}; "
-            "reset() starts it again"
-        )

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from tensmith.errors import ArgumentError, ScheduleError
-from tensmith.loops.expr import FALSE, Buffer
+from tensmith.loops.expr import Buffer
 from tensmith.loops.passes.partition import partition_marked
-from tensmith.loops.polynomial import product
-from tensmith.loops.sizes import MOST_ELEMENTS, fits_in_memory
-from tensmith.loops.stmt import Allocate, Function, Requirement, block, free_buffers, walk
+from tensmith.loops.stmt import Function, block, free_buffers
 from tensmith.ordering import post_order
 from tensmith.schedule.placement import Placement
 from tensmith.schedule.schedule import Schedule
@@ -34,19 +31,6 @@ def lower(
         if stage and not stage.layout.is_row_major:
             raise ScheduleError(f"stage {stage.tensor.name}: an argument keeps the caller's layout")
     return lower_with_layouts(schedule, arguments, name)
-
-
-def _size_limits(function: Function) -> Iterator[Requirement]:
-    """An outer product can be so large that its size in bytes would wrap round to a small one."""
-    scratch = [part.buffer for part in walk(function.body) if isinstance(part, Allocate)]
-    existing = {param.dims for param in function.params}
-    for buffer in dict.fromkeys((*function.temporaries, *scratch)):
-        if buffer.dims not in existing and product(buffer.dims).high >= MOST_ELEMENTS:
-            fits = fits_in_memory(buffer.dims)
-            message = f"{buffer.name}, of shape {list(buffer.dims)}, is too large to store"
-            if fits is FALSE:
-                raise ArgumentError(message)
-            yield Requirement(fits, ArgumentError, message)
 
 
 def lower_with_layouts(
@@ -77,16 +61,16 @@ def lower_with_layouts(
     needs = (
         need for tensor in computed for member in tensor.family for need in member.requirements
     )
-    function = Function(
+    return Function(
         name,
         params,
         frozenset(whole[tensor] for tensor in tensors if tensor in whole),
         body,
         tuple(buffer for buffer in (*buffers, *whole.values()) if buffer not in params),
         {tensor: tensor.data for tensor in schedule.tensors if isinstance(tensor, Constant)},
-        notes=notes_on(schedule, tensors),
+        tuple(dict.fromkeys(needs)),
+        notes_on(schedule, tensors),
     )
-    return replace(function, requirements=(*dict.fromkeys(needs), *_size_limits(function)))
 
 
 def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) -> list[Tensor]:

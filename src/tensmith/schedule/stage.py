@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 from tensmith.dtypes import BOOL, INDEX
 from tensmith.errors import ScheduleError
+from tensmith.loops.bounds import is_size
 from tensmith.loops.build import load
 from tensmith.loops.expr import ZERO, Expr, Load, Scope
 from tensmith.loops.prove import is_nonnegative
@@ -18,7 +19,6 @@ from tensmith.schedule.axes import Axis
 from tensmith.schedule.layout import Layout
 from tensmith.schedule.looping import Loops
 from tensmith.schedule.trace import of_primitives
-from tensmith.te.bounds_check import is_size
 from tensmith.te.language import as_index_of
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Computed, Tensor, expand_read

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tensmith.errors import BoundsError, calling_frame
 from tensmith.loops import operators as ops
-from tensmith.loops.bounds import lower_bound, upper_bound
+from tensmith.loops.bounds import is_size, lower_bound, upper_bound
 from tensmith.loops.build import all_of, apply, checked_index, conjuncts, less, load, slack_of
-from tensmith.loops.expr import FALSE, TRUE, Buffer, Dim, Expr, Load, Var
+from tensmith.loops.expr import FALSE, TRUE, Buffer, Expr, Load, Var
 from tensmith.loops.polynomial import atoms_of, stride_of
 from tensmith.loops.prove import is_within
 from tensmith.loops.stmt import Requirement
@@ -69,7 +69,3 @@ def _reaches_its_bounds(index: Expr) -> bool:
         elif not is_size(atom):
             return False
     return True
-
-
-def is_size(index: Expr) -> bool:
-    return index.is_pure and all(isinstance(symbol, Dim) for symbol in index.variables)

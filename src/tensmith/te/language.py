@@ -13,11 +13,12 @@ from tensmith.dtypes import BOOL, INDEX, DTypeLike, as_dtype
 from tensmith.errors import ArgumentError
 from tensmith.loops import operators as ops
 from tensmith.loops import walk
+from tensmith.loops.bounds import is_size
 from tensmith.loops.build import cast, load
 from tensmith.loops.expr import TRUE, Const, Dim, Expr, Load, Var
 from tensmith.loops.passes.predicates import stays_in_bounds
 from tensmith.loops.polynomial import as_index
-from tensmith.te.bounds_check import is_size
+from tensmith.loops.sizes import expect_storable
 from tensmith.te.reduction import apart_from
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, family_of
 from tensmith.te.value import Value, ValueLike, as_value, combine, common_type, convert
@@ -104,6 +105,7 @@ def as_dims(shape: Shape, owner: str) -> tuple[Expr, ...]:
         dims.append(as_index_of(size))
         if dims[-1].dtype is not INDEX or not is_size(dims[-1]) or dims[-1].high < 0:
             raise ArgumentError(f"{owner}: a size is a whole number or made of ts.dim, got {size}")
+    expect_storable(owner, dims)
     return tuple(dims)
 
 

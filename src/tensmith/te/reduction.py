@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,8 +14,8 @@ from tensmith.loops import operators as ops
 from tensmith.loops.bounds import upper_bound
 from tensmith.loops.build import all_of, apply, cast, const, less, select
 from tensmith.loops.expr import TRUE, Apply, Cast, Expr, Var
+from tensmith.loops.index import every_index
 from tensmith.loops.operators import Operator, Scalar
-from tensmith.loops.polynomial import as_index
 from tensmith.loops.walk import find, guard, post_order, rewriter, substituter
 
 Exprs = Sequence[Expr]
@@ -127,8 +126,8 @@ class Reduce(Expr):
     def written_out(self) -> Expr:
         """Its value with no loop, for axes of constant extent and no condition."""
         totals = self.initial
-        for index in itertools.product(*(range(axis.extent.high) for axis in self.axes)):
-            at_step = substituter(dict(zip(self.axes, map(as_index, index), strict=True)))
+        for index in every_index([axis.extent for axis in self.axes]):
+            at_step = substituter(dict(zip(self.axes, index, strict=True)))
             totals = self.step(totals, list(map(at_step, self.terms)))
         return totals[self.component]
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tensmith.abi import Failure
 from tensmith.codegen import interface as face
 from tensmith.codegen.c.statements import BodyEmitter
 from tensmith.codegen.c.text import call, comment
@@ -16,16 +18,20 @@ if TYPE_CHECKING:
     from tensmith.codegen.c.module import CUnit
 
 
-def _with_sizes(unit: CUnit, typed: Typed, if_negative: int) -> BodyEmitter:
+def _with_sizes(unit: CUnit, typed: Typed, result_for: Callable[[Failure], int]) -> BodyEmitter:
+    """It returns at once if they are negative or too large."""
     emitter, sizes = BodyEmitter(unit), face.parameter_names(typed)[0]
     for size, name in zip(typed.sizes, sizes, strict=True):
         emitter.scopes.define(size, name)
-        emitter.scopes.top.do(f"if ({name} < 0) return {if_negative};")
+        emitter.scopes.top.do(f"if ({name} < 0) return {result_for(face.NEGATIVE_SIZE)};")
+    for limit in typed.size_limits:
+        result = result_for(Failure(limit.error, limit.message))
+        emitter.scopes.top.do(f"if (!{emitter.values.of(limit.condition)}) return {result};")
     return emitter
 
 
 def emit_arena_bytes(unit: CUnit, typed: Typed, shared_bytes: Expr, scratch_bytes: Expr) -> str:
-    emitter = _with_sizes(unit, typed, 0)
+    emitter = _with_sizes(unit, typed, lambda _: 0)
     shared, scratch = emitter.values.of(shared_bytes), emitter.values.of(scratch_bytes)
     private = f"(size_t)ts_thread_limit(threads) * (size_t){scratch}"
     do = emitter.scopes.top.do
@@ -38,7 +44,7 @@ def emit_typed(unit: CUnit, typed: Typed, core: Callee, slot_count: int) -> str:
     sizes, arrays = face.parameter_names(typed)
     pairs = zip(arrays, typed.function.params, strict=True)
     results = [name for name, param in pairs if param in typed.function.provided]
-    emitter = _with_sizes(unit, typed, unit.status_of(face.NEGATIVE_SIZE))
+    emitter = _with_sizes(unit, typed, unit.status_of)
     stride = emitter.values.named(core.scratch_bytes)
     weights = "(const char *)context->weights" + f" + {typed.weight_offset}" * bool(
         typed.weight_offset

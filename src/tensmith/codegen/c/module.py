@@ -89,11 +89,12 @@ class CUnit(Unit):
 
         Beside it come the bytes of arena that threads share, and the slots at the arena's start.
         """
-        function, plan = typed.function, plan_memory(typed.function)
+        function, plan, limits = typed.function, plan_memory(typed.function), typed.size_limits
 
         def start(emitter: BodyEmitter) -> None:
             for requirement in function.requirements:
-                emitter.require(requirement)
+                if requirement not in limits:
+                    emitter.require(requirement)
             for buffer, offset in place_in_sequence(typed.resident).offsets.items():
                 emitter.bind_at(buffer, "weights", offset, "const ")
             for buffer, offset in plan.temporaries.offsets.items():

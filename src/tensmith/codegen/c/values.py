@@ -13,7 +13,7 @@ from tensmith.codegen.c.access import Access, Operand, load_adjacent
 from tensmith.codegen.c.helpers import Kind
 from tensmith.codegen.c.text import bare, call, constant
 from tensmith.codegen.lanes import as_narrow_test, as_one_load
-from tensmith.codegen.scopes import Scope, Scopes
+from tensmith.codegen.scopes import Scope, Scopes, is_always_positive
 from tensmith.dtypes import BOOL, INDEX, INT32, INT64
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
@@ -135,7 +135,7 @@ class Values:
                 narrow = kind.of(INT32)
                 limit = narrow.splat(f"(int32_t){operand(test[0])}")
                 return arithmetic.apply(ops.LE, narrow, [narrow.counting(test[1]), limit])
-            case Apply(ops.FLOORDIV | ops.MOD, (a, b)) if a.dtype is INDEX and a.low >= 0 < b.low:
+            case Apply(ops.FLOORDIV | ops.MOD, (a, b)) if a.low >= 0 and is_always_positive(b):
                 symbol = "%" if node.op is ops.MOD else "/"
                 return f"({operand(a, node.lanes)} {symbol} {operand(b, node.lanes)})"
         args = [operand(arg, node.lanes) for arg in node.args]

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensmith.codegen.llvm.scopes import Scope
 from tensmith.codegen.llvm.text import constant, register_type, vector_of
+from tensmith.codegen.scopes import is_always_positive
 from tensmith.dtypes import BFLOAT16, BOOL, INDEX, DType
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Apply, Const
@@ -37,8 +38,8 @@ class Arithmetic:
         if self.dtype.is_float:
             return self._on_floats(node, args)
         if self.dtype is INDEX and node.op in (ops.FLOORDIV, ops.MOD) and node.args[0].low >= 0:
-            # Hoisting can carry a division to where its divisor, a loop's extent, is zero.
-            divisor = args[1] if node.args[1].low > 0 else self._call("smax", args[1], self._of(1))
+            is_safe = is_always_positive(node.args[1])
+            divisor = args[1] if is_safe else self._call("smax", args[1], self._of(1))
             result = self._binary("urem" if node.op is ops.MOD else "udiv", args[0], divisor)
             # Strength reduction rebuilds an address inside its loop if it can see a division in it.
             return self.let(f"freeze {self.type} {result}")

@@ -73,7 +73,11 @@ def _thread_limit(emitter: FunctionEmitter, threads: str) -> str:
 
 
 def _arena_bytes(unit: LlvmUnit, typed: Typed, plan: Plan, scratch: Expr) -> str:
-    emitter, negative = _with_sizes(unit, typed)
+    emitter, refused = _with_sizes(unit, typed)
+    for limit in typed.size_limits:
+        refused = emitter.scopes.top.let(
+            f"select i1 {emitter.values.of(limit.condition)}, i1 {refused}, i1 true"
+        )
     shared, each = emitter.values.of(plan.temporaries.size), emitter.values.of(scratch)
     threads = _thread_limit(emitter, "%threads")
     lines = "\n".join(emitter.scopes.top.lines)
@@ -83,7 +87,7 @@ def _arena_bytes(unit: LlvmUnit, typed: Typed, plan: Plan, scratch: Expr) -> str
   %bytes = add i64 {shared}, %private
   %padded = add i64 %bytes, {CACHE_LINE - 1}
   %empty = icmp eq i64 %bytes, 0
-  %none = or i1 %empty, {negative}
+  %none = or i1 %empty, {refused}
   %result = select i1 %none, i64 0, i64 %padded
   ret i64 %result
 }}"""

@@ -29,6 +29,7 @@ from tensmith.frontends.numpy.views import (
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.ir.location import calling_line
+from tensmith.limits import MOST_ELEMENTS
 from tensmith.loops.expr import Const, Expr
 from tensmith.loops.polynomial import product
 
@@ -38,7 +39,7 @@ _LIKE_ATTRIBUTES: dict[str, Any] = {
 
 PLACEHOLDER = "<traced "
 # No array is as long, and no loop gets as far.
-LONGEST = 2.0**56
+LONGEST = float(MOST_ELEMENTS)
 
 _BRANCH = (
     "Python cannot branch on this value, which is not known until the compiled code runs; write "

@@ -20,12 +20,14 @@ from tensmith.graph.decompose.padding import pad
 from tensmith.graph.folding import as_size, known_elements
 from tensmith.graph.interfaces import InMemory
 from tensmith.graph.ops.control import Control, NameSize
-from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, shape_of
+from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, buffers_like, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import apply, equal, select
 from tensmith.loops.expr import FALSE, ONE, ZERO, Const, Dim, Expr
 from tensmith.loops.operators import NOT, OR, Scalar
 from tensmith.loops.polynomial import sub
+from tensmith.loops.sizes import naming_sources
+from tensmith.loops.stmt import Requirement
 from tensmith.loops.walk import substituter
 from tensmith.ordering import post_order
 
@@ -111,7 +113,9 @@ class ModelBuilder(GraphBuilder):
         # Inside a branch or a loop, the call may never get there.
         if self.block is self._body and self._in_the_call(condition) is FALSE:
             sizes = {str(size): value.high for size, value in self._sizes.items()}
-            raise ArgumentError(with_sizes(f"{self.where()}: {problem}", sizes))
+            broken = Requirement(condition, error, f"{self.where()}: {problem}")
+            message = naming_sources(broken, buffers_like(self.inputs.items())).message
+            raise ArgumentError(with_sizes(message, sizes))
 
     def broadcast_shape(self, *shapes: Shape) -> Shape:
         narrowed = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensmith.dtypes import INT64
+from tensmith.dtypes import INT64, UINT64
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
@@ -12,8 +12,10 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import reductions
 from tensmith.graph.decompose.arithmetic import known_scalar, widen
 from tensmith.graph.decompose.terms import Term, counting
+from tensmith.graph.folding import known_elements
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
+from tensmith.limits import MOST_ELEMENTS
 from tensmith.loops.build import apply, equal, less, select
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Expr
 from tensmith.loops.index import ceildiv, clamp, floordiv, maximum, minimum
@@ -25,8 +27,8 @@ _CONSTANT_TYPES = {
     "value_float": np.float32, "value_floats": np.float32,
     "value_int": np.int64, "value_ints": np.int64,
 }  # fmt: skip
-# Exporters write huge numbers for "to the end". No tensor reaches this one.
-_FAR = 1 << 56
+# Exporters write huge numbers for "to the end". No tensor goes past this one.
+_FAR = MOST_ELEMENTS
 
 
 @translates("Constant")
@@ -55,15 +57,24 @@ def _range(b: GraphBuilder, node: Node) -> Value:
     b.require(less(0, step.differs(0).as_size()), "a step must not be 0")
     if start.dtype.is_float:
         count = ((limit - start) / step).apply(CEIL).at_least(0).as_size()
-    elif known is None:
-        count = (
-            (-((start.astype(INT64) - limit.astype(INT64)) // step.astype(INT64)))
-            .at_least(0)
-            .as_size()
-        )
-    else:
+    elif known is not None and _can_count_in_sizes(start.value, limit.value, int(known)):
         count = b.as_size(_count(b.read_size(node[0]), b.read_size(node[1]), int(known)))
+    else:
+        count = _count_exactly(*(x.astype(INT64) for x in (start, limit, step))).as_size()
     return (counting(b, count, start.dtype) * step + start).astype(dtype_of(node[0])).value
+
+
+def _can_count_in_sizes(start: Value, limit: Value, step: int) -> bool:
+    """A limit that is clamped as it is read must still give a count that is refused."""
+    is_plain = known_scalar(start) in (0, 1) and abs(step) == 1
+    return abs(step) <= _FAR and (is_plain or all(map(known_elements, (start, limit))))
+
+
+def _count_exactly(start: Term, limit: Term, step: Term) -> Term:
+    """The distance between two int64s fits only in a uint64."""
+    low, high = start.where(step > 0, limit), limit.where(step > 0, start)
+    whole = ((high - low).astype(UINT64) - 1) // abs(step).astype(UINT64)
+    return (whole.clip(0, _FAR) + 1).where(low < high, 0)
 
 
 @translates("Identity")

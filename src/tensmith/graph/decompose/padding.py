@@ -34,6 +34,8 @@ def pad(
     first, last = as_shape(before), as_shape(after)
     if {*first, *last} <= {ZERO}:
         return x
+    for amount in (*first, *last):
+        b.require_unclamped(amount)
     if mode == "constant":
         return _pad_with(b, x, first, last, fill)
 

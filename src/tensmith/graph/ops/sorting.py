@@ -47,7 +47,9 @@ class ArgSort(TensorOp):
             return (~key if self.descending else key).expr
 
         sorter = _Sorter(length, minimum(self.count, length), key_at)
-        is_few = less(mul(sorter.count, sorter.count), floordiv(length, 4))
+        # Its square must not overflow.
+        capped = minimum(sorter.count, 1 << 30)
+        is_few = less(mul(capped, capped), floordiv(length, 4))
         is_short = apply(ops.OR, less(self.count, _MOST_INSERTED + 1), is_few)
         rank = Var("rank", sorter.count)
         body = block(

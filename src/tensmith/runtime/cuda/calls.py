@@ -78,8 +78,7 @@ class GpuCaller(Caller):
             elif gpu_of(results[number]) is None:
                 raise ArgumentError(f"out for {spec.name}: it must be on the GPU, as others are")
             span, found = take(results[number], spec, f"out for {spec.name}")
-            if found != shape:
-                raise ArgumentError(f"out for {spec.name}: expected shape {shape}, got {found}")
+            self.check_out(spec, found, shape, plan)
             return span
 
         inputs = list(map(take_input, given, self.inputs))
