@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from tensmith.errors import UnsupportedError
@@ -16,6 +18,10 @@ MOST_BLOCKS = 2**31 - 1
 WIDEST_ACCESS = 16
 # DLPack's kDLCUDA and kDLCUDAManaged.
 _ON_GPU = (2, 13)
+_FORKED = (
+    "CUDA cannot be used in a process that was forked after its parent had started CUDA; fork "
+    'before the first use of a GPU, or start workers with "spawn"'
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Driver:
     """NVIDIA's bindings. `driver.cuName(...)` raises on failure, and gives only the results."""
 
     def __init__(self) -> None:
+        self._process = os.getpid()
         try:
             self.bindings = importlib.import_module("cuda.bindings.driver")
         except ImportError as error:
@@ -59,7 +66,20 @@ class Driver:
         try:
             self.cuInit(0)
         except UnsupportedError as error:
-            raise UnsupportedError(f"this machine has no usable NVIDIA GPU: {error}") from error
+            # A child gets that status if another library started CUDA before the fork.
+            is_forked = str(error).endswith("CUDA_ERROR_NOT_INITIALIZED")
+            problem = _FORKED if is_forked else "this machine has no usable NVIDIA GPU"
+            raise UnsupportedError(f"{problem}: {error}") from error
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that started it."""
+        return os.getpid() != self._process
+
+    def refuse_if_inherited(self) -> None:
+        """Call it before taking a lock, which one of the parent's threads may have held."""
+        if self.is_inherited:
+            raise UnsupportedError(_FORKED)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self.bindings, name)
@@ -89,6 +109,11 @@ class Driver:
         return 10 * major + self.attribute(ordinal, "COMPUTE_CAPABILITY_MINOR")
 
 
+@cache
+def open_driver() -> Driver:
+    return Driver()
+
+
 def gpu_of(value: Any) -> int | None:
     """The ordinal of the GPU that holds it, if one does."""
     if hasattr(value, "__dlpack_device__"):
@@ -114,7 +139,8 @@ def architecture_of(capability: int) -> str:
 
 def found_architecture(ordinal: int = 0) -> str:
     try:
-        return architecture_of(Driver().capability(ordinal))
+        (driver := open_driver()).refuse_if_inherited()
+        return architecture_of(driver.capability(ordinal))
     except UnsupportedError as error:
         hint = 'to compile without one, name an architecture, as in "cuda:sm_90"'
         raise UnsupportedError(f"{error}; {hint}") from error

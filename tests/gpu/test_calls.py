@@ -1,11 +1,9 @@
 """The runtime: memory, graphs, streams, other libraries' tensors, errors and saved files."""
 
-import gc
 import pickle
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,33 +11,8 @@ import pytest
 import tensmith as ts
 from support import Foreign, assert_close, normal
 from support.gpu import INTERPRETER, stand_in
+from support.gpu_modules import expected, lookup, network, shifted
 from support.models import Model
-
-WEIGHTS = [normal(16, 16, seed=n) / 4 for n in range(4)]
-
-
-def network(target="cuda", **options):
-    m = Model()
-    x = m.input("x", ["rows", 16])
-    for weight in WEIGHTS:
-        x = m.Relu(m.MatMul(x, weight))
-    return ts.compile(m.finish(x), target=target, **options)
-
-
-def expected(x):
-    for weight in WEIGHTS:
-        x = np.maximum(x @ weight, 0)
-    return x
-
-
-def shifted(target="cuda"):
-    X = ts.placeholder((ts.dim("n"),), name="X")
-    return ts.compile([X, ts.compute(X.shape, lambda i: X[X.shape[0] - 1 - i] + 1)], target=target)
-
-
-def lookup(target="cuda"):
-    T, K = ts.placeholder((ts.dim("m"), 8), name="T"), ts.placeholder((ts.dim("n"),), "int32")
-    return ts.compile([T, K, ts.compute((K.shape[0], 8), lambda i, j: T[K[i], j])], target=target)
 
 
 def test_one_module_serves_all_sizes_again_and_again(gpu):
@@ -239,42 +212,6 @@ def test_a_size_from_data_on_the_device(cupy):
     for x in (np.maximum(normal(50), 0), np.zeros(3, "float32")):
         np.testing.assert_array_equal(module(cupy.asarray(x)).get(), x.nonzero())
         np.testing.assert_array_equal(module(x), x.nonzero())
-
-
-def test_threads_take_turns(gpu):
-    module, arrays = network(), [normal(3 + n % 2, 16, seed=n) for n in range(8)]
-    with ThreadPoolExecutor(4) as pool:
-        for got, x in zip(pool.map(module, arrays), arrays, strict=True):
-            assert_close(got, expected(x))
-
-
-def test_everything_on_the_device_goes_with_its_module(driver):
-    module = network()
-    for rows in (2, 2, 50, 50):
-        module(normal(rows, 16))
-    assert driver.allocations
-    del module
-    gc.collect()
-    assert not driver.allocations
-    assert all(isinstance(left, list) for left in driver.objects.values()), (
-        "only functions are left"
-    )
-
-
-def test_running_out_of_memory(driver):
-    X = ts.placeholder((ts.dim("n"),))
-    outer = ts.compute((X.shape[0],) * 2, lambda i, j: X[i] * X[j])
-    Y = ts.compute(X.shape, lambda i: outer[i, i])
-    module = ts.compile([X, Y], schedule=ts.Schedule([Y]), target="cuda")
-    with pytest.raises(MemoryError, match="cuMemAlloc"):
-        module(normal(1 << 16))
-    assert_close(module(normal(3)), normal(3) ** 2)
-
-
-def test_memory_that_grows_is_freed_first(driver):
-    module, driver.room = shifted(), 9000
-    for size in (900, 1000):
-        assert_close(module(normal(size)), normal(size)[::-1] + 1)
 
 
 def test_a_function_that_the_driver_lacks(driver):

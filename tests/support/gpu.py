@@ -14,6 +14,7 @@ import pytest
 
 from support import assert_close
 from support.cuda_driver import StandIn, has_gpu, stand_in_for_cupy
+from tensmith.gpus import open_driver
 from tensmith.runtime.cuda.device import open_device
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -27,11 +28,16 @@ def stand_in(capability=90):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, driver.module.__name__, driver.module)
         patch.setitem(sys.modules, "cupy", stand_in_for_cupy(driver))
-        open_device.cache_clear()
+        _forget_driver()
         try:
             yield driver
         finally:
-            open_device.cache_clear()
+            _forget_driver()
+
+
+def _forget_driver():
+    open_device.cache_clear()
+    open_driver.cache_clear()
 
 
 def any_gpu():

@@ -68,11 +68,15 @@ def launch(entry, blocks, threads, shared_bytes, arguments, find_memory, traffic
     """
     assert threads == entry.threads
     batch = max(_MOST_THREADS_AT_ONCE // threads, 1)
+    # The last blocks go first, to show any that counts on an earlier one.
+    for first in reversed(range(0, blocks, batch)):
+        numbers = range(first, min(first + batch, blocks))
+        run_blocks(entry, numbers, shared_bytes, arguments, find_memory, traffic)
+
+
+def run_blocks(entry, numbers, shared_bytes, arguments, find_memory, traffic):
     with np.errstate(all="ignore"):
-        # The last blocks go first, to show any that counts on an earlier one.
-        for first in reversed(range(0, blocks, batch)):
-            numbers = range(first, min(first + batch, blocks))
-            _Run(entry, numbers, shared_bytes, arguments, find_memory, traffic).run()
+        _Run(entry, numbers, shared_bytes, arguments, find_memory, traffic).run()
 
 
 class _Run:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensmith import abi
 from tensmith.errors import UnsupportedError
-from tensmith.gpus import GPUS, WIDEST_ACCESS, Driver
+from tensmith.gpus import GPUS, WIDEST_ACCESS, open_driver
 
 # A kernel must ask for more shared memory than this.
 _USUAL_SHARED_BYTES = 48 << 10
@@ -23,10 +23,12 @@ class Device:
     """
 
     def __init__(self, ordinal: int) -> None:
-        self.ordinal, self.driver = ordinal, Driver()
+        self.ordinal, self.driver = ordinal, open_driver()
+        self.driver.refuse_if_inherited()
         self._context = self.driver.cuDevicePrimaryCtxRetain(self.driver.cuDeviceGet(ordinal))
 
     def __enter__(self) -> None:
+        self.driver.refuse_if_inherited()
         self.driver.cuCtxPushCurrent(self._context)
 
     def __exit__(self, *_: object) -> None:
@@ -52,6 +54,8 @@ class Device:
         return handle
 
     def _release(self, destroy: str, handle: Any) -> None:
+        if self.driver.is_inherited:
+            return
         with self:
             # Work that uses it may still be queued.
             self.driver.cuCtxSynchronize()

@@ -50,20 +50,23 @@ class Code:
         assert isinstance(executable.code, abi.DeviceCode)
         assert executable.gpu
         self.code, self._gpu, self._weights = executable.code, executable.gpu, executable.weights
-        self.loading = threading.Lock()
+        self._loading = threading.Lock()
         self._loaded: dict[int, Loaded] = {}
 
-    def new_session(self, ordinal: int, stream: int) -> Session:
+    def open_session(self, sessions: dict[int, Session], ordinal: int, stream: int) -> Session:
+        """Adds it to a function's `sessions`, unless another thread has done so meanwhile."""
         try:
             device = open_device(ordinal)
         except UnsupportedError as error:
             problem = f"cannot call a module that is compiled for {self._gpu}: {error}"
             raise UnsupportedError(problem) from error
-        with device:
+        with device, self._loading:
             device.refuse_capture(stream)
             if ordinal not in self._loaded:
                 self._loaded[ordinal] = Loaded(device, self.code, self._gpu, self._weights)
-            return Session(device, self._loaded[ordinal], self.code.failures)
+            if ordinal not in sessions:
+                sessions[ordinal] = Session(device, self._loaded[ordinal], self.code.failures)
+            return sessions[ordinal]
 
 
 class GpuKernel:
@@ -101,8 +104,8 @@ class GpuKernel:
         waits: bool = False,
     ) -> None:
         """Queues the work. It waits if asked to, and to read a result, a size or an error back."""
-        session = self._sessions.get(ordinal) or self._open(ordinal, stream)
-        signature = self.signature
+        sessions, signature = self._sessions, self.signature
+        session = sessions.get(ordinal) or self._code.open_session(sessions, ordinal, stream)
         with session.turn(stream):
             staged: dict[int, Argument] = {}
             for number, argument in enumerate(arguments):
@@ -140,12 +143,6 @@ class GpuKernel:
             return not span.address % WIDEST_ACCESS
         others = (x for n, x in enumerate(arguments) if n != number and isinstance(x, Span))
         return not any(map(span.overlaps, others))
-
-    def _open(self, ordinal: int, stream: int) -> Session:
-        with self._code.loading:
-            if ordinal not in self._sessions:
-                self._sessions[ordinal] = self._code.new_session(ordinal, stream)
-        return self._sessions[ordinal]
 
 
 def _stage(session: Session, number: int, argument: Any, *, with_contents: bool) -> None:

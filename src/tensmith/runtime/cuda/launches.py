@@ -83,6 +83,9 @@ class Replay:
     def run(self, areas: Areas, stream: int) -> None:
         driver, aimed = self._device.driver, self._aimed
         moved = [area for area in self._users if aimed.get(area) != areas[area]]
+        for area in moved:
+            # If this call is cut short, only some of its users will have followed it.
+            aimed.pop(area, None)
         for number in {number for area in moved for number in self._users[area]}:
             self._steps[number].aim(areas)
             if self._graph is not None:

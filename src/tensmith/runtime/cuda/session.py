@@ -18,6 +18,8 @@ Array = NDArray[Any]
 
 WEIGHTS, RECORD = "weights", "record"
 _MOST_REPLAYS = 64
+# A larger block is freed once so many calls in a row have needed under a quarter of it.
+_MOST_IDLE_BYTES, _MOST_IDLE_CALLS = 16 << 20, 8
 
 
 class Recorder:
@@ -42,6 +44,8 @@ class Session:
         self._loaded, self._failures = loaded, failures
         self._blocks: dict[Hashable, Block] = {}
         self.areas: dict[Hashable, int] = {WEIGHTS: loaded.weights.address}
+        # For each large block, how many calls have begun since one needed it.
+        self._idle: dict[Hashable, int] = {}
         self._replays: dict[Hashable, Replay] = {}
         self._turn = threading.Lock()
         untimed = self._driver.bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -55,12 +59,13 @@ class Session:
 
     @contextmanager
     def turn(self, stream: int) -> Iterator[None]:
-        with self._turn, self._device:
+        with self._device, self._turn:
             self._device.refuse_capture(stream)
             # Even if the handle is the last call's: one handle names each thread's own stream.
             self._driver.cuStreamWaitEvent(stream, self._done, 0)
             self._stream = stream
             try:
+                self._free_idle_blocks()
                 if not self._is_clear or self._may_have_failed:
                     self.reserve(RECORD, self._record.nbytes)
                     self._driver.cuMemsetD8Async(self.areas[RECORD], 0, self._record.nbytes, stream)
@@ -74,10 +79,8 @@ class Session:
         blocks = self._blocks
         if area in blocks and blocks[area].size < size:
             if keep:
-                old, blocks[area] = (
-                    blocks[area],
-                    Block(self._device, max(size, 2 * blocks[area].size)),
-                )
+                old = blocks[area]
+                blocks[area] = Block(self._device, max(size, 2 * old.size))
                 self.copy(blocks[area].address, old.address, old.size)
             else:
                 # First, since there may be no room for both.
@@ -85,6 +88,8 @@ class Session:
         if area not in blocks:
             blocks[area] = Block(self._device, size)
         self.areas[area] = blocks[area].address
+        if _MOST_IDLE_BYTES < blocks[area].size <= 4 * size:
+            self._idle[area] = 0
 
     def launch(self, step: Step) -> None:
         prepared = self._prepare(step)
@@ -134,6 +139,13 @@ class Session:
                     value, limit, sizes
                 )
             self._may_have_failed = False
+
+    def _free_idle_blocks(self) -> None:
+        for area, calls in list(self._idle.items()):
+            self._idle[area] = calls + 1
+            if calls >= _MOST_IDLE_CALLS:
+                del self._idle[area]
+                self._blocks.pop(area, None)
 
     def _prepare(self, step: Step) -> Prepared:
         return Prepared(self._device, self._loaded.functions[step.name], step)
