@@ -8,7 +8,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # Compile times stay cold, and the user's cache stays as it was.
 export TENSMITH_CACHE_MB := 0
 
-.PHONY: gpu demo test conformance test-models test-large test-wheel fuzz lint bench
+.PHONY: gpu demo test conformance test-models test-large test-wheel fuzz fuzz-graphs lint bench
 .PHONY: test-torch-operators test-torch-models bench-torch bench-precision
 
 demo: $(VENV)/has-base
@@ -49,6 +49,10 @@ fuzz: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/fuzz/test_gpu_schedules.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_*.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/program/test_random_control.py
+
+# Random ONNX graphs, and then planted faults that they must find: about 35 minutes of one core.
+fuzz-graphs: $(VENV)/has-test
+	FUZZ_PROGRAMS=0:5000 $(BIN)/pytest -q -n auto -m '' tests/program/test_random_graphs.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

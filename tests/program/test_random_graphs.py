@@ -1,94 +1,94 @@
-"""Fusion, layouts and the memory plan, on graphs that nobody designed."""
+"""Fusion, layouts and the memory plan, on ONNX graphs that nobody designed.
+
+FUZZ_PROGRAMS="start:stop" picks the seeds.
+"""
 
 import os
 
 import numpy as np
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
-from support import normal
-from support.models import Model, check_model
+from fuzz.graphs import shortcuts
+from fuzz.graphs.checking import check, share_of_tolerance
+from fuzz.graphs.drawing import draw
+from fuzz.graphs.growing import Grower
+from fuzz.graphs.reference import Unsuitable
+from fuzz.graphs.steps import images
+from fuzz.graphs.unfused import Unfused
+from fuzz.graphs.walking import model_of
+from support import assert_close, normal
+from support.nodes import runtime
 
-
-class RandomGraph:
-    """Grows a graph of 4-d tensors, tracking their shapes. The batch size is left symbolic."""
-
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.m = Model()
-        self.shape = tuple(int(size) for size in self.random.choice([1, 3, 7, 16, 20, 35], 3))
-        self.values = [(self.m.input("x", ["n", *self.shape]), self.shape)]
-
-    def pick(self, options):
-        return options[self.random.integers(len(options))]
-
-    def weights(self, *shape):
-        return (self.random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype("float32")
-
-    def grow(self):
-        x, shape = self.pick(self.values[-3:])
-        steps = [
-            self.unary, self.binary, self.convolve, self.project, self.normalize, self.transpose,
-            self.reshape, self.concat, self.slice, self.pool, self.attend,
-        ]  # fmt: skip
-        self.values.append(self.pick(steps)(x, shape))
-
-    def unary(self, x, shape):
-        return getattr(self.m, self.pick(["Relu", "Tanh", "Sigmoid", "Gelu", "Neg"]))(x), shape
-
-    def binary(self, x, shape):
-        others = [y for y, other in self.values if other == shape]
-        others += [self.weights(shape[0], 1, 1), self.m.ReduceMax(x, [self.pick([1, 2, 3])])]
-        return getattr(self.m, self.pick(["Add", "Mul", "Max"]))(x, self.pick(others)), shape
-
-    def convolve(self, x, shape):
-        channels, height, width = shape
-        size, stride, groups = self.pick([1, 3]), self.pick([1, 2]), self.pick([1, 1, channels])
-        filters = self.pick([2, 16, 40]) if groups == 1 else channels
-        weights = self.weights(filters, channels // groups, size, size)
-        y = self.m.Conv(x, weights, pads=[size // 2] * 4, strides=[stride] * 2, group=groups)
-        return y, (filters, -(-height // stride), -(-width // stride))
-
-    def project(self, x, shape):
-        width = self.pick([1, 5, 32, 50])
-        return self.m.MatMul(x, self.weights(width, shape[2]).T), (*shape[:2], width)
-
-    def normalize(self, x, shape):
-        if self.pick([True, False]):
-            return self.m.Softmax(x, axis=self.pick([1, 2, 3])), shape
-        return self.m.LayerNormalization(x, 1 + self.weights(shape[2]), epsilon=1.0), shape
-
-    def transpose(self, x, shape):
-        order = self.random.permutation(3).tolist()
-        y = self.m.Transpose(x, perm=[0, *(axis + 1 for axis in order)])
-        return y, tuple(shape[axis] for axis in order)
-
-    def reshape(self, x, shape):
-        new = tuple(self.random.permutation(shape).tolist())
-        return self.m.Reshape(x, [0, *new]), new
-
-    def concat(self, x, shape):
-        axis = int(np.argmin(shape))
-        y = self.m.Concat(x, self.m.Abs(x), axis=axis + 1)
-        return y, tuple(size * (1 + (number == axis)) for number, size in enumerate(shape))
-
-    def slice(self, x, shape):
-        step = self.pick([2, -1])
-        y = self.m.Slice(x, [0 if step > 0 else -1], [step * 999], [3], [step])
-        return y, (*shape[:2], -(-shape[2] // abs(step)))
-
-    def pool(self, x, shape):
-        operator = getattr(self.m, self.pick(["MaxPool", "AveragePool"]))
-        return operator(x, kernel_shape=[3, 3], pads=[1] * 4), shape
-
-    def attend(self, x, shape):
-        keys = self.m.Transpose(self.m.Tanh(x), perm=[0, 1, 3, 2])
-        return self.m.MatMul(self.m.Softmax(self.m.MatMul(x, keys)), x), shape
+START, STOP = map(int, os.environ.get("FUZZ_PROGRAMS", "0:28").split(":"))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "40"))))
-def test_a_random_graph_matches_onnx_runtime(seed):
-    graph = RandomGraph(seed)
-    for _ in range(10):
-        graph.grow()
-    model = graph.m.finish(*dict.fromkeys(name for name, _ in graph.values[-2:]))
-    check_model(model, *({"x": normal(n, *graph.shape)} for n in (1, 3)), tolerance=1e-4)
+@pytest.fixture(scope="module")
+def unfused():
+    return Unfused()
+
+
+@pytest.mark.parametrize("seed", range(START, STOP))
+def test_a_random_graph_matches_the_reference_and_an_unfused_run(seed, unfused, record_property):
+    record_property("share of tolerance", check(seed, unfused))
+
+
+def _stacks_rows(graph):
+    loops = (node for node in graph.node if node.op_type == "Loop")
+    inner = (x.g for node in graph.node for x in node.attribute if x.HasField("g"))
+    return any(len(x.output) > len(x.input) - 2 for x in loops) or any(map(_stacks_rows, inner))
+
+
+def test_the_models_are_valid_and_the_evaluator_agrees_when_it_runs_them_whole():
+    seen = set()
+    for drawn in map(draw, range(40)):
+        onnx.shape_inference.infer_shapes(drawn.model, check_type=True, strict_mode=True)
+        graph, world = drawn.model.graph, drawn.worlds[0]
+        # It sums halves as halves, and joins a loop's rows without adding an axis.
+        if any(x.dtype.itemsize == 2 for x in world.values()) or _stacks_rows(graph):
+            continue
+        evaluator = ReferenceEvaluator(
+            drawn.model, new_ops=[shortcuts.MaxPool, shortcuts.ConvTranspose]
+        )
+        for output, got in zip(graph.output, evaluator.run(None, drawn.feeds[0]), strict=True):
+            known = world[output.name]
+            share_of_tolerance(np.asarray(got), known.array, known, output.name)
+        seen.update(node.op_type for node in graph.node)
+    assert {"If", "Loop", "Conv", "MatMul"} <= seen
+
+
+@pytest.mark.parametrize("shortcut", [shortcuts.MaxPool, shortcuts.ConvTranspose])
+def test_the_shortcuts_match_onnx_runtime(shortcut):
+    for seed, (size, stride, gap, before, after) in enumerate(images.WINDOWS):
+        window = {"kernel_shape": [size, 2], "strides": [stride, 1], "dilations": [gap, 1]}
+        arrays = [normal(2, 4, 9, 8, seed=seed)]
+        if shortcut is shortcuts.ConvTranspose:
+            arrays += [normal(4, 3, size, 2), normal(6)]
+            window |= {"group": 2, "output_padding": [stride - 1, 0]}
+        pads = [before, 0, after, 1]
+        node = onnx.helper.make_node(shortcut.__name__, [], ["y"], pads=pads, **window)
+        model = model_of(node, [(x.shape, x.dtype) for x in arrays])
+        feeds = {f"x{n}": x for n, x in enumerate(arrays)}
+        got = ReferenceEvaluator(model, new_ops=[shortcut]).run(None, feeds)
+        assert_close(*got, *runtime(model, feeds))
+
+
+def test_a_tolerance_follows_the_conditioning():
+    g = Grower(0)
+    x, large = g.constant(normal(50)), np.float32(1e4)
+    assert g.Relu(x).calls[0].tolerance == 0
+    assert 1e-6 < g.Tanh(x).calls[0].tolerance < 2e-5
+    assert 1e-3 < g.Sub(g.Add(x, large), large).calls[0].tolerance < 0.2
+    whole = g.constant(np.rint(10 * normal(50, 50)))
+    assert g.MatMul(whole, whole).calls[0].tolerance == 0
+
+
+def test_a_jump_is_taken_only_where_rounding_cannot_decide_it():
+    g = Grower(0)
+    x = g.constant(np.array([0.1, 0.7, 0.7], np.float32))
+    assert g.ArgMax(x, axis=0).calls[0].array == 1
+    assert g.Floor(g.Exp(x)).calls[0].array.tolist() == [1, 2, 2]
+    for jump in (lambda: g.ArgMax(g.Exp(x), axis=0), lambda: g.Floor(g.Mul(x, np.float32(10)))):
+        with pytest.raises(Unsuitable, match="near a jump"):
+            jump()

@@ -1,0 +1,1 @@
+"""Random ONNX graphs, and two independent ways to run them."""
