@@ -3,7 +3,7 @@ import pytest
 
 from support import assert_close, normal
 from support.graphs import run_graph
-from tensmith.graph.decompose import pooling, windows
+from tensmith.graph.decompose import adjoints, pooling, windows
 from tensmith.graph.types import as_shape
 
 
@@ -37,7 +37,7 @@ def test_transposed_convolution(sizes, strides, dilations, groups, symbolic):
     x, weights = normal(2, 6, *(5, 4, 3)[:rank]), normal(6, 3, *sizes)
     window = windows.Window(sizes, strides, dilations, as_shape([1] * rank), as_shape([-2] * rank))
     got = run_graph(
-        lambda b, x: windows.transposed_convolution(b, x, b.constant(weights), window, groups),
+        lambda b, x: adjoints.transposed_convolution(b, x, b.constant(weights), window, groups),
         x,
         shapes=[["n", 6, *"dhw"[:rank]]] * symbolic,
     )

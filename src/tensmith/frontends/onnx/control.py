@@ -19,7 +19,7 @@ from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.frontends.onnx.scopes import Subgraph
 from tensmith.graph import control
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose.recurrent import flipped, position
+from tensmith.graph.decompose.recurrent import position
 from tensmith.graph.decompose.terms import Term, stack
 from tensmith.graph.types import TensorType, shape_of, type_of
 from tensmith.ir import Value
@@ -130,7 +130,7 @@ def _scan_once(b: GraphBuilder, node: Node, given: Sequence[Value], backwards: s
     stacks = results[count:]
     axes, reverses = (_each(node, f"scan_output_{x}", stacks) for x in ("axes", "directions"))
     for number, (x, axis, reverse) in enumerate(zip(stacks, axes, reverses, strict=True), count):
-        ordered = flipped(Term(b, x), 0).value if reverse else x
+        ordered = Term(b, x).flip(0).value if reverse else x
         results[number] = b.move_axis(ordered, 0, axis_in(axis, len(shape_of(x))))
     return results
 

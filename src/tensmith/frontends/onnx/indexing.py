@@ -11,7 +11,7 @@ from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.node import Node, axis_in, of_rank, translates
 from tensmith.frontends.onnx.windows import declared_window
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import indexing, selection, sorting
+from tensmith.graph.decompose import distinct, indexing, sorting
 from tensmith.graph.decompose.arithmetic import widen
 from tensmith.graph.decompose.terms import Term, counting, number, size_term, stack
 from tensmith.graph.types import dtype_of, shape_of
@@ -147,7 +147,7 @@ def _non_zero(b: GraphBuilder, node: Node) -> Value:
     found, shape = Term(b, indexing.true_positions(b, b.cast(node[0], BOOL))), shape_of(node[0])
     if not shape:
         return b.broadcast(b.constant(np.zeros((0, 1), np.int64)), [0, *found.shape])
-    return stack(selection.unravelled(found, shape), 0).value
+    return stack(indexing.unravelled(found, shape), 0).value
 
 
 def _flat_or_along_axis(b: GraphBuilder, node: Node) -> tuple[Value, int]:
@@ -167,5 +167,5 @@ def _unique(b: GraphBuilder, node: Node) -> Sequence[Value]:
     x, axis = _flat_or_along_axis(b, node)
     length, *others = shape_of(rows := b.move_axis(x, axis, 0))
     matrix = b.reshape(rows, [length, product(others)])
-    found = selection.distinct_rows(b, matrix, in_order_met=not node.attributes.get("sorted", 1))
+    found = distinct.distinct_rows(b, matrix, in_order_met=not node.attributes.get("sorted", 1))
     return [b.gather(x, [found.first], axis, _subject(node)), *found]

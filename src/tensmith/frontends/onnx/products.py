@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensmith.errors import UnsupportedError
 from tensmith.frontends.onnx.node import Node, translates
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import products, quantized
+from tensmith.graph.decompose import products, quantized_products
 from tensmith.graph.decompose.determinant import determinant
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
@@ -14,7 +14,7 @@ from tensmith.loops.operators import ADD, MUL
 
 @translates("MatMul")
 def _matmul(b: GraphBuilder, node: Node) -> Value:
-    return quantized.matmul(b, node[0], node[1])
+    return quantized_products.matmul(b, node[0], node[1])
 
 
 @translates("Gemm")
@@ -30,7 +30,7 @@ def _gemm(b: GraphBuilder, node: Node) -> Value:
         return b.transpose(x, axes[:-2] + axes[:-3:-1]) if node.attributes.get(name) else x
 
     x, y = oriented(node[0], "transA"), oriented(node[1], "transB")
-    result = scaled(quantized.matmul(b, x, y), "alpha")
+    result = scaled(quantized_products.matmul(b, x, y), "alpha")
     bias = node.optional(2)
     if bias is None or node.attributes.get("beta") == 0:
         return result

@@ -10,7 +10,7 @@ from tensmith.frontends.onnx.node import Node, of_rank, translates
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import norms, random, reductions
 from tensmith.graph.decompose.arithmetic import known_scalar, widen
-from tensmith.graph.decompose.selection import count_at_most
+from tensmith.graph.decompose.sorting import count_at_most
 from tensmith.graph.decompose.terms import Term, number
 from tensmith.graph.types import Shape, as_shape, dtype_of, shape_of
 from tensmith.ir import Value

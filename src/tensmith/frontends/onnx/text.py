@@ -10,7 +10,7 @@ from tensmith.dtypes import FLOAT32, INT64
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, of_rank, translates
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose.selection import count_at_most
+from tensmith.graph.decompose.sorting import count_at_most
 from tensmith.graph.decompose.terms import Term, counting, number, size_term
 from tensmith.ir import Value
 from tensmith.loops.index import maximum

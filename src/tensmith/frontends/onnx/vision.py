@@ -7,7 +7,7 @@ from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.node import Node, of_rank, translates
 from tensmith.frontends.onnx.windows import declared_window, kernel_sizes, with_bias
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import regions, sampling, selection
+from tensmith.graph.decompose import boxes, regions, sampling
 from tensmith.graph.decompose.interpolation import LINEAR, Filter
 from tensmith.graph.decompose.terms import Term, as_real, counting, number, size_term
 from tensmith.graph.types import dtype_of, shape_of
@@ -108,4 +108,4 @@ def _non_max_suppression(b: GraphBuilder, node: Node) -> Value:
     eligible = scores > b.reshape(least, ()) if least else scores.equals(scores)
     threshold = Term(b, overlap).reshape() if overlap else number(b, 0, p.dtype)
     limit = b.read_size(most) if most else ZERO
-    return selection.suppress_overlaps(corners, scores, eligible, limit, threshold)
+    return boxes.suppress_overlaps(corners, scores, eligible, limit, threshold)

@@ -8,7 +8,14 @@ from dataclasses import replace
 from tensmith.errors import UnsupportedError, VerifyError
 from tensmith.frontends.onnx.node import Node, of_rank, translates
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import norms, pooling, quantized, reductions, windows
+from tensmith.graph.decompose import (
+    adjoints,
+    norms,
+    pooling,
+    quantized_products,
+    reductions,
+    windows,
+)
 from tensmith.graph.decompose.arithmetic import power, widen
 from tensmith.graph.decompose.terms import Term, counting, size_term
 from tensmith.graph.decompose.windows import Window
@@ -77,7 +84,7 @@ def _padded_evenly(node: Node, window: Window, totals: Sequence[Expr]) -> Window
 def _conv(b: GraphBuilder, node: Node) -> Value:
     window, groups = sliding_window(node, kernel_sizes(node, 1)), node.attributes.get("group", 1)
     return with_bias(
-        b, quantized.convolution(b, node[0], node[1], window, groups), node.optional(2)
+        b, quantized_products.convolution(b, node[0], node[1], window, groups), node.optional(2)
     )
 
 
@@ -100,7 +107,7 @@ def _conv_transpose(b: GraphBuilder, node: Node) -> Value:
         extra = [add(extra[n], maximum(sub(wanted[n], whole[n]), 0)) for n in range(rank)]
     window = replace(window, after=tuple(map(sub, window.after, extra)))
     groups = node.attributes.get("group", 1)
-    result = windows.transposed_convolution(b, node[0], node[1], window, groups)
+    result = adjoints.transposed_convolution(b, node[0], node[1], window, groups)
     return with_bias(b, result, node.optional(2))
 
 
@@ -116,7 +123,7 @@ def _columns_to_image(b: GraphBuilder, node: Node) -> Value:
     patches = b.transpose(columns, [0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)])
     reached = (window.reach(axis, count) for axis, count in enumerate(counts))
     after = tuple(map(sub, reached, map(add, window.before, image)))
-    return windows.overlap_add(b, patches, replace(window, after=after))
+    return adjoints.overlap_add(b, patches, replace(window, after=after))
 
 
 def _is_ceil_mode(node: Node) -> bool:

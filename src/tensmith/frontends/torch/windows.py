@@ -10,7 +10,7 @@ from typing import Any
 from tensmith.frontends.torch.call import Call, number, translates
 from tensmith.frontends.torch.layers import per_channel
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose import indexing, pooling, reductions, windows
+from tensmith.graph.decompose import adjoints, indexing, pooling, reductions, windows
 from tensmith.graph.decompose.arithmetic import divide
 from tensmith.graph.decompose.windows import Window
 from tensmith.graph.types import Shape, shape_of
@@ -45,7 +45,7 @@ def _convolve_back(
     b: GraphBuilder, x: Value, weights: Value, window: Window, groups: int, shape: Shape
 ) -> Value:
     window = _spreading(window, shape_of(x)[2:], shape[2:])
-    return windows.transposed_convolution(b, x, weights, window, groups)
+    return adjoints.transposed_convolution(b, x, weights, window, groups)
 
 
 @translates("convolution")
@@ -72,10 +72,10 @@ def _convolution_backward(
         # With dilation, the output padding can make room for windows that no input reached.
         reach = _spreading(window, shape_of(x)[2:], shape_of(gradient)[2:])
         of_input = windows.convolution(b, gradient, weights, reach, groups)
-        of_weights = windows.correlation(b, gradient, x, reach, groups)
+        of_weights = adjoints.correlation(b, gradient, x, reach, groups)
     else:
         of_input = _convolve_back(b, gradient, weights, window, groups, shape_of(x))
-        of_weights = windows.correlation(b, x, gradient, window, groups)
+        of_weights = adjoints.correlation(b, x, gradient, window, groups)
     return [of_input, of_weights, reductions.reduce(b, SUM, gradient, [0, *range(2, rank)])]
 
 
@@ -124,7 +124,7 @@ def _average_pool_backward(rank: int, c: Call, gradient: Value, _x: Value, *opti
     shares = b.apply(DIV, c.widened(_batched(b, gradient, rank)), divisor)
     shape = shape_of(shares)
     patches = b.broadcast(b.reshape(shares, [*shape, *[1] * rank]), [*shape, *window.sizes])
-    return windows.overlap_add(b, patches, _spreading(window, shape[2:], image))
+    return adjoints.overlap_add(b, patches, _spreading(window, shape[2:], image))
 
 
 def _adaptive_pool(rank: int, c: Call, x: Value, _sizes: Sizes) -> Value:

@@ -9,7 +9,6 @@ import numpy as np
 from tensmith.dtypes import FLOAT32, INT8, INT32
 from tensmith.graph import ops
 from tensmith.graph.decompose.padding import pad_axis
-from tensmith.graph.decompose.quantized import bitcast
 from tensmith.graph.decompose.terms import Term
 from tensmith.graph.ops.blocks import FIELDS_PER_WORD
 from tensmith.loops.math.rounding import WHOLE
@@ -46,9 +45,9 @@ def block_product(x: Term, fields: Term, scales: Term, zeros: Term) -> Term:
     padded = pad_axis(b, x.astype(FLOAT32).value, len(rows), 0, sub(mul(given, size), depth))
     real, last = Term(b, padded).reshape(*rows, blocks, length), len(rows) + 1
     # Sizes order as their bits do, and NaN comes after them all.
-    x_scales = bitcast(bitcast(abs(real), INT32).reduce(MAX, last), FLOAT32) / 127
+    x_scales = abs(real).view(INT32).reduce(MAX, last).view(FLOAT32) / 127
     inverse = (1 / x_scales.at_least(_LEAST_SCALE)).reshape(*rows, blocks, 1)
-    narrow = bitcast(real * inverse - -WHOLE, INT32).astype(INT8)
+    narrow = (real * inverse - -WHOLE).view(INT32).astype(INT8)
     sums = narrow.astype(INT32).reduce(SUM, last).astype(FLOAT32)
     operands = (narrow, sums, x_scales, words.reduce(SUM, 3), -repeated(zeros), repeated(scales))
     return Term(b, b.emit(ops.BlockProduct, *(each.value for each in operands))).astype(x.dtype)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from tensmith.dtypes import INT64
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.reductions import cumulative, reduce
-from tensmith.graph.types import shape_of
+from tensmith.graph.decompose.terms import Term, size_term
+from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO
 from tensmith.loops.operators import SUB
@@ -54,3 +55,14 @@ def coordinates(b: GraphBuilder, indices: Value, axis: int) -> list[Value]:
         indices if own == axis else b.reshape(b.iota(size), [size, *[ONE] * len(shape[own + 1 :])])
         for own, size in enumerate(shape)
     ]
+
+
+def unravelled(flat: Term, shape: Shape) -> list[Term]:
+    """The index along each axis, from row-major positions."""
+    indices = []
+    for size in reversed(shape[1:]):
+        length = size_term(flat.b, size)
+        whole = flat // length
+        flat, remainder = whole, flat - whole * length
+        indices.append(remainder)
+    return [flat, *reversed(indices)]

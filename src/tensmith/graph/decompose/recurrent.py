@@ -29,10 +29,6 @@ def linear(x: Term, weights: Term, bias: Term | None = None) -> Term:
     return product + bias if bias else product
 
 
-def flipped(x: Term, axis: int) -> Term:
-    return x.part(axis, sub(x.shape[axis], 1), x.shape[axis], -1)
-
-
 def position(b: GraphBuilder, step: Value, length: Expr, reverse: bool) -> Expr:
     """Which row a loop's step works on."""
     number = b.as_size(b.read_size(step))
@@ -66,7 +62,7 @@ def run_layer(
 
     results = control.loop(b, steps, None, [x.value for x in states], body)
     *last, outputs = (Term(b, x) for x in results)
-    return [flipped(outputs, 0) if reverse else outputs, *last]
+    return [outputs.flip(0) if reverse else outputs, *last]
 
 
 def simple_cell(weights: Term, activation: Activation) -> Cell:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tensmith.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensmith.graph.builder import GraphBuilder, Operand
 from tensmith.graph.decompose import reductions
+from tensmith.graph.ops import Bitcast
 from tensmith.graph.types import Shape, SizeLike, as_size_expr, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops import operators as ops
@@ -75,6 +76,10 @@ class Term:
 
     def astype(self, dtype: DType) -> Term:
         return Term(self.b, self.b.cast(self.value, dtype))
+
+    def view(self, dtype: DType) -> Term:
+        """The same bits."""
+        return Term(self.b, self.b.emit(Bitcast, self.value, dtype=dtype))
 
     def reshape(self, *sizes: SizeLike) -> Term:
         return Term(self.b, self.b.reshape(self.value, sizes))

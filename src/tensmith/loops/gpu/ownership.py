@@ -5,6 +5,7 @@ Another thread of the same warp can still read such an element, by a shuffle.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -53,9 +54,7 @@ def in_registers(buffer: Buffer, body: Stmt, team: Team, most_bytes: int) -> Stm
     for digit in digits:
         dims[digit.axis] = -(-dims[digit.axis] // (digit.stride * digit.count)) * digit.stride
     own = Buffer(buffer.name, tuple(map(as_index, dims)), buffer.dtype, "local")
-    size = buffer.dtype.bytes
-    for dim in dims:
-        size *= max(dim, 0)
+    size = buffer.dtype.bytes * math.prod(max(dim, 0) for dim in dims)
     if size > most_bytes or any(_owner(x.indices, digits) is not t.thread for x, t in stores):
         return None
 

@@ -139,10 +139,9 @@ class GpuKernel:
 
     def _can_use(self, number: int, span: Span, arguments: Sequence[Argument]) -> bool:
         """Kernels count on their buffers being aligned, and on outputs overlapping nothing."""
-        if span.address % WIDEST_ACCESS or not self.signature.is_output[number]:
-            return not span.address % WIDEST_ACCESS
         others = (x for n, x in enumerate(arguments) if n != number and isinstance(x, Span))
-        return not any(map(span.overlaps, others))
+        is_shared = self.signature.is_output[number] and any(map(span.overlaps, others))
+        return not (is_shared or span.address % WIDEST_ACCESS)
 
 
 def _stage(session: Session, number: int, argument: Any, *, with_contents: bool) -> None:
