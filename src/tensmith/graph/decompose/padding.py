@@ -14,7 +14,7 @@ from tensmith.ir import Value
 from tensmith.loops.build import apply, less
 from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.index import maximum, minimum
-from tensmith.loops.operators import OR, Scalar
+from tensmith.loops.operators import OR
 from tensmith.loops.polynomial import add, sub
 from tensmith.loops.prove import is_below
 from tensmith.te.padding import BORDERS
@@ -75,17 +75,14 @@ def pad_axis(
 
 def _pad_with(b: GraphBuilder, x: Value, before: Shape, after: Shape, fill: Operand) -> Value:
     shape = _as_sizes(b, shape_of(x), tuple(map(add, before, shape_of(x), after)))
-
-    def padded(source: Value, value: Scalar) -> Value:
-        whole = b.pad(source, before, after, value)
-        return b.slice(whole, [ZERO] * len(shape), [1] * len(shape), shape)
-
+    # Each size of the result is then its name, and not a sum for every product to multiply out.
+    after = tuple(map(sub, shape, map(add, before, shape_of(x))))
     if not isinstance(fill, Value):
-        return padded(x, fill)
+        return b.pad(x, before, after, fill)
     if (known := known_scalar(fill)) is not None:
-        return padded(x, known)
-    inside = padded(b.broadcast(b.scalar(True, BOOL), shape_of(x)), False)
-    return b.select(inside, padded(x, 0), b.reshape(fill, ()))
+        return b.pad(x, before, after, known)
+    inside = b.pad(b.broadcast(b.scalar(True, BOOL), shape_of(x)), before, after, False)
+    return b.select(inside, b.pad(x, before, after, 0), b.reshape(fill, ()))
 
 
 def _as_sizes(b: GraphBuilder, old: Shape, new: Shape) -> Shape:
