@@ -231,6 +231,16 @@ def test_integers_too_large_for_a_size_are_never_taken_for_smaller_ones():
         shape(ints(2**62))
 
 
+def test_a_loop_may_have_the_largest_limit():
+    def build(b, go):
+        def body(step):
+            return b.apply("lt", step, 2), [], [step]
+
+        return control.loop(b, 2**63 - 1, go, [], body)
+
+    assert compile_graph(build, go=([], "bool"))(True).tolist() == [0, 1, 2]
+
+
 @NATIVE
 def test_a_branch_checks_its_sizes_only_if_it_is_taken(target):
     def build(b, x, is_taken):

@@ -77,7 +77,7 @@ class _Limits(dict[Monomial, tuple[float, str]]):
                 stack += [node.predicate, *(atom for x in node.indices for atom in atoms_of(x))]
                 continue
             stack += node.args
-            if isinstance(node, Poly) and reach_of(node) > _LARGEST_INDEX:
+            if isinstance(node, Poly) and reach_of(node) >= 2**63:
                 self.keep_within(sum_of_terms(node), _LARGEST_INDEX)
 
     def keep_storable(self, buffer: Buffer, most_bytes: int = _MOST_BYTES) -> None:
