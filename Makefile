@@ -52,7 +52,8 @@ fuzz: $(VENV)/has-test
 
 # Random ONNX graphs, and then planted faults that they must find: about 35 minutes of one core.
 fuzz-graphs: $(VENV)/has-test
-	FUZZ_PROGRAMS=0:5000 $(BIN)/pytest -q -n auto -m '' tests/program/test_random_graphs.py
+	FUZZ_PROGRAMS=0:5000 $(BIN)/pytest -q -n auto tests/program/test_random_graphs.py
+	$(BIN)/pytest -q -s -m exhaustive tests/program/test_planted_faults.py
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
