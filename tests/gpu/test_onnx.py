@@ -5,8 +5,9 @@ import onnx.parser
 import pytest
 
 import tensmith as ts
+from fuzz.graphs.checking import check
 from support import normal
-from support.gpu import ARCHITECTURES, INTERPRETER, check_assembles
+from support.gpu import ARCHITECTURES, INTERPRETER, check_assembles, has_gpu
 from support.models import check_model
 from tools.conformance import outcome, plain_cases
 
@@ -28,6 +29,11 @@ def test_onnx_cases(gpu, every):
         except Exception as error:
             error.add_note(case.name)
             raise
+
+
+@pytest.mark.parametrize("seed", range(300 if has_gpu() else 6))
+def test_a_random_graph(gpu, seed):
+    check(seed, target="cuda")
 
 
 LOOP = """<ir_version: 10, opset_import: ["" : 20]>
