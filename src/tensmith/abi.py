@@ -24,6 +24,8 @@ TAG_INTEGER = 1
 TAG_FLOAT = 2
 TAG_BUFFER = 3
 
+# Only in a call from Python, which then has an exception to raise.
+STATUS_INTERRUPTED = -1
 STATUS_BAD_ARGUMENT = 1
 STATUS_OUT_OF_MEMORY = 2
 FIRST_FAILURE_STATUS = 3
@@ -35,7 +37,9 @@ ENTRY = "__tensmith_main__"
 # Symbols of the support library, which every module in a process shares.
 CALL_ON_TEAM = "tensmith_call_on_team"
 PARALLEL_FOR = "tensmith_parallel_for"
-RESET_POOL = "tensmith_reset_pool"
+PARALLEL_UNTIL_FAILURE = "tensmith_parallel_until_failure"
+POLL = "tensmith_poll"
+RESET = "tensmith_reset"
 ACQUIRE_ARENA = "tensmith_acquire_arena"
 RELEASE_ARENA = "tensmith_release_arena"
 REPLACE_ARENA = "tensmith_replace_arena"
@@ -46,7 +50,13 @@ CHECK_ARGUMENTS = "tensmith_check_arguments"
 CALL_FROM_PYTHON = "tensmith_call_from_python"
 FOLLOW_ROUTES = "tensmith_follow_routes"
 RECYCLER = "tensmith_recycler"
-MODULE_IMPORTS = (PARALLEL_FOR, ACQUIRE_ARENA, RELEASE_ARENA, GROW, ALLOCATE, CHECK_ARGUMENTS)
+MODULE_IMPORTS = (
+    PARALLEL_FOR, PARALLEL_UNTIL_FAILURE, POLL, ACQUIRE_ARENA, RELEASE_ARENA, GROW, ALLOCATE,
+    CHECK_ARGUMENTS,
+)  # fmt: skip
+
+# In C that has a loop to poll, a pointer which the loader sets to `POLL`.
+POLL_POINTER = "tensmith_poll_pointer"
 
 # What a step of a route can do; see `runtime.routes`.
 ROUTE_STEPS = (

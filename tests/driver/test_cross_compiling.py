@@ -109,7 +109,7 @@ def test_each_x86_level_runs_on_a_processor_with_no_more(network, tmp_path, cpu,
 PROVIDED = {
     "arm64-apple-darwin": """
         _bzero _memcpy _memmove _memset _free _posix_memalign _fmod _fmodf _sched_yield
-        _pthread_atfork _pthread_create _pthread_cond_broadcast _pthread_cond_init
+        _pthread_atfork _pthread_create _pthread_detach _pthread_cond_broadcast _pthread_cond_init
         _pthread_cond_wait _pthread_mutex_init _pthread_mutex_lock _pthread_mutex_unlock""",
     "x86_64-pc-windows-msvc": """
         __chkstk _fltused memcpy memmove memset _aligned_free _aligned_malloc fmod fmodf

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -54,7 +55,7 @@ class Support:
     """The support library. A process needs one, and never unloads it."""
 
     def __init__(self, object_code: bytes) -> None:
-        own = (abi.RESET_POOL, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
+        own = (abi.RESET, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
         for_routes = (abi.FOLLOW_ROUTES, abi.RECYCLER, *map(abi.route_step, abi.ROUTE_STEPS))
         exports = (*abi.MODULE_IMPORTS, *own, abi.CALL_ON_TEAM, *for_routes)
         self._library = library = Library(object_code, exports, {})
@@ -72,9 +73,10 @@ class Support:
         self.numpy = NumpyApi(library[abi.RECYCLER])
         on_team = (ctypes.POINTER(abi.Team), pointer, pointer, ctypes.c_int32)
         self.call_on_team = ctypes.CFUNCTYPE(ctypes.c_int32, *on_team)(library[abi.CALL_ON_TEAM])
-        reset_pool = ctypes.CFUNCTYPE(None)(library[abi.RESET_POOL])
-        reset_pool()
-        os.register_at_fork(after_in_child=reset_pool)
+        reset = ctypes.PYFUNCTYPE(None, ctypes.c_ulong)(library[abi.RESET])
+        reset(threading.main_thread().ident)
+        # The thread that forks is the child's main one.
+        os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
         # The workers are still in this code when the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 

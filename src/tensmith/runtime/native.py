@@ -68,11 +68,13 @@ class NativeKernel:
     def run(self, arrays: list[NDArray[Any]], sizes: Mapping[str, int]) -> None:
         for number, spec in self._provided.items():
             arrays[number] = receipt_for(spec)
-        record = self._call(*arrays)
-        for number, spec in self._provided.items():
-            address, *shape = arrays[number].tolist()
-            if address:
-                arrays[number] = adopt(address, tuple(shape), spec.dtype, self._free)
+        try:
+            record = self._call(*arrays)
+        finally:
+            for number, spec in self._provided.items():
+                address, *shape = arrays[number].tolist()
+                if address:
+                    arrays[number] = adopt(address, tuple(shape), spec.dtype, self._free)
         if record:
             status, value, limit = record
             raise self._error(status, value, limit, sizes)

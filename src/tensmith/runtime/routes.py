@@ -196,8 +196,8 @@ class _Builder:
             return False
         self.kept.append(descriptors)
         data = (self.kernel.with_frame, self._address(tags), ctypes.addressof(descriptors))
-        self.emit("run", operands, *data)
         self.committed = len(self.steps)
+        self.emit("run", operands, *data)
         for place, *parts in receipts:
             ndarray, own, rank, _ = self._describe(self.values[place])
             adoption = (ndarray, own, self.numpy.new_array, rank, self.numpy.set_base)

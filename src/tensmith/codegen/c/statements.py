@@ -16,7 +16,7 @@ from tensmith.codegen.scopes import Scope, Scopes
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Dim, Expr, Var
 from tensmith.loops.index import maximum
 from tensmith.loops.passes.memory import size_in_bytes
-from tensmith.loops.passes.work import LEAST_SHARED, instruction_count
+from tensmith.loops.passes.work import LEAST_SHARED, LEAST_WATCHED, instruction_count, step_cost
 from tensmith.loops.polynomial import add, mul
 from tensmith.loops.stmt import (
     Allocate,
@@ -66,6 +66,8 @@ class BodyEmitter:
         self.late_sizes: set[Dim] = set()
         self.late_scratch = ""
         self.receipts: dict[Buffer, str] = {}
+        # For an entry point that polls: where its loops count their work since the last time.
+        self.unwatched: str | None = None
         self._step: _Step | None = None
 
     def lines(self) -> list[str]:
@@ -123,8 +125,8 @@ class BodyEmitter:
                 self._parallel(statement)
             case For(var, body):
                 self._loop(var, body)
-            case While(var, condition, body):
-                self._while(var, condition, body)
+            case While():
+                self._while(statement)
             case If(condition, body):
                 head = f"if ({bare(self.values.of(condition))})"
                 with self.scopes.nested() as inside:
@@ -186,14 +188,21 @@ class BodyEmitter:
         self.scopes.define(var, name)
         return f"for (int64_t {name} = 0; {name} < {stop}; {name}++)"
 
-    def _while(self, var: Var, condition: Expr, body: Stmt) -> None:
-        stop = self.values.named(var.extent)
+    def _while(self, loop: While) -> None:
+        stop = self.values.named(loop.var.extent)
         with self.scopes.nested() as inside:
-            head = self._head(var, stop)
-            if condition is not TRUE:
-                self._do(f"if (!{self.values.of(condition)}) break;")
-            self.emit_body(body)
-        self._close(head, inside, body)
+            head = self._head(loop.var, stop)
+            if loop.condition is not TRUE:
+                self._do(f"if (!{self.values.of(loop.condition)}) break;")
+            self.emit_body(loop.body)
+            if self.unwatched:
+                self._do(f"{self.unwatched} += (uint64_t){self.values.of(step_cost(loop))};")
+                self._do(f"if ({self.unwatched} >= {LEAST_WATCHED} && {abi.POLL_POINTER}) {{")
+                self._do(f"  {self.unwatched} = 0;")
+                self._do(f"  {abi.POLL_POINTER}(frame);")
+                self._do(f"  if (frame->status) {self._leaving()}")
+                self._do("}")
+        self._close(head, inside, loop.body)
 
     def _parallel(self, statement: For) -> None:
         outer, stop = self.scopes.current, self.values.named(statement.var.extent)

@@ -15,7 +15,7 @@ from tensmith.loops.passes import prepare_for_emission
 from tensmith.loops.passes.memory import Plan, place_in_sequence, plan_memory
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.sizes import signature_of
-from tensmith.loops.stmt import Function, Store
+from tensmith.loops.stmt import Function, Store, While, walk
 
 
 def emit_entry(
@@ -29,6 +29,9 @@ def emit_entry(
         arena = acquire_arena(emitter, state, *map(emitter.values.of, numbers))
         constants = emitter.field(state, abi.FunctionState.constants.offset, "ptr")
         bind_memory(emitter, resident, constants, plan, arena)
+        if any(isinstance(part, While) for part in walk(function.body)):
+            emitter.unwatched = emitter.allocas.let("alloca i64")
+            emitter.allocas.do(f"store i64 0, ptr {emitter.unwatched}")
         emitter.emit(function.body)
 
     return emit_packed(module, function, run)

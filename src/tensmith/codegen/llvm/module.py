@@ -16,6 +16,8 @@ from tensmith.loops.stmt import Function, free_symbols
 from tensmith.target import Target
 
 _IMPORTS = f"""declare void @{abi.PARALLEL_FOR}(ptr, ptr, i64, i64, i64) #0
+declare void @{abi.PARALLEL_UNTIL_FAILURE}(ptr, ptr, i64, i64, i64, ptr) #0
+declare void @{abi.POLL}(ptr) #0
 declare void @{abi.ACQUIRE_ARENA}(ptr, ptr, i64, i64, i64) #0
 declare ptr @{abi.GROW}(ptr, ptr, i64) #0
 declare ptr @{abi.ALLOCATE}(ptr, i64) #0

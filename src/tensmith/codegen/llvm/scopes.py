@@ -6,6 +6,9 @@ from collections.abc import Iterator
 
 from tensmith.codegen import scopes
 
+# For a branch whose first way is seldom taken.
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
+
 
 class Scope(scopes.Scope):
     def let(self, instruction: str) -> str:
@@ -28,10 +31,9 @@ class Scope(scopes.Scope):
     ) -> str:
         """Runs `branch`, which yields `value`, only if the condition holds."""
         name = self.fresh("maybe")
-        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
         self.do(f"br label %{name}.test")
         self.label(f"{name}.test")
-        self.do(f"br i1 {condition}, label %{name}, label %{name}.after{weights}")
+        self.do(f"br i1 {condition}, label %{name}, label %{name}.after{RARELY * rarely}")
         self.lines += [f"{name}:", *branch.lines, f"  br label %{name}.end", f"{name}.end:"]
         self.do(f"br label %{name}.after")
         self.label(f"{name}.after")

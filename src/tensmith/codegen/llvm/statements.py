@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from tensmith import abi
-from tensmith.codegen.llvm.scopes import Scope, Scopes
+from tensmith.codegen.llvm.scopes import RARELY, Scope, Scopes
 from tensmith.codegen.llvm.values import Values
 from tensmith.codegen.unit import Callee
 from tensmith.dtypes import INT64, UINT8
@@ -20,7 +20,7 @@ from tensmith.loops.build import cast
 from tensmith.loops.expr import TRUE, Buffer, Dim, Expr, Var
 from tensmith.loops.index import maximum
 from tensmith.loops.passes.memory import size_in_bytes
-from tensmith.loops.passes.work import instruction_count
+from tensmith.loops.passes.work import LEAST_WATCHED, instruction_count, step_cost
 from tensmith.loops.polynomial import add, as_index, mul
 from tensmith.loops.stmt import (
     Allocate,
@@ -79,6 +79,8 @@ class FunctionEmitter:
         self.late_sizes: set[Dim] = set()
         self.late_scratch = Growable("scratch", UINT8)
         self.receipts: dict[Buffer, Buffer] = {}
+        # For an entry point that polls: where its loops count their work since the last time.
+        self.unwatched: str | None = None
 
     def finish(
         self,
@@ -166,7 +168,8 @@ class FunctionEmitter:
             case Call():
                 self._call(statement)
             case While(var, condition, body):
-                self._loop(var, body, "0", self.values.of(var.extent), condition)
+                cost = step_cost(statement) if self.unwatched else None
+                self._loop(var, body, "0", self.values.of(var.extent), condition, cost)
             case Bind(size, value):
                 self.scopes.define(size, self.values.of(value))
                 self.late_sizes.add(size)
@@ -205,7 +208,16 @@ class FunctionEmitter:
         for position, dim in enumerate(output.dims, 1):
             self.emit(Store(receipt, (as_index(position),), cast(maximum(dim, 0), INT64)))
 
-    def _loop(self, var: Var, body: Stmt, start: str, stop: str, proceeds: Expr = TRUE) -> None:
+    def _loop(
+        self,
+        var: Var,
+        body: Stmt,
+        start: str,
+        stop: str,
+        proceeds: Expr = TRUE,
+        cost: Expr | None = None,
+    ) -> None:
+        """If a step has a `cost`, the loop polls."""
         outer, written = self.scopes.current, buffers_written(body)
         name = outer.fresh("loop")
         with self.scopes.nested() as before, self.scopes.nested() as inside:
@@ -222,6 +234,8 @@ class FunctionEmitter:
                 )
                 inside.label(f"{name}.go")
             self.emit(body)
+            if cost is not None:
+                self._poll_now_and_then(self.values.of(cost))
         runs = outer.let(f"icmp slt i64 {start}, {stop}")
         outer.lines += [
             f"  br i1 {runs}, label %{name}.before, label %{name}.after",
@@ -241,6 +255,20 @@ class FunctionEmitter:
             f"{name}.after:",
         ]
         outer.forget(written)
+
+    def _poll_now_and_then(self, cost: str) -> None:
+        scope = self.scopes.current
+        name = scope.fresh("poll")
+        work = scope.let(f"add i64 {scope.let(f'load i64, ptr {self.unwatched}')}, {cost}")
+        scope.do(f"store i64 {work}, ptr {self.unwatched}")
+        is_due = scope.let(f"icmp uge i64 {work}, {LEAST_WATCHED}")
+        scope.do(f"br i1 {is_due}, label %{name}, label %{name}.after{RARELY}")
+        scope.label(name)
+        scope.do(f"store i64 0, ptr {self.unwatched}")
+        scope.do(f"call void @{abi.POLL}(ptr %frame)")
+        self.stop_if_failed()
+        scope.do(f"br label %{name}.after")
+        scope.label(f"{name}.after")
 
     def _branch(self, condition: Expr, body: Stmt) -> None:
         with self.only_if(condition):
@@ -323,11 +351,16 @@ class FunctionEmitter:
         task.finish("ptr %closure, i64 %begin, i64 %end, i64 %worker")
 
         count = self.values.of(statement.var.extent)
-        cost = self.values.of(instruction_count(statement.body))
+        work = instruction_count(statement.body)
+        cost = self.values.of(work)
         threads = self.field("%frame", abi.Frame.threads.offset, "i64")
         arguments = f"ptr @{task.symbol}, ptr {closure}, i64 {count}, i64 {cost}, i64 {threads}"
-        scope.do(f"call void @{abi.PARALLEL_FOR}({arguments})")
-        self._after(statement, task.can_fail)
+        is_long = statement.var.extent.high * work.high > LEAST_WATCHED
+        if is_long:
+            scope.do(f"call void @{abi.PARALLEL_UNTIL_FAILURE}({arguments}, ptr %frame)")
+        else:
+            scope.do(f"call void @{abi.PARALLEL_FOR}({arguments})")
+        self._after(statement, task.can_fail or is_long)
 
     def _after(self, statement: Stmt, can_fail: bool) -> None:
         self.scopes.current.forget(buffers_written(statement))

@@ -7,7 +7,7 @@ from tensmith.loops.expr import ZERO, Apply, Expr
 from tensmith.loops.index import maximum
 from tensmith.loops.operators import DIV
 from tensmith.loops.polynomial import add, as_index, mul
-from tensmith.loops.stmt import Allocate, Bind, Block, For, If, Stmt, Store, While
+from tensmith.loops.stmt import Allocate, Bind, Block, Call, For, If, Stmt, Store, While, walk
 from tensmith.loops.walk import post_order, substitute
 
 _TYPICAL_STEPS = 8
@@ -16,6 +16,8 @@ _DIVISION = 16
 
 # A loop of fewer instructions than this is over before another thread could help with it.
 LEAST_SHARED = 30_000
+# After about a millisecond's instructions, it is no burden to look whether the call should stop.
+LEAST_WATCHED = 4_000_000
 
 
 def instruction_count(statement: Stmt) -> Expr:
@@ -30,10 +32,19 @@ def instruction_count(statement: Stmt) -> Expr:
             return mul(maximum(upper_bound(var.extent), 0), instruction_count(body))
         case If(_, body) | Allocate(_, body):
             return instruction_count(body)
+        case Call(callee):
+            return instruction_count(callee.body)
         case Store(_, _, value):
             nodes = [value, *post_order(value, lambda node: not node.is_pure)]
             return as_index(sum(map(_instructions, nodes)))
     return ZERO
+
+
+def step_cost(loop: While) -> Expr:
+    """What a step adds towards `LEAST_WATCHED`. One with sizes from data may take any time."""
+    if any(isinstance(part, Bind) for part in walk(loop.body)):
+        return as_index(LEAST_WATCHED)
+    return add(instruction_count(loop.body), 1)
 
 
 def _instructions(node: Expr) -> int:

@@ -1,80 +1,48 @@
-"""Gives each call an arena. A function keeps one between calls; concurrent calls get their own."""
+"""Gives each call an arena. A function keeps one small one; all others pass through the store."""
 
 from tensmith import abi
-from tensmith.codegen.llvm.support.text import loop
+from tensmith.codegen.llvm.support.store import HEADER, MOST_KEPT_BYTES
+from tensmith.codegen.llvm.support.text import element, field, loop
 
-# An arena starts with its capacity and its number of slots, on a cache line of their own. A
-# growable block starts with its capacity.
-_HEADER = 64
+# For a call that needs more than this, the store's lock is no cost.
+_MOST_OWN_BYTES = 1 << 20
+
+# The second word of an arena's header is its number of slots, and they follow the header.
+_EACH_SLOT = f"""{field("slots", "i64", "block", 8)}
+  %table = getelementptr i8, ptr %block, i64 {HEADER}
+  {loop("number", "%slots", "done")}
+  {element("grown", "ptr", "table", "number")}"""
 
 SOURCE = f"""
-; On failure it records that in the frame, and returns null.
-define ptr @{abi.ALLOCATE}(ptr %frame, i64 %bytes) {{
-  %capped = call i64 @llvm.umin(i64 %bytes, i64 {1 << 62})
-  %some = call i64 @llvm.umax(i64 %capped, i64 1)
-  %new = call ptr @os.allocate(i64 %some)
-  %failed = icmp eq ptr %new, null
-  br i1 %failed, label %fail, label %done
-fail:
-  store i64 {abi.STATUS_OUT_OF_MEMORY}, ptr %frame
-  %value.to = getelementptr i8, ptr %frame, i64 {abi.Frame.value.offset}
-  store i64 %capped, ptr %value.to
-  br label %done
-done:
-  ret ptr %new
-}}
-
-define void @{abi.FREE}(ptr %memory) {{
-  call void @os.free(ptr %memory)
-  ret void
-}}
-
-; The contents of the block in %slot, which may be null at first, after making room for %bytes.
-define ptr @{abi.GROW}(ptr %frame, ptr %slot, i64 %bytes) {{
-entry:
-  %old = load ptr, ptr %slot
-  %old.contents = getelementptr i8, ptr %old, i64 {_HEADER}
-  %absent = icmp eq ptr %old, null
-  br i1 %absent, label %allocate, label %measure
-measure:
-  %capacity = load i64, ptr %old
-  %fits = icmp ule i64 %bytes, %capacity
-  br i1 %fits, label %done, label %allocate
-allocate:
-  %held = phi i64 [0, %entry], [%capacity, %measure]
-  %spare = lshr i64 %held, 1
-  %ample = add i64 %held, %spare
-  %wanted = call i64 @llvm.umax(i64 %bytes, i64 %ample)
-  %total = call i64 @llvm.uadd.sat(i64 %wanted, i64 {_HEADER})
-  %new = call ptr @{abi.ALLOCATE}(ptr %frame, i64 %total)
-  %failed = icmp eq ptr %new, null
-  br i1 %failed, label %done, label %move
-move:
-  store i64 %wanted, ptr %new
-  store ptr %new, ptr %slot
-  %contents = getelementptr i8, ptr %new, i64 {_HEADER}
-  call void @llvm.memcpy(ptr %contents, ptr %old.contents, i64 %held, i1 false)
-  call void @os.free(ptr %old)
-  ret ptr %contents
-done:
-  ret ptr %old.contents
-}}
-
-define internal void @arena.free(ptr %block) {{
+define internal void @arena.give_back(ptr %block) {{
   %absent = icmp eq ptr %block, null
-  br i1 %absent, label %done, label %count
-count:
-  %slots.from = getelementptr i64, ptr %block, i64 1
-  %slots = load i64, ptr %slots.from
-  %table = getelementptr i8, ptr %block, i64 {_HEADER}
-  {loop("number", "%slots", "done")}
-  %slot = getelementptr ptr, ptr %table, i64 %number
-  %grown = load ptr, ptr %slot
-  call void @os.free(ptr %grown)
+  br i1 %absent, label %done, label %each
+each:
+  {_EACH_SLOT}
+  call void @store.give(ptr %grown)
   br label %number.again
 done:
-  call void @os.free(ptr %block)
+  call void @store.give(ptr %block)
   ret void
+}}
+
+; With its growable blocks.
+define internal i64 @arena.bytes(ptr %block) {{
+  %total = alloca i64
+  %own = load i64, ptr %block
+  store i64 %own, ptr %total
+  {_EACH_SLOT}
+  %absent = icmp eq ptr %grown, null
+  br i1 %absent, label %number.again, label %add
+add:
+  %capacity = load i64, ptr %grown
+  %before = load i64, ptr %total
+  %after = add i64 %before, %capacity
+  store i64 %after, ptr %total
+  br label %number.again
+done:
+  %bytes = load i64, ptr %total
+  ret i64 %bytes
 }}
 
 ; Sets the frame's threads, its arena of %shared bytes, and %scratch bytes for each thread. The
@@ -98,22 +66,21 @@ measure:
   %fits = icmp ule i64 %bytes, %capacity
   br i1 %fits, label %ready, label %allocate
 allocate:
-  call void @arena.free(ptr %kept)
-  %total = call i64 @llvm.uadd.sat(i64 %bytes, i64 {_HEADER})
-  %new = call ptr @{abi.ALLOCATE}(ptr %frame, i64 %total)
+  call void @arena.give_back(ptr %kept)
+  %new = call ptr @memory.working(ptr %frame, i64 %bytes)
+  call void @store.trim(i64 {MOST_KEPT_BYTES}, i64 -1)
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %done, label %label
 label:
-  store i64 %bytes, ptr %new
   %slots.to = getelementptr i64, ptr %new, i64 1
   store i64 %slots, ptr %slots.to
-  %table = getelementptr i8, ptr %new, i64 {_HEADER}
+  %table = getelementptr i8, ptr %new, i64 {HEADER}
   %table.bytes = mul i64 %slots, 8
   call void @llvm.memset(ptr %table, i8 0, i64 %table.bytes, i1 false)
   br label %ready
 ready:
   %block = phi ptr [%kept, %measure], [%new, %label]
-  %arena = getelementptr i8, ptr %block, i64 {_HEADER}
+  %arena = getelementptr i8, ptr %block, i64 {HEADER}
   %areas = getelementptr i8, ptr %arena, i64 %shared
   %arena.to = getelementptr i8, ptr %frame, i64 {abi.Frame.arena.offset}
   store ptr %arena, ptr %arena.to
@@ -127,23 +94,34 @@ done:
 }}
 
 define void @{abi.RELEASE_ARENA}(ptr %state, ptr %frame) {{
-  %arena.from = getelementptr i8, ptr %frame, i64 {abi.Frame.arena.offset}
-  %arena = load ptr, ptr %arena.from
+  {field("arena", "ptr", "frame", abi.Frame.arena.offset)}
   %absent = icmp eq ptr %arena, null
-  br i1 %absent, label %done, label %keep
+  br i1 %absent, label %done, label %weigh
+weigh:
+  %block = getelementptr i8, ptr %arena, i64 -{HEADER}
+  %bytes = call i64 @arena.bytes(ptr %block)
+  %is.small = icmp ule i64 %bytes, {_MOST_OWN_BYTES}
+  br i1 %is.small, label %keep, label %give
 keep:
-  %block = getelementptr i8, ptr %arena, i64 -{_HEADER}
   call void @{abi.REPLACE_ARENA}(ptr %state, ptr %block)
+  br label %done
+give:
+  call void @arena.give_back(ptr %block)
   br label %done
 done:
   ret void
 }}
 
-; Frees the arena that was kept. The loader passes null when it drops the function.
+; The loader passes null when it drops the function.
 define void @{abi.REPLACE_ARENA}(ptr %state, ptr %block) {{
   %slot = getelementptr i8, ptr %state, i64 {abi.FunctionState.arena.offset}
   %displaced = atomicrmw xchg ptr %slot, ptr %block acq_rel
-  call void @arena.free(ptr %displaced)
+  %absent = icmp eq ptr %displaced, null
+  br i1 %absent, label %done, label %give
+give:
+  call void @arena.give_back(ptr %displaced)
+  br label %done
+done:
   ret void
 }}
 """

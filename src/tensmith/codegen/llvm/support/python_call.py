@@ -1,11 +1,12 @@
 """Calls a compiled function from Python without the cost of ctypes.
 
 It is a METH_FASTCALL function over arrays. Its `self` is a bytes object of 64-bit words: the
-address to call, then a dtype code for each array. It returns None, or the error record as a tuple.
+address to call, then a dtype code for each array. It returns None, or the error record as a tuple;
+or it raises what a signal's handler did.
 """
 
 from tensmith import abi
-from tensmith.codegen.llvm.support.text import DESCRIPTOR, FRAME, TAGGED, loop
+from tensmith.codegen.llvm.support.text import DESCRIPTOR, FRAME, TAGGED, loop, words
 
 # Py_buffer is part of CPython's stable ABI from 3.11 on.
 _VIEW = "{ ptr, ptr, i64, i64, i32, i32, ptr, ptr, ptr, ptr, ptr }"
@@ -18,8 +19,6 @@ SOURCE = f"""
 declare ptr @PyBytes_AsString(ptr)
 declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
 declare void @PyBuffer_Release(ptr)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
 declare ptr @Py_BuildValue(ptr, ...)
 
 @python.none = private constant [1 x i8] zeroinitializer
@@ -47,16 +46,14 @@ define internal void @python.describe(ptr %view, i64 %code, ptr %descriptor, ptr
 
 define internal ptr @python.run(ptr %function, ptr %args, i64 %count) {{
   %frame = alloca {FRAME}
-  store {FRAME} zeroinitializer, ptr %frame
-  %count.narrow = trunc i64 %count to i32
-  %thread = call ptr @PyEval_SaveThread()
-  call void %function(ptr %args, i32 %count.narrow, ptr %frame)
-  call void @PyEval_RestoreThread(ptr %thread)
-  %status = load i64, ptr %frame
-  %value.from = getelementptr i8, ptr %frame, i64 {abi.Frame.value.offset}
-  %value = load i64, ptr %value.from
-  %limit.from = getelementptr i8, ptr %frame, i64 {abi.Frame.limit.offset}
-  %limit = load i64, ptr %limit.from
+  call void @python.enter(ptr %function, ptr %args, i64 %count, ptr %frame)
+  %raised = call ptr @PyErr_Occurred()
+  %is.interrupted = icmp ne ptr %raised, null
+  br i1 %is.interrupted, label %interrupted, label %report
+interrupted:
+  ret ptr null
+report:
+  {words("frame", "i64 status", "i64 value", "i64 limit")}
   %succeeded = icmp eq i64 %status, 0
   %format = select i1 %succeeded, ptr @python.none, ptr @python.record
   %result = call ptr (ptr, ...) @Py_BuildValue(ptr %format, i64 %status, i64 %value, i64 %limit)

@@ -1,103 +1,37 @@
-"""An allocator for NumPy (NEP 49) that keeps the last few blocks which large results gave back.
+"""An allocator for NumPy (NEP 49) that takes large results' memory from the store.
 
-Fresh memory costs a page fault for every 4 KB, which is more than a simple kernel spends on it. A
-block comes back only when NumPy frees its array, so a result is its caller's for as long as it
-lives. NumPy calls these with the interpreter's lock held.
+A block goes back only when NumPy frees its array, so a result is its caller's for as long as it
+lives.
 """
 
 from tensmith import abi
-from tensmith.codegen.llvm.support.text import loop
-from tensmith.target import CACHE_LINE
+from tensmith.codegen.llvm.support.store import HEADER, MOST_KEPT_BYTES
 
-_SLOTS = 16
-_MOST_KEPT_BYTES = 512 << 20
 _NAME = "tensmith" + r"\00" * (127 - len("tensmith"))
 
-# A block starts with its capacity, on a cache line of its own.
 SOURCE = f"""
-@recycler.slots = internal global [{_SLOTS} x ptr] zeroinitializer
-@recycler.turn = internal global i64 0
-@recycler.bytes = internal global i64 0
-
-define internal ptr @recycler.slot(i64 %turn) {{
-  %index = and i64 %turn, {_SLOTS - 1}
-  %slot = getelementptr ptr, ptr @recycler.slots, i64 %index
-  ret ptr %slot
-}}
-
-define internal void @recycler.put(ptr %slot, ptr %block, i64 %change) {{
-  store ptr %block, ptr %slot
-  %kept = load i64, ptr @recycler.bytes
-  %now = add i64 %kept, %change
-  store i64 %now, ptr @recycler.bytes
-  ret void
-}}
-
-; The latest block that fits with little to spare, since it is the likeliest to be in cache.
+; A result may live long, so it gets a block with little to spare.
 define internal ptr @recycler.allocate(ptr %context, i64 %bytes) {{
-entry:
-  %turn = load i64, ptr @recycler.turn
   %spare = lshr i64 %bytes, 2
-  {loop("age", _SLOTS, "fresh")}
-  %when = sub i64 %turn, %age
-  %slot = call ptr @recycler.slot(i64 %when)
-  %kept = load ptr, ptr %slot
-  %absent = icmp eq ptr %kept, null
-  br i1 %absent, label %age.again, label %measure
-measure:
-  %capacity = load i64, ptr %kept
-  %over = sub i64 %capacity, %bytes
-  %fits = icmp ule i64 %over, %spare
-  br i1 %fits, label %take, label %age.again
-take:
-  %less = sub i64 0, %capacity
-  call void @recycler.put(ptr %slot, ptr null, i64 %less)
-  br label %ready
-fresh:
-  %capped = call i64 @llvm.umin(i64 %bytes, i64 {1 << 62})
-  %total = add i64 %capped, {CACHE_LINE}
-  %new = call ptr @os.allocate(i64 %total)
-  %failed = icmp eq ptr %new, null
-  br i1 %failed, label %none, label %label
-none:
-  ret ptr null
-label:
-  store i64 %bytes, ptr %new
-  br label %ready
-ready:
-  %block = phi ptr [%kept, %take], [%new, %label]
-  %memory = getelementptr i8, ptr %block, i64 {CACHE_LINE}
+  %block = call ptr @store.take(i64 %bytes, i64 %spare)
+  %failed = icmp eq ptr %block, null
+  %contents = getelementptr i8, ptr %block, i64 {HEADER}
+  %memory = select i1 %failed, ptr null, ptr %contents
   ret ptr %memory
 }}
 
-; The oldest block goes, whether or not this one can stay.
 define internal void @recycler.free(ptr %context, ptr %memory, i64 %bytes) {{
-entry:
   %nothing = icmp eq ptr %memory, null
-  br i1 %nothing, label %done, label %advance
-advance:
-  %block = getelementptr i8, ptr %memory, i64 -{CACHE_LINE}
-  %capacity = load i64, ptr %block
-  %turn = load i64, ptr @recycler.turn
-  %turn.next = add i64 %turn, 1
-  store i64 %turn.next, ptr @recycler.turn
-  %slot = call ptr @recycler.slot(i64 %turn.next)
-  %oldest = load ptr, ptr %slot
-  %absent = icmp eq ptr %oldest, null
-  br i1 %absent, label %weigh, label %evict
-evict:
-  %size = load i64, ptr %oldest
-  %less = sub i64 0, %size
-  call void @recycler.put(ptr %slot, ptr null, i64 %less)
-  call void @os.free(ptr %oldest)
-  br label %weigh
+  br i1 %nothing, label %done, label %weigh
 weigh:
-  %kept = load i64, ptr @recycler.bytes
+  %block = getelementptr i8, ptr %memory, i64 -{HEADER}
+  %capacity = load i64, ptr %block
+  %kept = load atomic i64, ptr @store.bytes monotonic, align 8
   %total = add i64 %kept, %capacity
-  %has.room = icmp ule i64 %total, {_MOST_KEPT_BYTES}
+  %has.room = icmp ule i64 %total, {MOST_KEPT_BYTES}
   br i1 %has.room, label %keep, label %drop
 keep:
-  call void @recycler.put(ptr %slot, ptr %block, i64 %capacity)
+  call void @store.give(ptr %block)
   br label %done
 drop:
   call void @os.free(ptr %block)
@@ -123,7 +57,7 @@ entry:
   %moves = and i1 %has.new, %has.old
   br i1 %moves, label %move, label %done
 move:
-  %block = getelementptr i8, ptr %old, i64 -{CACHE_LINE}
+  %block = getelementptr i8, ptr %old, i64 -{HEADER}
   %capacity = load i64, ptr %block
   %shared = call i64 @llvm.umin(i64 %capacity, i64 %bytes)
   call void @llvm.memcpy(ptr %memory, ptr %old, i64 %shared, i1 false)

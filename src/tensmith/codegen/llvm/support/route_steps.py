@@ -275,13 +275,10 @@ converted:
   %fine = icmp eq ptr %error, null
   br i1 %fine, label %n.again, label %no
 no:
+  call void @PyErr_Clear()
   ret ptr null
 run:
-  store {FRAME} zeroinitializer, ptr %frame
-  %count.narrow = trunc i64 %count to i32
-  %thread = call ptr @PyEval_SaveThread()
-  call void %function(ptr %args, i32 %count.narrow, ptr %frame)
-  call void @PyEval_RestoreThread(ptr %thread)
+  call void @python.enter(ptr %function, ptr %args, i64 %count, ptr %frame)
   %status = load i64, ptr %frame
   %holds = icmp eq i64 %status, 0{_VERDICT}"""),
 ]  # fmt: skip

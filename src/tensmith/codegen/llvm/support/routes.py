@@ -6,7 +6,7 @@ an empty dict, and the class ndarray.
 
 A route is a bytes object of 64-bit words:
 
-    the number of constants, the number of steps, the first step that is past the kernel,
+    the number of constants, the number of steps, the step that runs the kernel,
     the register of the result, the class Exception, each constant, each step
 
 The registers are the call's tuple, its dict, the constants, and then each step's result. A step is
@@ -65,7 +65,7 @@ stop:
   %quiet = icmp eq ptr %raised, null
   br i1 %quiet, label %leave, label %examine
 examine:
-  ; Until the kernel has succeeded, an error is left for Python to meet and to explain.
+  ; Before the kernel, an error is left for Python to meet and to explain.
   %matches = call i32 @PyErr_ExceptionMatches(ptr %exception)
   %ordinary = icmp ne i32 %matches, 0
   %early = icmp slt i64 %done, %committed

@@ -1,5 +1,8 @@
 """Everything that the support library asks of the operating system."""
 
+import time
+
+from tensmith.codegen.llvm.support.text import words
 from tensmith.target import CACHE_LINE, Target
 
 HUGE_PAGE = 2 << 20
@@ -10,9 +13,54 @@ _PAUSE = {
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
 }
 
-# What each system provides: a lock, a condition, threads and aligned memory.
+# How the processor rounds, and whether it flushes subnormals. On x86 the low six bits only record
+# what has happened.
+_FLOAT_MODE = {
+    "x86_64": """
+define internal i64 @os.float_mode() {
+  %word = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %word)
+  %all = load i32, ptr %word
+  %controls = and i32 %all, -64
+  %mode = zext i32 %controls to i64
+  ret i64 %mode
+}
+
+define internal void @os.set_float_mode(i64 %mode) {
+  %word = alloca i64
+  store i64 %mode, ptr %word
+  call void @llvm.x86.sse.ldmxcsr(ptr %word)
+  ret void
+}
+""",
+    "aarch64": """
+define internal i64 @os.float_mode() {
+  %mode = call i64 @llvm.aarch64.get.fpcr()
+  ret i64 %mode
+}
+
+define internal void @os.set_float_mode(i64 %mode) {
+  call void @llvm.aarch64.set.fpcr(i64 %mode)
+  ret void
+}
+""",
+}
+
+# Each system has one call for each of these, and its own way to start a thread and to allocate.
+_OPERATIONS = (
+    "make_lock(ptr %lock)",
+    "make_condition(ptr %condition)",
+    "lock(ptr %lock)",
+    "unlock(ptr %lock)",
+    "wait(ptr %condition, ptr %lock)",
+    "wake_all(ptr %condition)",
+    "yield()",
+    "free(ptr %memory)",
+)
+
 _POSIX = """
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_detach(ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -27,6 +75,12 @@ define internal i1 @os.start_thread(ptr %function, ptr %argument) {
   %handle = alloca ptr
   %error = call i32 @pthread_create(ptr %handle, ptr null, ptr %function, ptr %argument)
   %started = icmp eq i32 %error, 0
+  br i1 %started, label %detach, label %done
+detach:
+  %thread = load ptr, ptr %handle
+  call i32 @pthread_detach(ptr %thread)
+  br label %done
+done:
   ret i1 %started
 }
 
@@ -39,16 +93,16 @@ define internal ptr @os.aligned(i64 %alignment, i64 %bytes) {
   ret ptr %result
 }
 """
-_POSIX_CALLS = {
-    "make_lock": "i32 @pthread_mutex_init(ptr @os.mutex, ptr null)",
-    "make_condition": "i32 @pthread_cond_init(ptr @os.condition, ptr null)",
-    "lock": "i32 @pthread_mutex_lock(ptr @os.mutex)",
-    "unlock": "i32 @pthread_mutex_unlock(ptr @os.mutex)",
-    "wait": "i32 @pthread_cond_wait(ptr @os.condition, ptr @os.mutex)",
-    "wake": "i32 @pthread_cond_broadcast(ptr @os.condition)",
-    "yield": "i32 @sched_yield()",
-    "free": "void @free(ptr %memory)",
-}
+_POSIX_CALLS = (
+    "i32 @pthread_mutex_init(ptr %lock, ptr null)",
+    "i32 @pthread_cond_init(ptr %condition, ptr null)",
+    "i32 @pthread_mutex_lock(ptr %lock)",
+    "i32 @pthread_mutex_unlock(ptr %lock)",
+    "i32 @pthread_cond_wait(ptr %condition, ptr %lock)",
+    "i32 @pthread_cond_broadcast(ptr %condition)",
+    "i32 @sched_yield()",
+    "void @free(ptr %memory)",
+)
 
 _WINDOWS = """
 declare ptr @CreateThread(ptr, i64, ptr, ptr, i32, ptr)
@@ -79,16 +133,16 @@ define internal ptr @os.aligned(i64 %alignment, i64 %bytes) {
   ret ptr %memory
 }
 """
-_WINDOWS_CALLS = {
-    "make_lock": "void @InitializeSRWLock(ptr @os.mutex)",
-    "make_condition": "void @InitializeConditionVariable(ptr @os.condition)",
-    "lock": "void @AcquireSRWLockExclusive(ptr @os.mutex)",
-    "unlock": "void @ReleaseSRWLockExclusive(ptr @os.mutex)",
-    "wait": "i32 @SleepConditionVariableSRW(ptr @os.condition, ptr @os.mutex, i32 -1, i32 0)",
-    "wake": "void @WakeAllConditionVariable(ptr @os.condition)",
-    "yield": "i32 @SwitchToThread()",
-    "free": "void @_aligned_free(ptr %memory)",
-}
+_WINDOWS_CALLS = (
+    "void @InitializeSRWLock(ptr %lock)",
+    "void @InitializeConditionVariable(ptr %condition)",
+    "void @AcquireSRWLockExclusive(ptr %lock)",
+    "void @ReleaseSRWLockExclusive(ptr %lock)",
+    "i32 @SleepConditionVariableSRW(ptr %condition, ptr %lock, i32 -1, i32 0)",
+    "void @WakeAllConditionVariable(ptr %condition)",
+    "i32 @SwitchToThread()",
+    "void @_aligned_free(ptr %memory)",
+)
 
 _ALLOCATE = f"""
 define internal ptr @os.allocate(i64 %bytes) {{
@@ -123,26 +177,18 @@ done:
 def source(target: Target) -> str:
     on_windows = target.system == "windows"
     calls = _WINDOWS_CALLS if on_windows else _POSIX_CALLS
+    wrappers = "".join(
+        f"define internal void @os.{name} {{\n  call {call}\n  ret void\n}}\n\n"
+        for name, call in zip(_OPERATIONS, calls, strict=True)
+    )
     return f"""
 {_WINDOWS if on_windows else _POSIX}
 
 ; @os.allocate gives memory aligned to a cache line, on huge pages if it can; or null.
 {_ALLOCATE_HUGE if target.system == "linux" else _ALLOCATE}
 
-define internal void @os.free(ptr %memory) {{
-  call {calls["free"]}
-  ret void
-}}
-
-@os.mutex = internal global [128 x i8] zeroinitializer, align 64
-@os.condition = internal global [128 x i8] zeroinitializer, align 64
-
-define internal void @os.reset() {{
-  call {calls["make_lock"]}
-  call {calls["make_condition"]}
-  ret void
-}}
-
+{wrappers}
+{_FLOAT_MODE[target.architecture]}
 ; One step of a busy wait. Now and then it gives up the core, in case another thread needs it.
 define internal void @os.spin(i64 %step) {{
   {_PAUSE[target.architecture]}
@@ -150,32 +196,49 @@ define internal void @os.spin(i64 %step) {{
   %due = icmp eq i64 %phase, 255
   br i1 %due, label %yield, label %done
 yield:
-  call {calls["yield"]}
+  call void @os.yield()
   br label %done
 done:
   ret void
 }}
 
-; Returns once the word differs from %old. Whoever changes it must then call os.wake_all.
-define internal void @os.sleep_while(ptr %word, i64 %old) {{
-  call {calls["lock"]}
-  br label %check
-check:
-  %now = load atomic i64, ptr %word seq_cst, align 8
-  %same = icmp eq i64 %now, %old
-  br i1 %same, label %sleep, label %done
-sleep:
-  call {calls["wait"]}
-  br label %check
+; Writing the mode is slow, and seldom needed.
+define internal void @os.change_float_mode(i64 %old, i64 %new) {{
+  %same = icmp eq i64 %old, %new
+  br i1 %same, label %done, label %change
+change:
+  call void @os.set_float_mode(i64 %new)
+  br label %done
 done:
-  call {calls["unlock"]}
   ret void
 }}
+"""
 
-define internal void @os.wake_all() {{
-  call {calls["lock"]}
-  call {calls["unlock"]}
-  call {calls["wake"]}
+
+def extras() -> str:
+    """What only the library of a Python process needs, and so only on POSIX."""
+    return f"""
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @pthread_mutex_trylock(ptr)
+declare i32 @sleep(i32)
+
+define internal i1 @os.try_lock(ptr %lock) {{
+  %error = call i32 @pthread_mutex_trylock(ptr %lock)
+  %taken = icmp eq i32 %error, 0
+  ret i1 %taken
+}}
+
+define internal i64 @os.nanoseconds() {{
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %time)
+  {words("time", "i64 seconds", "i64 rest")}
+  %whole = mul i64 %seconds, 1000000000
+  %total = add i64 %whole, %rest
+  ret i64 %total
+}}
+
+define internal void @os.sleep_a_second() {{
+  call i32 @sleep(i32 1)
   ret void
 }}
 """

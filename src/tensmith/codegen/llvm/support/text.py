@@ -22,6 +22,16 @@ def words(base: str, *fields: str) -> str:
     return "\n  ".join(field(name, kind, base, 8 * n) for n, (kind, name) in enumerate(parts))
 
 
+def set_words(base: str, *fields: str) -> str:
+    """Stores consecutive words, each given as "type name"."""
+    parts = (field.split() for field in fields)
+    return "\n  ".join(
+        f"%{name}.to = getelementptr i64, ptr %{base}, i64 {n}\n"
+        f"  store {kind} %{name}, ptr %{name}.to"
+        for n, (kind, name) in enumerate(parts)
+    )
+
+
 def element(name: str, kind: str, base: str, index: str) -> str:
     return (
         f"%{name}.at = getelementptr i64, ptr %{base}, i64 %{index}\n"

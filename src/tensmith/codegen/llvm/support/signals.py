@@ -1,0 +1,95 @@
+"""Runs compiled code without Python's lock, and lets Python's signal handlers stop it.
+
+Python handles a signal only on its main thread, and only when asked. So while that thread is in a
+call, long loops poll, and ten times a second the poll takes the lock and asks. If a handler raises,
+as Ctrl-C's does, the call fails with that exception pending.
+"""
+
+from tensmith import abi
+from tensmith.codegen.llvm.support.text import FRAME
+
+_NANOSECONDS_BETWEEN_CHECKS = 100_000_000
+
+# For code that runs with no Python.
+DEAF = f"""
+define void @{abi.POLL}(ptr %frame) {{
+  ret void
+}}
+"""
+
+SOURCE = f"""
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyErr_CheckSignals()
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i64 @PyThread_get_thread_ident()
+
+@signals.main_thread = internal global i64 0, align 128
+; These two are the main thread's alone. The time is 0 until a call's first poll.
+@signals.calls = internal global i64 0, align 128
+@signals.checked_at = internal global i64 0
+
+define internal i1 @signals.is_main_thread() {{
+  %thread = call i64 @PyThread_get_thread_ident()
+  %main = load i64, ptr @signals.main_thread
+  %is.main = icmp eq i64 %thread, %main
+  ret i1 %is.main
+}}
+
+; Calls a function that takes a frame, which is cleared first.
+define internal void @python.enter(ptr %function, ptr %args, i64 %count, ptr %frame) {{
+  store {FRAME} zeroinitializer, ptr %frame
+  %count.narrow = trunc i64 %count to i32
+  %is.main = call i1 @signals.is_main_thread()
+  %thread = call ptr @PyEval_SaveThread()
+  br i1 %is.main, label %listening, label %deaf
+listening:
+  %outer = load i64, ptr @signals.calls
+  %calls = add i64 %outer, 1
+  store i64 %calls, ptr @signals.calls
+  store i64 0, ptr @signals.checked_at
+  call void %function(ptr %args, i32 %count.narrow, ptr %frame)
+  store i64 %outer, ptr @signals.calls
+  br label %done
+deaf:
+  call void %function(ptr %args, i32 %count.narrow, ptr %frame)
+  br label %done
+done:
+  call void @PyEval_RestoreThread(ptr %thread)
+  ret void
+}}
+
+define void @{abi.POLL}(ptr %frame) {{
+  %is.main = call i1 @signals.is_main_thread()
+  br i1 %is.main, label %main, label %done
+main:
+  %calls = load i64, ptr @signals.calls
+  %is.from.python = icmp ne i64 %calls, 0
+  br i1 %is.from.python, label %time, label %done
+time:
+  %now = call i64 @os.nanoseconds()
+  %last = load i64, ptr @signals.checked_at
+  %is.first = icmp eq i64 %last, 0
+  br i1 %is.first, label %note, label %compare
+compare:
+  %passed = sub i64 %now, %last
+  %is.due = icmp ugt i64 %passed, {_NANOSECONDS_BETWEEN_CHECKS}
+  br i1 %is.due, label %check, label %done
+check:
+  %state = call i32 @PyGILState_Ensure()
+  %outcome = call i32 @PyErr_CheckSignals()
+  call void @PyGILState_Release(i32 %state)
+  %raised = icmp ne i32 %outcome, 0
+  br i1 %raised, label %fail, label %note
+fail:
+  store atomic i64 {abi.STATUS_INTERRUPTED}, ptr %frame monotonic, align 8
+  br label %done
+note:
+  %later = call i64 @os.nanoseconds()
+  store i64 %later, ptr @signals.checked_at
+  br label %done
+done:
+  ret void
+}}
+"""
