@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tensmith import gpus, processors
+from tensmith.concurrency import cached_property
 from tensmith.dtypes import DType
 from tensmith.errors import UnsupportedError
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from tensmith.concurrency import cached_property
 from tensmith.dtypes import INDEX
 from tensmith.loops.bounds import TYPICAL_SIZE, estimate
 from tensmith.loops.expr import ONE, ZERO, Apply, Const, Dim, Expr, Load, Var

@@ -6,12 +6,11 @@ panels do not depend on are the rows, and the other operands are read a scalar a
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from tensmith.autoschedule.accesses import Access, Accesses, assumed_length
 from tensmith.autoschedule.dots import dot_for
 from tensmith.autoschedule.steps import has_dots, needs_of
 from tensmith.autoschedule.tiles import Tile, choose_tile
+from tensmith.concurrency import cached_property
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, Const, Expr
 from tensmith.loops.polynomial import as_index, mul, product

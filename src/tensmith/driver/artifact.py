@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensmith import abi, ir
+from tensmith.concurrency import cached_property
 from tensmith.driver import records
 from tensmith.driver.export import export
 from tensmith.driver.loading import interpreted, native_kernels, shared_library

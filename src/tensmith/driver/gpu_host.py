@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tensmith import abi
+from tensmith.concurrency import cached_property
 from tensmith.loops.expr import Buffer, Dim, Expr
 from tensmith.loops.interpreter import Machine
 from tensmith.loops.passes.memory import Plan, place_in_sequence, plan_memory

@@ -14,6 +14,7 @@ from typing import Any, overload
 from tensmith import recipe
 from tensmith.abi import ENTRY
 from tensmith.algorithms.precision import as_precision
+from tensmith.concurrency import cached_property, process_lock
 from tensmith.driver.compile import compile
 from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.history import History
@@ -72,7 +73,7 @@ class Jitted:
         self.options = options
         self._versions: list[_Version] = []
         self._history = History()
-        self._compiling = threading.RLock()
+        self._compiling = process_lock(threading.RLock)
         self._routes = Routes()
         self.__call__ = self._call
 
@@ -107,7 +108,7 @@ class Jitted:
         return None
 
     def _add(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[_Version, list[Any]]:
-        with self._compiling:
+        with self._compiling():
             if found := self._find(args, keywords):
                 return found
             version = self._history.attempt(lambda: self._compile(args, keywords))
@@ -151,7 +152,7 @@ class Jitted:
             return Jitted, (self.traveller, self.options)
         return name if found is self else (Jitted, (self.function, self.options))
 
-    @functools.cached_property
+    @cached_property
     def traveller(self) -> Callable[..., Any]:
         """A copy of the function under a name that leads to it.
 

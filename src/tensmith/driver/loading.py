@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from tensmith import abi
 from tensmith.codegen.llvm.module import compile_module
 from tensmith.codegen.llvm.support import compile_support_library
+from tensmith.concurrency import cached_property, process_lock
 from tensmith.driver import keys
 from tensmith.errors import UnsupportedError
 from tensmith.gpus import GPUS
@@ -29,7 +29,7 @@ from tensmith.runtime.linker import Support, address_of
 from tensmith.runtime.native import NativeKernel, link
 from tensmith.target import Target
 
-_loading_support = threading.Lock()
+_loading_support = process_lock()
 _FIRST_PROCESS = os.getpid()
 
 
@@ -42,13 +42,14 @@ def native_kernels(executable: abi.Executable) -> Sequence[Kernel]:
     pools = [executable.weights[start:] for start in executable.weight_offsets]
     if c_source is None:
         return _link(code, signatures, pools, {})
-    lock, link_once = (
-        threading.Lock(),
-        cache(lambda: _link(code, signatures, pools, _open(c_source))),
-    )
+    lock = process_lock()
+
+    @cache
+    def link_once() -> Sequence[Kernel]:
+        return _link(code, signatures, pools, _open(c_source))
 
     def load(number: int) -> Kernel:
-        with lock:
+        with lock():
             return link_once()[number]
 
     return [InC(partial(load, number)) for number in range(len(signatures))]
@@ -72,9 +73,11 @@ def _cached(compile: Callable[[], bytes], *inputs: object) -> bytes:
     return code
 
 
-def _open(source: abi.CSource) -> dict[str, int]:
+def _open(source: abi.CSource) -> toolchain.SharedLibrary:
     pointers = {symbol: address_of(function) for symbol, function in source.externals.items()}
-    return toolchain.open_library(shared_library(source), source.symbols, pointers)
+    if abi.POLL_POINTER in source.symbols:
+        pointers[abi.POLL_POINTER] = support_library().imports[abi.POLL]
+    return toolchain.SharedLibrary(shared_library(source), source.symbols, pointers)
 
 
 def run_once(
@@ -101,7 +104,7 @@ def _link(
 
 
 def support_library() -> Support:
-    with _loading_support:
+    with _loading_support():
         return _support()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensmith.abi import TensorSpec
+from tensmith.concurrency import process_lock
 from tensmith.driver.artifact import Artifact, Stored, read_saved
 from tensmith.errors import ArgumentError, FormatError, SizeError
 from tensmith.gpus import gpu_of
@@ -95,7 +95,7 @@ class Specializing(Module):
         self._variants: dict[Hashable, Variant] = dict(variants)
         # For the shapes of recent calls, the variant that last took them.
         self._recent: dict[Hashable, Variant] = {}
-        self._compiling = threading.Lock()
+        self._compiling = process_lock()
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         refusal = None
@@ -114,7 +114,7 @@ class Specializing(Module):
         while True:
             variant = self._untried(shapes, arrays, tried)
             if variant is None:
-                with self._compiling:
+                with self._compiling():
                     # Another thread may have compiled it meanwhile.
                     variant = self._untried(shapes, arrays, tried) or self._compile(arrays, refusal)
             try:
@@ -190,7 +190,7 @@ class Specializing(Module):
 
     def add_variant(self, arrays: Arrays, refusal: ArgumentError | None) -> Variant:
         """For a call that all the programs so far would refuse."""
-        with self._compiling:
+        with self._compiling():
             return self._compile(arrays, refusal)
 
     def specs_for(self, named: Mapping[str, Any]) -> tuple[TensorSpec, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
-import threading
 import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from torch.fx import Node
 
 from tensmith.algorithms.precision import as_precision
+from tensmith.concurrency import process_lock
 from tensmith.driver.compile import compile
 from tensmith.driver.torch_call import TensorFunction
 from tensmith.driver.torch_stamps import Stamp, stamp_of
@@ -74,14 +74,14 @@ class CompiledRegion:
         self._pinned = [number for number, symbol in enumerate(self.symbols) if symbol in pinned]
         self._ready = None if pinned or self._frozen else translation
         self._versions: dict[tuple[int, ...], _Version] = {}
-        self._compiling = threading.Lock()
+        self._compiling = process_lock()
 
     def __call__(self, numbers: tuple[Any, ...], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         weights = [tensors[number] for number in self._frozen]
         key = (*[numbers[number] for number in self._pinned], *map(id, weights))
         version, stamps = self._versions.get(key), list(map(stamp_of, weights))
         if version is None or version.stamps != stamps:
-            with self._compiling:
+            with self._compiling():
                 version = self._versions.get(key)
                 if version is None or version.stamps != stamps:
                     version = self._add_version(key, numbers, weights, stamps)

@@ -8,17 +8,17 @@ no other to share it and so nothing to copy, and its bytes are read again once t
 from __future__ import annotations
 
 import ctypes
-import threading
 from typing import Any
 
 import numpy as np
 import torch
 
+from tensmith.concurrency import process_lock
 from tensmith.runtime.archive import digest
 
 Stamp = tuple[int, int, bytes]
 
-_marking = threading.Lock()
+_marking = process_lock()
 # The storage's Python object, and the tensor.
 _OWN_USES = 2
 
@@ -29,7 +29,7 @@ def stamp_of(weight: torch.Tensor) -> Stamp | None:
     # The digest stays with the storage, because all who watch it share the one mark.
     known = vars(storage).get("tensmith_digest", b"")
     if known is not None and not (known and torch._C._is_cow_tensor(weight)):
-        with _marking:
+        with _marking():
             known = _mark(weight, storage)
     if not known:
         return None

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensmith.concurrency import in_background
 from tensmith.driver.loading import run_once
 from tensmith.loops.expr import Buffer
 from tensmith.loops.passes.constants import Staged
@@ -31,19 +30,8 @@ _LEAST_FOR_A_THREAD = 16 << 20
 def start_weights(stages: Sequence[Staged], target: Target, threads: int) -> Callable[[], Weights]:
     """Large weights are packed on another thread, while this one emits the code."""
     size = sum(array.nbytes for staged in stages for array in staged.main.constants.values())
-    if threads == 1 or size < _LEAST_FOR_A_THREAD:
-        return partial(make_weights, stages, target, threads)
-    outcome: Future[Weights] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(make_weights(stages, target, threads))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # An executor would refuse work once the main thread has ended, while others may still compile.
-    threading.Thread(target=work, name="tensmith-weights").start()
-    return outcome.result
+    work = partial(make_weights, stages, target, threads)
+    return work if threads == 1 or size < _LEAST_FOR_A_THREAD else in_background(work)
 
 
 def make_weights(stages: Sequence[Staged], target: Target, threads: int) -> Weights:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self, dataclass_transform
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.dtypes import DType
-
-_interning = threading.RLock()
+from tensmith.interning import canonical
 
 
 def identity_of(value: object) -> Hashable:
@@ -33,13 +30,10 @@ class _Interned(type):
         super().__init__(*definition)
         frozen: Any = dataclass(frozen=True, eq=False)(cls)
         cls._fields = tuple(field.name for field in fields(frozen))
-        cls._instances: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         new = super().__call__(*args, **kwargs)
-        key = tuple([identity_of(getattr(new, name)) for name in cls._fields])
-        with _interning:
-            return cls._instances.setdefault(key, new)
+        return canonical((cls, *[identity_of(getattr(new, name)) for name in cls._fields]), new)
 
 
 class Uniqued(metaclass=_Interned):

@@ -17,8 +17,8 @@ from typing import Any, Literal, Self, TypeVar
 
 from tensmith.abi import ExternalFunction
 from tensmith.dtypes import BOOL, INDEX, INT32, DType
+from tensmith.interning import Interned
 from tensmith.loops import operators as ops
-from tensmith.loops.interning import Interned
 from tensmith.loops.operators import Operator, Scalar
 
 # No size reaches this. Intervals treat it as infinity.

@@ -26,13 +26,16 @@ class Library:
     """Linked code, which stays mapped for as long as this object lives."""
 
     def __init__(
-        self, object_code: bytes, exports: Iterable[str], imports: Mapping[str, int]
+        self, object_code: bytes, exports: Iterable[str], *imports: Mapping[str, int]
     ) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
+        # They may own the code that they point to.
+        self._imports = imports
+        for addresses in imports:
+            for name, address in addresses.items():
+                builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         # A JIT of its own, because a shared one keeps memory for every library that was dropped.
@@ -58,7 +61,7 @@ class Support:
         own = (abi.RESET, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
         for_routes = (abi.FOLLOW_ROUTES, abi.RECYCLER, *map(abi.route_step, abi.ROUTE_STEPS))
         exports = (*abi.MODULE_IMPORTS, *own, abi.CALL_ON_TEAM, *for_routes)
-        self._library = library = Library(object_code, exports, {})
+        self._library = library = Library(object_code, exports)
         self.imports = {name: library[name] for name in abi.MODULE_IMPORTS}
         pointer = ctypes.c_void_p
         self.replace_arena = ctypes.CFUNCTYPE(None, pointer, pointer)(library[abi.REPLACE_ARENA])

@@ -46,7 +46,10 @@ def constant_pool(size: int) -> NDArray[np.uint8]:
         # The gaps between constants are saved with them, so they must not hold old memory.
         (pool := aligned_empty((size,), np.dtype(np.uint8))).fill(0)
         return pool
-    mapping = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    try:
+        mapping = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"cannot allocate {size} bytes") from error
     # Only advice: not every kernel has huge pages.
     with contextlib.suppress(OSError, AttributeError):
         mapping.madvise(mmap.MADV_HUGEPAGE)

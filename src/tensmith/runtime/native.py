@@ -26,7 +26,7 @@ def receipt_for(output: abi.TensorSpec) -> NDArray[Any]:
 def link(code: abi.NativeCode, support: Support, more: Mapping[str, int]) -> Library:
     names = [name for symbols in code.symbols.values() for name in vars(symbols).values()]
     externals = {symbol: address_of(function) for symbol, function in code.externals.items()}
-    return Library(code.object_code, names, {**support.imports, **externals, **more})
+    return Library(code.object_code, names, support.imports, externals, more)
 
 
 class NativeKernel:

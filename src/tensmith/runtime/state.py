@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensmith.abi import ENTRY, Signature, State, TensorSpec, evaluate_size, names_in, with_sources
+from tensmith.concurrency import process_lock
 from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.runtime.function import Array, Function, Kernel, as_input, match_names
 from tensmith.runtime.memory import constant_pool
@@ -56,7 +56,7 @@ class Stateful(Module):
         self._outputs = function.outputs[: len(function.outputs) - sum(kept)]
         self._held: dict[str, _Held] = {}
         self._room = _LEAST_ROOM
-        self._turn = threading.Lock()
+        self._turn = process_lock()
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """A call that fails leaves the state as it was."""
@@ -66,7 +66,7 @@ class Stateful(Module):
         arrays = list(map(as_input, values, self._inputs))
         pairs = zip(self._inputs, arrays, strict=True)
         sizes = {size: n for spec, x in pairs for size, n in _named_sizes(spec, x.shape).items()}
-        with self._turn:
+        with self._turn():
             following, buffers = {}, list[Array]()
             for state in self._states:
                 held = self._current(state, sizes)
@@ -97,7 +97,7 @@ class Stateful(Module):
     @property
     def state(self) -> dict[str, Array]:
         """Copies, by the names of the inputs. It is empty until the first call."""
-        with self._turn:
+        with self._turn():
             return {
                 name: value.copy()
                 for state in self._states
@@ -130,7 +130,7 @@ class Stateful(Module):
                 if [x.shape for x in given] != [given[0].shape] * len(each.names):
                     raise ArgumentError(f"give all or none of {list(each.names)}, in one shape")
                 held[each.spec.name] = _Held(given, given[0].shape)
-        with self._turn:
+        with self._turn():
             self._held = held
             self._room = self._room if room is None else operator.index(room)
 

@@ -8,9 +8,11 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any, ClassVar
 
 from tensmith.errors import UnsupportedError
 from tensmith.target import Target
@@ -46,20 +48,32 @@ def link_library(object_code: bytes, target: Target) -> bytes:
     return _link((*command, "-pthread", "-Wl,-z,nodelete"), "module.o", object_code)
 
 
-def open_library(
-    library: bytes, symbols: Iterable[str], pointers: Mapping[str, int]
-) -> dict[str, int]:
-    """Sets `pointers` in it, and gives the addresses of `symbols`. It stays loaded for good."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "module.so")
-        path.write_bytes(library)
-        try:
-            loaded = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise UnsupportedError(f"cannot load the compiled C: {error}") from error
-    for name, address in pointers.items():
-        ctypes.c_void_p.in_dll(loaded, name).value = address
-    return {name: ctypes.cast(loaded[name], ctypes.c_void_p).value or 0 for name in symbols}
+class SharedLibrary(dict[str, int]):
+    """The addresses of `symbols`, for as long as this object lives. It sets `pointers`."""
+
+    # OpenMP's threads outlive any call, so the first library to bring each runtime stays for good.
+    _openmp_runtimes: ClassVar[dict[int, int]] = {}
+
+    def __init__(self, library: bytes, symbols: Iterable[str], pointers: Mapping[str, int]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "module.so")
+            path.write_bytes(library)
+            try:
+                loaded = ctypes.CDLL(str(path))
+            except OSError as error:
+                raise UnsupportedError(f"cannot load the compiled C: {error}") from error
+        for name, address in pointers.items():
+            ctypes.c_void_p.in_dll(loaded, name).value = address
+        super().__init__({name: _address(loaded[name]) for name in symbols})
+        runtime, handle = _address(getattr(loaded, "omp_get_thread_num", None)), loaded._handle
+        if not runtime or self._openmp_runtimes.setdefault(runtime, handle) != handle:
+            weakref.finalize(
+                self, ctypes.CDLL(None).dlclose, ctypes.c_void_p(handle)
+            ).atexit = False
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _installed(names: Sequence[str]) -> list[Command]:

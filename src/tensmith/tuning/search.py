@@ -9,13 +9,14 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from tensmith.autoschedule.mutation import mutated
 from tensmith.autoschedule.replanning import replanned
 from tensmith.autoschedule.wins import Choice
+from tensmith.concurrency import cached_property
 from tensmith.driver import records, wins
 from tensmith.errors import Error
 from tensmith.loops.expr import Dim, Expr

@@ -8,10 +8,11 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensmith.autoschedule.wins import Choice, Wins
+from tensmith.concurrency import cached_property
 from tensmith.driver import wins
 from tensmith.driver.compile import compile
 from tensmith.driver.jit import Jitted

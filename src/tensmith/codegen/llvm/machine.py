@@ -8,16 +8,22 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from tensmith.concurrency import in_background
 from tensmith.target import Target
 
 _GPU_TRIPLE = "nvptx64-nvidia-cuda"
 # The first version of PTX that has sm_89 and sm_90. Drivers read it from release 520 on.
 _PTX_VERSION = "+ptx78"
+# LLVM takes seconds over more text than this. Ctrl-C cannot stop it, but can stop the wait for it.
+_LONG_SOURCE = 2_000_000
 
 
 def compile_to_object(source: str, target: Target) -> bytes:
-    with _optimized(source, target) as (machine, module):
-        return bytes(machine.emit_object(module))
+    def work() -> bytes:
+        with _optimized(source, target) as (machine, module):
+            return bytes(machine.emit_object(module))
+
+    return work() if len(source) < _LONG_SOURCE else in_background(work)()
 
 
 def compile_to_assembly(source: str, target: Target) -> str:

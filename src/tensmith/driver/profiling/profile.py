@@ -5,10 +5,10 @@ from __future__ import annotations
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from tensmith.abi import ENTRY
+from tensmith.concurrency import cached_property
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.profiling import units
 from tensmith.driver.profiling.limits import Limits, measure_limits

@@ -1,0 +1,86 @@
+"""Locks and threads that are safe across a fork, Ctrl-C and the interpreter's exit."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+from llvmlite.binding import ffi
+
+T = TypeVar("T")
+Lock = AbstractContextManager[Any]
+
+
+def process_lock(kind: Callable[[], Lock] = threading.Lock) -> Callable[[], Lock]:
+    """Gives a lock for each process, since one that was held at a fork is never released."""
+    locks: dict[int, Lock] = {}
+    return lambda: locks.get(pid := os.getpid()) or locks.setdefault(pid, kind())
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that Python 3.11 has all of a class's objects share."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = contextlib.nullcontext()
+
+
+def in_background(work: Callable[[], T]) -> Callable[[], T]:
+    """Starts `work` on another thread, and returns what waits for its result."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # An executor would refuse work once the main thread has ended, while others may still compile.
+    threading.Thread(target=run, name="tensmith", daemon=True).start()
+    return outcome.result
+
+
+# llvmlite holds it during every call into LLVM.
+_llvm_lock = ffi.lib._lock._lock
+
+
+def _before_fork() -> None:
+    """A child could finish neither another thread's import of a front end, nor its call of LLVM."""
+    for name in [name for name in list(sys.modules) if name.startswith("tensmith.")]:
+        importlib.import_module(name)
+    _llvm_lock.acquire()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+)
+
+
+class _Exit:
+    """LLVM's destructors would crash a daemon thread that is inside it, so the exit waits.
+
+    It waits when it is dropped, after every exit handler has run, as those may join such a thread.
+    """
+
+    is_under_way = False
+
+    def __call__(self) -> None:
+        # A script that Ctrl-C ended is killed by the signal, and runs no destructors.
+        was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+        self.is_under_way = hasattr(sys, "ps1") or not was_interrupted
+
+    def __del__(self) -> None:
+        if self.is_under_way:
+            _llvm_lock.acquire()
+
+
+atexit.register(_Exit())
