@@ -5,10 +5,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import importlib
+import importlib._bootstrap
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -51,13 +52,16 @@ def in_background(work: Callable[[], T]) -> Callable[[], T]:
 
 # llvmlite holds it during every call into LLVM.
 _llvm_lock = ffi.lib._lock._lock
+_imports_under_way = vars(importlib._bootstrap)["_module_locks"]
 
 
 def _before_fork() -> None:
     """A child could finish neither another thread's import of a front end, nor its call of LLVM."""
-    for name in [name for name in list(sys.modules) if name.startswith("tensmith.")]:
-        importlib.import_module(name)
     _llvm_lock.acquire()
+    while any(name.startswith(("tensmith.", "onnx")) for name in list(_imports_under_way)):
+        _llvm_lock.release()
+        time.sleep(0.01)
+        _llvm_lock.acquire()
 
 
 os.register_at_fork(

@@ -9,3 +9,8 @@ def matmul(rows, depth, columns, dtype="float32"):
     k = ts.reduce_axis(depth, name="k")
     C = ts.compute((rows, columns), lambda i, j: ts.sum(A[i, k] * B[k, j], axis=k), name="C")
     return A, B, C
+
+
+def counting(**options):
+    """`f(x, n)` adds 1 to `x`, `n` times over, in a native loop."""
+    return ts.jit(lambda x, n: ts.fori_loop(0, n, lambda _, x: x + 1, x), **options)

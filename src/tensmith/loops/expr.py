@@ -55,8 +55,8 @@ class Expr(metaclass=Interned):
     """`low` and `high` bound an index inclusively; `order` sorts the atoms of a polynomial."""
 
     __slots__ = (
-        "__weakref__", "args", "buffers", "can_fail", "dtype", "fields", "height", "high", "lanes",
-        "low", "notes", "order", "variables",
+        "__weakref__", "args", "buffers", "can_fail", "dtype", "fields", "height", "high",
+        "interned_as", "lanes", "low", "notes", "order", "variables",
     )  # fmt: skip
     # What the constructor was given.
     fields: tuple[Any, ...]

@@ -67,9 +67,8 @@ class SharedLibrary(dict[str, int]):
         super().__init__({name: _address(loaded[name]) for name in symbols})
         runtime, handle = _address(getattr(loaded, "omp_get_thread_num", None)), loaded._handle
         if not runtime or self._openmp_runtimes.setdefault(runtime, handle) != handle:
-            weakref.finalize(
-                self, ctypes.CDLL(None).dlclose, ctypes.c_void_p(handle)
-            ).atexit = False
+            close = ctypes.CDLL(None).dlclose
+            weakref.finalize(self, close, ctypes.c_void_p(handle)).atexit = False
 
 
 def _address(function: Any) -> int:
