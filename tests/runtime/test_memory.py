@@ -100,9 +100,10 @@ def test_a_failed_allocation_is_a_memory_error_and_the_module_goes_on():
 @alone
 def test_memory_that_is_only_kept_makes_way_for_a_call():
     module = sum_of_a_square()
-    module(np.ones(6000, "f"))
-    with room_for(100 * MB):
-        assert module(np.ones(7000, "f")) == 1
+    module(np.ones(8000, "f"))
+    # The second needs 262 MB; and once an allocation has failed, glibc reserves 64 MB more.
+    with room_for(200 * MB):
+        assert module(np.ones(8300, "f")) == 1
 
 
 @alone
