@@ -55,6 +55,10 @@ fuzz-graphs: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:5000 $(BIN)/pytest -q -n auto tests/program/test_random_graphs.py
 	$(BIN)/pytest -q -s -m exhaustive tests/program/test_planted_faults.py
 
+# Changed ONNX models, IR text and saved modules, 10,000 of each: about ten minutes of one core.
+fuzz-files: $(VENV)/has-test
+	FUZZ_PROGRAMS=0:10000 $(BIN)/pytest -q -n auto -rP tests/fuzz/test_bad_files.py
+
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -303,6 +303,10 @@ class Symbols:
     with_frame: str
     state: str
 
+    @classmethod
+    def of(cls, function: str) -> Symbols:
+        return cls(f"{function}_packed", function, f"{function}_state")
+
 
 @dataclass(frozen=True)
 class NativeCode:

@@ -1,7 +1,21 @@
 """The limits that users can meet. docs/limits.md states each, and a test holds it to this file."""
 
+MOST_NODES = 1_000_000
+MOST_TRANSLATIONS = 8
+MOST_EXTRA_NODES = 50_000
+# Protobuf reads messages 100 deep. A subgraph takes three of those, and a type in it five.
+DEEPEST_SUBGRAPH = 30
 DEEPEST_NESTING = 64
+MOST_AXES = 64
+DEEPEST_FORMULA = 64
+LONGEST_FORMULA = 4096
+LONGEST_LIST = 16_384
+MOST_FOLDED_BYTES = 2**30
+MOST_FOLDED_STEPS = 2**32
+FOLDED_PER_WEIGHT_BYTE = 64
 MOST_UNROLLED_STEPS = 512
 MOST_FOLDED_ELEMENTS = 32
 DEEPEST_ATTRIBUTE = 100
 MOST_ELEMENTS = 2**56
+LONGEST_NUMBER = 400
+DEEPEST_REGION = 64

@@ -66,12 +66,62 @@ def test_all_that_is_unsupported_is_listed_at_once():
         (lambda m, x: m.Conv(x, normal(2, 3, 1, 1)), "kernel"),
         (lambda m, x: m.Slice(x, [0], [1], [0], [0]), "step"),
         (lambda m, x: m.Cast(x, to=999), "element type"),
+        (lambda m, x: m.Sigmoid(m.Cast(x, to=6)), "input 0 must be floats, and is int32"),
+        (lambda m, x: m.Relu(m.SequenceConstruct(x)), "input 0 must be .* and is a sequence"),
+        (lambda m, x: m.ReduceMax(x, keepdims=2), "keepdims must be 0 or 1"),
+        (lambda m, x: m.Constant(value="text"), "value needs tensor, not string"),
+        (lambda m, x: m.BitCast(x), "'to' is missing"),
+        (lambda m, x: m.SequenceAt(m.SequenceConstruct(x), [0, 0]), "cannot reshape"),
+        (lambda m, x: m.QuickGelu(x, domain="com.microsoft", alpha=[1]), "needs float, not ints"),
+        (lambda m, x: m.Gelu(x, x, domain="com.microsoft"), "at most 1 inputs"),
+        (lambda m, x: m.GroupNorm(x, x, x, domain="com.microsoft", node=1), "groups"),
     ],
 )
 def test_a_node_that_makes_no_sense_is_named(build, cause):
     m = Model()
-    with pytest.raises(ts.FormatError, match=f"(?s)node 0: .*{cause}"):
+    with pytest.raises(ts.FormatError, match=f"(?s)node [01]: .*{cause}"):
         ts.compile(m.finish(build(m, m.input("x", [2, 3]))))
+
+
+def sparse(model, places):
+    parts = map(onnx.numpy_helper.from_array, (normal(2), np.array(places)), ("w0", ""))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [40, 40]))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda m: m.graph.node.append(m.graph.node[0]), "'MatMul0_0' is defined more than once"),
+        (lambda m: m.graph.input.append(m.graph.input[0]), "'x' is defined more than once"),
+        (lambda m: m.graph.node[0].output.append("w0"), "'w0' is defined more than once"),
+        (lambda m: m.graph.initializer[0].dims.__setitem__(0, -1), "negative size"),
+        (lambda m: m.graph.initializer[0].dims.append(2), "'w0' is damaged"),
+        (lambda m: setattr(m.graph.output[0].type.tensor_type, "elem_type", 99), "99 is not"),
+        (lambda m: sparse(m, [3, -1]), "its indices do not fit"),
+        (lambda m: sparse(m, [[3, 1], [40, 0]]), "its indices do not fit"),
+        (lambda m: sparse(m, [3]), "its indices do not fit"),
+    ],
+)
+def test_a_model_that_contradicts_itself(change, cause):
+    change(model := linear())
+    with pytest.raises(ts.FormatError, match=cause):
+        ts.compile(model)
+
+
+@pytest.mark.parametrize("name", [b"Softmax", b"image", b"rows", b"axis"])
+def test_a_name_that_is_not_text(name):
+    m = Model()
+    m.Softmax(m.input("image", ["rows"]), axis=0)
+    m.nodes[0].output[0] = "y"
+    with pytest.raises(ts.FormatError, match="is not UTF-8 text"):
+        ts.compile(m.finish("y").SerializeToString().replace(name, b"\xff" + name[1:]))
+
+
+def test_any_byte_but_0_is_true():
+    m = Model()
+    model = m.finish(m.Cast(m.And(m.input("x", [40], "bool"), np.ones(40, bool)), to=6))
+    model.graph.initializer[0].raw_data = bytes(range(40))
+    assert ts.compile(model)(np.ones(40, bool)).tolist() == [0] + [1] * 39
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,10 @@ from support.graphs import build_graph
 from support.models import Model, reference_session
 from tensmith import ir
 from tensmith.frontends.onnx import import_model
-from tensmith.graph import GraphBuilder, TensorDialect, control, ops, tensor_type
+from tensmith.graph import GraphBuilder, TensorDialect, control, ops, scoping, tensor_type
 from tensmith.graph.decompose import reductions, sorting
 from tensmith.graph.types import dtype_of, shape_of
+from tensmith.limits import DEEPEST_REGION
 from tensmith.loops import operators
 from tensmith.loops.expr import ONE
 from tensmith.loops.polynomial import add
@@ -142,3 +143,51 @@ def test_every_operator_has_a_text_form():
     for ours, read in zip(graph.walk(), parsed.walk(), strict=True):
         assert [x.type for x in ours.results] == [x.type for x in read.results]
         assert isinstance(ours, ops.Stored) or ours.attribute_key == read.attribute_key
+
+
+def nested_branches(depth):
+    b = GraphBuilder({"x": tensor_type([2]), "c": tensor_type([], "bool")})
+    x, c = b.inputs.values()
+
+    def inside(levels):
+        if not levels:
+            return [b.apply("neg", x)]
+        return control.branch(b, c, lambda: inside(levels - 1), lambda: [x])
+
+    return b.finish("f", {"y": inside(depth)[0]})
+
+
+def test_the_depth_of_regions(monkeypatch):
+    deepest = ir.parse(ir.to_text(nested_branches(DEEPEST_REGION), CONTEXT), CONTEXT)
+    assert_close(ts.compile(deepest)(normal(2), True), -normal(2))
+    with pytest.raises(ts.VerifyError, match="regions nest more than 64 deep"):
+        nested_branches(DEEPEST_REGION + 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(scoping, "DEEPEST_REGION", 99)
+        text = ir.to_text(nested_branches(DEEPEST_REGION + 1), CONTEXT)
+    with pytest.raises(ts.FormatError, match="regions nest more than 64 deep"):
+        ir.parse(text, CONTEXT)
+
+
+@pytest.mark.parametrize(
+    ("first", "following", "cause"),
+    [
+        ("[1]", "[#last, #last]", "is a list, so it cannot stand inside"),
+        ('#tensor.dim<"n">', "#tensor.polynomial<[1, #last, #last]>", "more than 4,096 parts"),
+        ('#tensor.dim<"n">', "#tensor.polynomial<[1, #last, #last], [1]>", "more than 4,096 parts"),
+        ("#tensor.const<2>", "#tensor.polynomial<[1, #last, #last]>", "an index is too large"),
+        ('#tensor.dim<"n">', '#tensor.apply<"min", #last, "m">', "nests more than 64 deep"),
+    ],
+)
+def test_aliases_that_each_build_on_the_last(first, following, cause):
+    lines = [f"#a{n + 1} = {following.replace('last', f'a{n}')}" for n in range(100)]
+    with pytest.raises(ts.FormatError, match=cause):
+        ir.parse("\n".join([f"#a0 = {first}", *lines]), CONTEXT)
+
+
+@pytest.mark.parametrize("kind", [ops.Reduce, ops.CumulativeAlong])
+def test_only_a_search_takes_argmax(kind):
+    b = GraphBuilder({"x": tensor_type([3])})
+    place = {"axes": (0,)} if kind is ops.Reduce else {"axis": 0}
+    with pytest.raises(ts.VerifyError, match="a search takes argmax"):
+        b.emit(kind, b.inputs["x"], reducer=reduction.ARGMAX, **place)

@@ -14,6 +14,7 @@ import tensmith as ts
 from ir import toy
 from ir.toy import F32, I32, Note, Pair, Range
 from tensmith import dtypes, ir
+from tensmith.limits import DEEPEST_ATTRIBUTE, LONGEST_NUMBER
 
 CONTEXT = ir.Context(toy.Toy)
 NAN_WITH_PAYLOAD = struct.unpack(">d", bytes.fromhex("FFF8000000C0FFEE"))[0]
@@ -109,6 +110,20 @@ def test_shared_and_deep_attributes_stay_small():
     text = holding(type)
     assert len(text) < 200_000
     assert ir.parse(text, CONTEXT).body.first.value is type
+    with pytest.raises(ts.FormatError, match=r"Pair\(\.\.\.\)"):
+        ir.parse(text.replace("toy.note", "toy.number"), CONTEXT)
+
+
+def test_the_deepest_attribute_and_the_longest_number():
+    value = int("9" * LONGEST_NUMBER)
+    for _ in range(DEEPEST_ATTRIBUTE):
+        value = (value,)
+    text = holding(value)
+    assert ir.parse(text, CONTEXT).body.first.value == value
+    with pytest.raises(ts.FormatError, match="nest more than 100 deep"):
+        ir.parse(holding((value,)), CONTEXT)
+    with pytest.raises(ts.FormatError, match="more than 400 characters"):
+        ir.parse(text.replace("[9", "[99"), CONTEXT)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ NORMS = [
     case("LpNormalization", ROWS, p=1, axis=1),
     case("LRN", "n d h w", size=3, alpha=0.5, **FILLED),
     case("LRN", "n d h w", size=4, alpha=0.5, beta=0.6, **FILLED, **BY_EVALUATOR),
+    case("LRN", "n w 2 2", size=19, alpha=0.5, **FILLED),
     case("SoftmaxCrossEntropyLoss", "n 5 w", Input("n w", "int64", 0, 5), Input("5", low=1),
          **FILLED),
 ]  # fmt: skip

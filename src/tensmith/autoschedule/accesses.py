@@ -162,18 +162,18 @@ class Accesses:
 
         def continues(other: Axis) -> bool:
             # Merged with long rows, a block's bounds would be too intricate to follow.
-            is_long = product(x.extent for x in run).high > LONGEST_MERGED_ROW
-            return not (other in cut and is_long) and all(
+            is_barred = other in cut and product(x.extent for x in run).high > LONGEST_MERGED_ROW
+            return not is_barred and all(
                 (stride := access.strides[run[0]])
                 and access.strides[other] is mul(stride, run[0].extent)
                 for access in accesses or self.all
             )
 
         while variables[axis] not in tested and run[0] not in cut:
-            free = [x for x in reversed(among) if x not in run and variables[x] not in tested]
-            if not (following := list(filter(continues, free))):
+            free = (x for x in reversed(among) if x not in run and variables[x] not in tested)
+            if (following := next(filter(continues, free), None)) is None:
                 break
-            run.insert(0, following[0])
+            run.insert(0, following)
         return run
 
     def by_distance(self, axes: Iterable[Axis], accesses: Iterable[Access]) -> list[Axis]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from tensmith import abi, ir
 from tensmith.concurrency import cached_property
 from tensmith.driver import records
+from tensmith.driver.consistency import check_executable
 from tensmith.driver.export import export
 from tensmith.driver.loading import interpreted, native_kernels, shared_library
 from tensmith.driver.weights import recover, recoverable
@@ -30,6 +32,9 @@ from tensmith.runtime.state import Stateful
 from tensmith.runtime.toolchain import has_compiler
 
 LEAST_LEAN_BYTES = 16 << 20
+
+# The stages, the graph's text, and for each of its arrays, itself or the buffer for it.
+Recipe = tuple[tuple[Staged, ...], str | None, tuple[np.ndarray[Any, Any] | Buffer, ...]]
 
 
 def read_saved(path: FilePath) -> Stored:
@@ -121,7 +126,7 @@ class Artifact:
         if self.executable.weights.nbytes >= LEAST_LEAN_BYTES:
             stages, text, arrays = self._recipe()
             if text is not None:
-                kept = [x if isinstance(x, Buffer) else owned(x) for x in arrays]
+                kept = tuple(x if isinstance(x, Buffer) else owned(x) for x in arrays)
                 return Lean(self.executable, (stages, text, kept))
         self._own_weights()
         return self
@@ -144,36 +149,34 @@ class Artifact:
         built = replace(self.executable, c_source=replace(source, library=shared_library(source)))
         return Lean(built, self._recipe())
 
-    def _recipe(self) -> tuple[Any, ...]:
-        """The stages, the graph's text, and for each of its arrays, itself or the buffer for it."""
+    def _recipe(self) -> Recipe:
         stages, graph = self.stages(), self.graph()
         try:
             text, arrays = records.graph_text(graph) if graph else (None, [])
         except UnsupportedError:
             text, arrays = None, []
         if not self.executable.code:
-            return stages, text, arrays
+            return tuple(stages), text, tuple(arrays)
         constants = stages[0].main.constants
         held = {id(constants[x]): x for x in constants.keys() & recoverable(stages[0])}
         bare = [replace(x, main=replace(x.main, constants={})) for x in stages]
-        return bare, text, [held.get(id(array), array) for array in arrays]
+        return tuple(bare), text, tuple(held.get(id(array), array) for array in arrays)
 
 
 class Lean(Artifact):
     """It holds each weight only as the code reads it, and gets the graph back when asked for it."""
 
-    def __init__(self, executable: abi.Executable, recipe: tuple[Any, ...]) -> None:
+    def __init__(self, executable: abi.Executable, recipe: Recipe) -> None:
         self.executable = executable
         self._kept_recipe = recipe
 
     def stages(self) -> Sequence[Staged]:
-        stages: Sequence[Staged] = self._recipe()[0]
-        return stages
+        return self._recipe()[0]
 
     def graph(self) -> Graph | None:
         return self._recovered_graph
 
-    def _recipe(self) -> tuple[Any, ...]:
+    def _recipe(self) -> Recipe:
         return self._kept_recipe
 
     @cached_property
@@ -184,7 +187,8 @@ class Lean(Artifact):
         held = recover(stages[0], self.executable.weights) if self.executable.code else {}
         data = [held[x] if isinstance(x, Buffer) else np.asarray(x) for x in arrays]
         graph = ir.parse(text, ir.Context(TensorDialect), data)
-        assert isinstance(graph, Graph)
+        if not isinstance(graph, Graph):
+            raise FormatError(f"the module's text holds a {graph.name}, and not its graph")
         return graph
 
 
@@ -195,7 +199,11 @@ class Stored(Lean):
         self._data = data
         self._name = name
         self._sections = archive.unpack(data, name)
-        self.executable = self._read(-2)
+        with self._reading():
+            if len(self._sections) < 2:
+                raise FormatError("it lacks a document")
+            self.executable = records.read(self._sections[-2], self._sections, abi.Executable)
+            check_executable(self.executable)
 
     def pieces(self) -> list[Bytes]:
         return [self._data]
@@ -205,10 +213,12 @@ class Stored(Lean):
 
     @cached_property
     def _stored_recipe(self) -> Any:
-        return self._read(-1)
+        with self._reading():
+            return records.read(self._sections[-1], self._sections, Recipe)
 
-    def _read(self, section: int) -> Any:
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            return records.read(self._sections[section], self._sections)
-        except (IndexError, ValueError) as error:
+            yield
+        except FormatError as error:
             raise FormatError(f"{self._name} cannot be read by this Tensmith: {error}") from error

@@ -43,11 +43,12 @@ def keep_note(key: str, note: object) -> None:
     disk.store(key, archive.pack([*writer.sections, document]))
 
 
-def find_note(key: str) -> Any:
+def find_note(key: str, wanted: Any) -> Any:
+    """None unless there is one that suits the hint `wanted`."""
     with contextlib.suppress(FormatError):
         if (data := disk.fetch(key)) is not None:
             sections = archive.unpack(data, "an entry of the cache")
-            return records.read(sections[-1], sections)
+            return records.read(sections[-1], sections, wanted)
     return None
 
 

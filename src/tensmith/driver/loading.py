@@ -65,7 +65,7 @@ def shared_library(source: abi.CSource) -> bytes:
 
 def _cached(compile: Callable[[], bytes], *inputs: object) -> bytes:
     key = keys.key_of(*inputs)
-    code: bytes | None = keys.find_note(key) if key else None
+    code: bytes | None = keys.find_note(key, bytes) if key else None
     if code is None:
         code = compile()
         if key:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import importlib.metadata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensmith.driver import caching, keys
 from tensmith.driver.artifact import Artifact
+from tensmith.driver.consistency import Specs
 from tensmith.driver.sources import Source
 from tensmith.runtime import cache as disk
 from tensmith.runtime.module import Module
 
 # A module, or the reason why there is none; and what else was learnt from reading the model.
 Outcome = tuple[Module | str, Any]
+# The entry's key, the digests of the external data, and what else was learnt.
+_Note = tuple[str, Mapping[str, bytes | None], tuple[Specs, object, bool]]
 
 
 def remembered(
@@ -24,7 +27,7 @@ def remembered(
     key = content and keys.key_of(content, importlib.metadata.version("onnx"), *settings)
     if not key:
         return make()
-    if note := keys.find_note(key):
+    if note := keys.find_note(key, _Note):
         entry, data_digests, facts = note
         if source.data_digests(data_digests) == data_digests and (
             artifact := caching.find_artifact(entry)

@@ -12,16 +12,18 @@ import dataclasses
 import json
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
 from tensmith import abi, dtypes, errors, ir, target
 from tensmith.abi import ExternalFunction
 from tensmith.dtypes import BFLOAT16, DType, as_dtype
-from tensmith.errors import UnsupportedError
+from tensmith.errors import FormatError, UnsupportedError
 from tensmith.graph import Graph, TensorDialect
+from tensmith.hints import matcher
 from tensmith.loops import dots, expr, instructions, operators, stmt
 from tensmith.loops.expr import Buffer, Expr, Var
 from tensmith.loops.math import functions
@@ -56,11 +58,16 @@ _READERS: Mapping[str, Callable[..., Any]] = {
     "set": lambda *items: frozenset(items),
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "float": lambda bits: struct.unpack(">d", bytes.fromhex(bits))[0],
-    "numpy": lambda name: BFLOAT16.numpy if name == BFLOAT16.name else np.dtype(name),
+    "numpy": lambda name: BFLOAT16.numpy if name == BFLOAT16.name else np.dtype(str(name)),
     "bytes": lambda section: section.tobytes(),
     "array": lambda section, dtype, *shape: section.view(dtype).reshape(shape),
     "external": lambda name, result, parameters: _find_external(name, result, parameters),
 }
+# How those constructors answer to fields that do not suit them.
+_REFUSALS = (
+    ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError,
+    struct.error,
+)  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,16 +120,69 @@ class Writer:
         return self._numbers[id(data)][0]
 
 
-def read(document: Bytes, sections: Sequence[Bytes]) -> Any:
-    """Arrays are views of the sections. Text that is no such document raises ValueError."""
-    readers: dict[str, Any] = {**_READERS, "section": sections.__getitem__}
+def read(document: Bytes, sections: Sequence[Bytes], wanted: Any = object) -> Any:
+    """What the document stands for, which must suit the hint `wanted`; or else a FormatError.
+
+    Arrays are views of the sections.
+    """
+    readers: dict[str, Any] = {**_READERS, "section": partial(_section, sections)}
     values: list[Any] = []
+    for kind, *fields in _rows(document):
+        if kind not in readers:
+            raise FormatError(f"row {len(values)} is of an unknown kind, {kind!r}")
+        given = [values[x[0]] if type(x) is list else x for x in fields]
+        _check_fields(kind, given)
+        try:
+            values.append(readers[kind](*given))
+        except _REFUSALS as error:
+            raise FormatError(f"the fields of row {len(values)} make no {kind}: {error}") from error
+    if not matcher(wanted)(values[-1]):
+        raise FormatError("a document holds something else than it should")
+    return values[-1]
+
+
+def _rows(document: Bytes) -> list[list[Any]]:
+    """Each refers only to those before it, and each but the last is referred to."""
     try:
-        for kind, *fields in json.loads(document.tobytes()):
-            values.append(readers[kind](*[values[x[0]] if type(x) is list else x for x in fields]))
-        return values[-1]
-    except (AssertionError, AttributeError, LookupError, TypeError) as error:
-        raise ValueError(f"row {len(values)} cannot be read: {error!r}") from error
+        rows = json.loads(document.tobytes())
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"a document is not JSON: {error}") from error
+    if type(rows) is not list or not rows:
+        raise FormatError("a document is not a list of rows")
+    unused = set(range(len(rows) - 1))
+    for number, row in enumerate(rows):
+        if type(row) is not list or not row or type(row[0]) is not str:
+            raise FormatError(f"row {number} does not start with its kind")
+        for field in row:
+            match field:
+                case [int(earlier)] if 0 <= earlier < number:
+                    unused.discard(earlier)
+                case list() | dict() | float():
+                    raise FormatError(f"row {number} has a field that is no scalar or earlier row")
+    if unused:
+        raise FormatError(f"nothing refers to row {min(unused)}")
+    return rows
+
+
+def _section(sections: Sequence[Bytes], number: object) -> Bytes:
+    if type(number) is not int or not 0 <= number < len(sections):
+        raise FormatError(f"there is no section {number}")
+    return sections[number]
+
+
+def _check_fields(kind: str, fields: Sequence[object]) -> None:
+    for (name, accepts), value in zip(_field_tests(kind), fields, strict=False):
+        if not accepts(value):
+            raise FormatError(f"the field {name} of a {kind} is of the wrong type")
+
+
+@cache
+def _field_tests(kind: str) -> list[tuple[str, Callable[[object], bool]]]:
+    """Only for what the loader reads. Loops are a program, and are trusted as the code is."""
+    if kind not in _CLASSES or _CLASSES[kind].__module__ not in (abi.__name__, target.__name__):
+        return []
+    hints = get_type_hints(_CLASSES[kind])
+    return [(x.name, matcher(hints[x.name])) for x in dataclasses.fields(_CLASSES[kind])]
 
 
 def graph_text(graph: Graph) -> tuple[str, list[Any]]:

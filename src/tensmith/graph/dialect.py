@@ -10,7 +10,7 @@ from tensmith import ir
 from tensmith.dtypes import BOOL, INDEX
 from tensmith.graph import folding
 from tensmith.graph.interfaces import Constrains
-from tensmith.graph.scoping import verify_sizes
+from tensmith.graph.scoping import verify_depth, verify_sizes
 from tensmith.graph.types import TensorType, dtype_of, shape_of
 from tensmith.loops.expr import Buffer, Expr
 from tensmith.loops.stmt import Requirement, Stmt
@@ -148,6 +148,7 @@ class Graph(ir.Operation, ir.Isolated):
         self.expect(0 < len(outputs) == len(self.output_names), "it needs outputs, each named")
         are_tensors = all(isinstance(value.type, TensorType) for value in (*inputs, *outputs))
         self.expect(are_tensors, "the inputs and outputs must be tensors")
+        verify_depth(self.body)
         verify_sizes(self.body)
 
     @property

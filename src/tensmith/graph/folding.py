@@ -1,23 +1,27 @@
 """Evaluates small tensors, so that shape arithmetic becomes sizes.
 
 It runs each operator's own tensor expression on known elements. Larger constant work needs no
-evaluator: it is compiled like any other, and runs once when the module is loaded.
+evaluator: it is compiled like any other, and runs once while compiling.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from tensmith import ir
 from tensmith.dtypes import INDEX, INT64
-from tensmith.limits import MOST_FOLDED_ELEMENTS
+from tensmith.limits import DEEPEST_FORMULA, LONGEST_FORMULA, MOST_FOLDED_ELEMENTS
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, cast, select, works_on_indices
 from tensmith.loops.expr import TRUE, Apply, Buffer, Cast, Const, Expr, Load, Select
 from tensmith.loops.index import every_index, ravel
-from tensmith.loops.polynomial import as_index, product
+from tensmith.loops.polynomial import as_index, length_of, product
 from tensmith.loops.walk import find, rewriter
 from tensmith.te.reduction import Reduce
+
+_DEEPEST_SIZE = DEEPEST_FORMULA // 2
+_LONGEST_SIZE = 256
 
 
 def is_small(shape: Sequence[Expr]) -> bool:
@@ -81,6 +85,9 @@ def _in_index_arithmetic(node: Expr) -> Expr:
     sizes = [size for arg in operands if arg.dtype is INT64 and (size := as_size(arg))]
     if not sizes or len(sizes) < len(operands):
         return node
+    # A longer formula stays arithmetic on data, which shares what it repeats.
+    if any(x.height > _DEEPEST_SIZE or length_of(x) > _LONGEST_SIZE for x in sizes):
+        return node
     match node:
         case Select((condition, _, _)):
             return cast(select(condition, *sizes), INT64)
@@ -89,6 +96,8 @@ def _in_index_arithmetic(node: Expr) -> Expr:
             if divisor.low < 0 or (op is ops.TRUNCDIV and dividend.low < 0):
                 return node
             return cast(apply(ops.MOD if op is ops.MOD else ops.FLOORDIV, *sizes), INT64)
+        case Apply(ops.MUL) if math.prod(map(length_of, sizes)) > LONGEST_FORMULA:
+            return node
         case Apply(op) if works_on_indices(op):
             return cast(apply(op, *sizes), node.dtype)
     return node

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from tensmith import ir
 from tensmith.graph.interfaces import Defines
 from tensmith.graph.types import TensorType
+from tensmith.limits import DEEPEST_REGION
 from tensmith.loops.expr import Dim, Expr, Symbol
 from tensmith.loops.stmt import Requirement
 
@@ -25,6 +26,17 @@ def sizes_in(thing: object) -> Iterator[Symbol]:
         case tuple() | list():
             for part in thing:
                 yield from sizes_in(part)
+
+
+def verify_depth(body: ir.Block) -> None:
+    """The passes that follow recurse on regions."""
+    blocks = [(body, 0)]
+    for block, depth in blocks:
+        for operation in (x for x in block if x.regions):
+            operation.expect(
+                depth < DEEPEST_REGION, f"regions nest more than {DEEPEST_REGION} deep"
+            )
+            blocks += [(inner, depth + 1) for inner in operation.blocks]
 
 
 def verify_sizes(body: ir.Block) -> None:

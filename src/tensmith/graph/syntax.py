@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, reduce
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -13,10 +13,10 @@ from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.graph.types import abbreviated, as_size_expr, dtype_named
 from tensmith.loops import build
 from tensmith.loops import operators as ops
-from tensmith.loops.expr import Apply, Bitcast, Cast, Const, Dim, Expr, Poly, Select
+from tensmith.loops.expr import ONE, Apply, Bitcast, Cast, Const, Dim, Expr, Poly, Select
 from tensmith.loops.math import functions
 from tensmith.loops.operators import Operator
-from tensmith.loops.polynomial import add, product
+from tensmith.loops.polynomial import add, expect_tractable, mul, terms_of
 from tensmith.loops.stmt import Requirement
 from tensmith.te import reduction
 from tensmith.te.reduction import Reducer
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 # Atoms of the normal form. They are read as they stand, since simplifying again could change them.
 _INDEX_ATOMS = (ops.FLOORDIV, ops.MOD, ops.MIN, ops.MAX, ops.LT, ops.EQ)
+# A product of a few int64s, which a requirement may hold.
+_HUGE = 1 << 512
 
 
 def _defined_in(kind: type[Any], *modules: ModuleType) -> dict[str, Any]:
@@ -71,7 +73,20 @@ def _expect(condition: bool, problem: str) -> None:
 
 
 def _expr(parameter: Any) -> Expr:
-    return parameter if isinstance(parameter, Expr) else as_size_expr(parameter)
+    expr = parameter if isinstance(parameter, Expr) else as_size_expr(parameter)
+    if expr.dtype is INDEX:
+        expect_tractable(expr)
+        _expect(max(map(abs, terms_of(expr).values()), default=0) < _HUGE, "an index is too large")
+    return expr
+
+
+def _read_polynomial(*terms: Any) -> Expr:
+    products = (reduce(lambda a, b: _expr(mul(a, b)), map(_index, term), ONE) for term in terms)
+    return _expr(add(*products))
+
+
+def _index(parameter: Any) -> Expr:
+    return _expr(as_size_expr(parameter))
 
 
 def _read_const(value: Any, dtype: str | None = None) -> Expr:
@@ -140,7 +155,7 @@ ATTRIBUTES = (
         "tensor.polynomial",
         Poly,
         lambda x: [(factor, *map(abbreviated, atoms)) for atoms, factor in x.terms],
-        lambda *terms: add(*(product(map(as_size_expr, term)) for term in terms)),
+        _read_polynomial,
     ),
     ir.Syntax(
         "tensor.apply",

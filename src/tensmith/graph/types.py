@@ -9,9 +9,10 @@ import numpy as np
 
 from tensmith import ir
 from tensmith.dtypes import INDEX, STORABLE, DType, DTypeLike, as_dtype
-from tensmith.errors import ArgumentError, VerifyError
+from tensmith.errors import ArgumentError, UnsupportedError, VerifyError
+from tensmith.limits import MOST_AXES
 from tensmith.loops.expr import Buffer, Const, Dim, Expr
-from tensmith.loops.polynomial import as_index
+from tensmith.loops.polynomial import as_index, expect_tractable
 from tensmith.loops.sizes import expect_storable
 from tensmith.te.value import Value
 
@@ -50,9 +51,12 @@ class TensorType(ir.Type):
     def __post_init__(self) -> None:
         if not isinstance(self.dtype, DType) or not isinstance(self.shape, tuple):
             raise ArgumentError("make a tensor's type with tensor_type(shape, dtype)")
+        if len(self.shape) > MOST_AXES:
+            raise UnsupportedError(f"a tensor of more than {MOST_AXES} axes")
         for size in self.shape:
             if not isinstance(size, Expr) or size.dtype is not INDEX or size.high < 0:
                 raise VerifyError(f"{size!r} is not a size")
+            expect_tractable(size)
         expect_storable("a tensor", self.shape)
 
     @property

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tensmith.dtypes import INDEX, STORABLE, as_dtype
 from tensmith.ir.uniquing import ScalarType
+from tensmith.limits import LONGEST_NUMBER
 
 # Arrays that are kept beside the text.
 Resources = list[NDArray[Any]]
@@ -65,6 +66,8 @@ def format_float(value: float) -> str:
 
 def read_number(literal: str, type: str | None) -> int | float:
     """A hexadecimal float gives the bits."""
+    if len(literal) > LONGEST_NUMBER:
+        raise ValueError(f"a number has more than {LONGEST_NUMBER} characters")
     if "." in literal:
         if type not in (None, "f64"):
             raise ValueError(f"a float attribute is an f64, not {type}")

@@ -215,6 +215,9 @@ class _Parser:
         token = tokens.current
         if token[:1] == '"':
             return tokens.string()
+        if self.depth and isinstance(self.aliases.get(token), tuple):
+            # Such lists could nest to any depth, and double in length at each.
+            raise tokens.error(f"{token} is a list, so it cannot stand inside another attribute")
         for table in (self.aliases, SCALAR_TYPES, _KEYWORDS):
             if token in table:
                 return table[tokens.take()]

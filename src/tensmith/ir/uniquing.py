@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from tensmith.dtypes import DType
 from tensmith.interning import canonical
 
+_DEEPEST_SHOWN = 3
+
 
 def identity_of(value: object) -> Hashable:
     """Equal for interchangeable values: NaN matches itself, but 0.0 not -0.0, nor 1 True."""
@@ -28,7 +30,7 @@ def identity_of(value: object) -> Hashable:
 class _Interned(type):
     def __init__(cls, *definition: Any) -> None:
         super().__init__(*definition)
-        frozen: Any = dataclass(frozen=True, eq=False)(cls)
+        frozen: Any = dataclass(frozen=True, eq=False, repr=False)(cls)
         cls._fields = tuple(field.name for field in fields(frozen))
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -49,12 +51,25 @@ class Uniqued(metaclass=_Interned):
     def from_parameters(cls, *parameters: Any) -> Self:
         return cls(*parameters)
 
+    def __repr__(self) -> str:
+        return _shown(self, _DEEPEST_SHOWN)
+
     # A copy would equal nothing.
     def __copy__(self) -> Self:
         return self
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+
+def _shown(value: object, levels: int) -> str:
+    """Values share their parts, so in full one may be exponentially long."""
+    if isinstance(value, tuple):
+        return f"({', '.join(_shown(x, levels) for x in value)}{',' * (len(value) == 1)})"
+    if not isinstance(value, Uniqued) or type(value).__repr__ is not Uniqued.__repr__:
+        return repr(value)
+    parts = (f"{x}={_shown(getattr(value, x), levels - 1)}" for x in type(value)._fields)
+    return f"{type(value).__qualname__}({', '.join(parts) if levels else '...'})"
 
 
 class Type(Uniqued):

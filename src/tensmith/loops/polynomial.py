@@ -8,13 +8,16 @@ from operator import attrgetter
 from typing import Any
 
 from tensmith.dtypes import INDEX
-from tensmith.loops.expr import ONE, ZERO, Const, Expr, Monomial, Poly
+from tensmith.errors import UnsupportedError
+from tensmith.limits import DEEPEST_FORMULA, LONGEST_FORMULA
+from tensmith.loops.expr import ONE, ZERO, Const, Expr, Monomial, Poly, noted
 
 Index = Expr | int
 # A polynomial that is being worked on. Making a node costs more than the arithmetic does.
 Terms = dict[Monomial, int]
 
 _order = attrgetter("order")
+_TOO_LONG = f"a size whose formula has more than {LONGEST_FORMULA:,} parts"
 
 
 def as_index(value: Index) -> Expr:
@@ -160,7 +163,24 @@ def plus(total: Terms, terms: Terms, scale: int = 1) -> Terms:
     return total
 
 
+@noted
+def length_of(index: Expr) -> int:
+    """How many names, numbers and operations it has when written out in full."""
+    parts = [x for atoms, _ in index.terms for x in atoms] if type(index) is Poly else index.args
+    return 1 + sum(map(length_of, parts))
+
+
+def expect_tractable(index: Expr) -> None:
+    """Proving things of an index, and evaluating it, recurse and go through it in full."""
+    if index.height > DEEPEST_FORMULA:
+        raise UnsupportedError(f"a size whose formula nests more than {DEEPEST_FORMULA} deep")
+    if index.height and length_of(index) > LONGEST_FORMULA:
+        raise UnsupportedError(_TOO_LONG)
+
+
 def times(a: Terms, b: Terms) -> Terms:
+    if len(a) * len(b) > LONGEST_FORMULA:
+        raise UnsupportedError(_TOO_LONG)
     total: Terms = {}
     for left, x in a.items():
         for right, y in b.items():

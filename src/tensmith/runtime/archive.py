@@ -78,7 +78,10 @@ def unpack(data: Bytes, name: str) -> list[Bytes]:
         raise FormatError(f"{name} is damaged: its checksum does not match")
     table = data[_HEADER.size :][: count * _SECTION.size]
     places = list(_SECTION.iter_unpack(table.data)) if table.size == count * _SECTION.size else []
-    if not places or sum(places[-1]) != size:
+    # Each starts at the first multiple of the alignment after the one before.
+    ends = [_HEADER.size + table.size, *map(sum, places)]
+    starts = [end + -end % CACHE_LINE for end in ends[:-1]]
+    if not places or ends[-1] != size or starts != [start for start, _ in places]:
         raise FormatError(f"{name} is damaged: its table of sections is wrong")
     return [data[start : start + length] for start, length in places]
 

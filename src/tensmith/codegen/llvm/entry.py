@@ -68,7 +68,7 @@ def emit_packed(
 ) -> abi.Symbols:
     """`run` emits what follows the checks, given the function's state."""
     emitter = FunctionEmitter(module, function.name)
-    symbols = abi.Symbols(f"{emitter.symbol}_packed", emitter.symbol, f"{emitter.symbol}_state")
+    symbols = abi.Symbols.of(emitter.symbol)
     state = f"@{symbols.state}"
     module.add(
         f"{state} = global [{ctypes.sizeof(abi.FunctionState)} x i8] zeroinitializer, align 8"

@@ -38,7 +38,7 @@ def _if(b: GraphBuilder, node: Node) -> list[Value]:
     condition = b.reshape(node[0], ())
     with contextlib.suppress(Error), node.builder.attempt():
         return control.branch(b, condition, then, otherwise)
-    return then() if node.numbers(0)[0] else otherwise()
+    return then() if node.integer(0) else otherwise()
 
 
 @translates("Loop")
@@ -58,7 +58,7 @@ def _loop(b: GraphBuilder, node: Node) -> list[Value]:
     with contextlib.suppress(Error), node.builder.attempt():
         return control.loop(b, limit, node.optional(1), carried, body)
 
-    count = MOST_UNROLLED_STEPS + 1 if limit is None else node.numbers(0)[0]
+    count = MOST_UNROLLED_STEPS + 1 if limit is None else node.integer(0)
     proceed, rows = node.optional(1), list[Sequence[Value]]()
     while len(rows) < count and (proceed is None or node.builder.numbers(proceed)[0]):
         if len(rows) == MOST_UNROLLED_STEPS:

@@ -7,6 +7,7 @@ requires it of every call, so the graph serves all the calls that would have giv
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -14,7 +15,7 @@ from functools import reduce
 from tensmith import ir
 from tensmith.abi import with_sizes
 from tensmith.dtypes import BOOL, INDEX
-from tensmith.errors import ArgumentError, Error
+from tensmith.errors import ArgumentError, Error, UnsupportedError
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.padding import pad
 from tensmith.graph.folding import as_size, known_elements
@@ -22,6 +23,7 @@ from tensmith.graph.interfaces import InMemory
 from tensmith.graph.ops.control import Control, NameSize
 from tensmith.graph.types import Shape, SizeLike, TensorType, as_shape, buffers_like, shape_of
 from tensmith.ir import Value
+from tensmith.limits import LONGEST_LIST
 from tensmith.loops.build import apply, equal, select
 from tensmith.loops.expr import FALSE, ONE, ZERO, Const, Dim, Expr
 from tensmith.loops.operators import NOT, OR, Scalar
@@ -82,13 +84,14 @@ class ModelBuilder(GraphBuilder):
         return {size for size, value in self._sizes.items() if value.high <= most}
 
     def read_sizes(self, value: Value) -> list[Expr]:
-        return super().read_sizes(
-            self.reshape(value, [int(self.number(n)) for n in shape_of(value)])
-        )
+        shape = [int(self.number(size)) for size in shape_of(value)]
+        list_length(math.prod(shape), "sizes")
+        return super().read_sizes(self.reshape(value, shape))
 
     def numbers(self, value: Value) -> list[Scalar]:
         """A tensor's elements, in row-major order."""
         if stored := value.producer(InMemory):
+            list_length(stored.array.size, "numbers")
             return list(stored.array.ravel().tolist())
         elements = known_elements(value)
         if elements is None:
@@ -197,6 +200,13 @@ class ModelBuilder(GraphBuilder):
         reached = set(post_order(roots, sources))
         sizes = (x for x in reached if isinstance(x, Dim) and x not in self._definers)
         return Undecided((name for name, x in self.inputs.items() if x in reached), sizes)
+
+
+def list_length(count: int, what: str) -> int:
+    """Of a list that is written out when compiling."""
+    if count > LONGEST_LIST:
+        raise UnsupportedError(f"a list of more than {LONGEST_LIST:,} {what}")
+    return count
 
 
 def _with_size(shape: Shape, axis: int, size: Expr) -> Shape:

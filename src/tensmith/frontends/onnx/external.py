@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from pathlib import Path
 
@@ -93,10 +94,11 @@ def _data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
 
 def _most_bytes(tensor: onnx.TensorProto) -> int:
     size: int = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    for count in tensor.dims:
-        size *= count
-    return size
+    return size * math.prod(tensor.dims)
 
 
 def _fields(tensor: onnx.TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    if not isinstance(location := fields.get("location", ""), str):
+        raise FormatError(f"the name of an external data file is not UTF-8 text: {location!r}")
+    return fields

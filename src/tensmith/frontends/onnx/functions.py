@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
+from tensmith.frontends.onnx.reading import as_text
 from tensmith.graph.types import TensorType
 from tensmith.ir import Value
 from tensmith.loops.expr import Const
@@ -16,12 +17,30 @@ def domain_of(entry: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdPro
     return "" if entry.domain == "ai.onnx" else entry.domain
 
 
+class FunctionKey(NamedTuple):
+    domain: str
+    name: str
+    overload: str
+
+    @classmethod
+    def of(cls, entry: onnx.NodeProto | onnx.FunctionProto) -> FunctionKey:
+        name = entry.op_type if isinstance(entry, onnx.NodeProto) else entry.name
+        return cls(domain_of(entry), name, entry.overload)
+
+
+def qualified_name(entry: onnx.NodeProto | onnx.FunctionProto) -> str:
+    """As in the table of translators."""
+    domain, name, _ = FunctionKey.of(entry)
+    domain, name = as_text(domain, "a domain"), as_text(name, "the name of an operator")
+    return f"{domain}.{name}" if domain else name
+
+
 def versions_of(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in entries}
 
 
 def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
-    arguments = (node.op_type, min(opset, 2**31 - 1), domain_of(node))
+    arguments = (node.op_type, max(0, min(opset, 2**31 - 1)), domain_of(node))
     return onnx.defs.get_schema(*arguments) if onnx.defs.has(*arguments) else None
 
 

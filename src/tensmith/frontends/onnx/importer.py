@@ -16,15 +16,17 @@ from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.frontends.onnx import inputs
 from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
 from tensmith.frontends.onnx.external import DataFiles
-from tensmith.frontends.onnx.functions import domain_of, versions_of
+from tensmith.frontends.onnx.functions import FunctionKey, qualified_name, versions_of
 from tensmith.frontends.onnx.node import TRANSLATORS, Translator
-from tensmith.frontends.onnx.reading import read_dtype, read_initializer
-from tensmith.frontends.onnx.scopes import Scope, Translation, initializers_of
+from tensmith.frontends.onnx.reading import numpy_type, read_dtype, read_initializer
+from tensmith.frontends.onnx.scopes import PastLimit, Scope, Translation
 from tensmith.frontends.onnx.sequences import nothing
+from tensmith.frontends.onnx.structure import checked_node_count
+from tensmith.frontends.onnx.wiring import initializers_of
 from tensmith.graph.dialect import Graph
 from tensmith.graph.types import Shape, TensorType
 from tensmith.ir import Location
-from tensmith.limits import MOST_FOLDED_ELEMENTS
+from tensmith.limits import MOST_EXTRA_NODES, MOST_FOLDED_ELEMENTS, MOST_TRANSLATIONS
 from tensmith.loops.expr import Expr
 from tensmith.loops.sizes import portable_size
 
@@ -73,6 +75,10 @@ class Importer:
         self._declared = {each.name: inputs.without_optional(each) for each in model.graph.input}
         self._omissible = {x.name for x in model.graph.input if x.type.HasField("optional_type")}
         self._translators = {**TRANSLATORS, **_checked_translators(translators)}
+        own = (x for x in model.functions if qualified_name(x) not in self._translators)
+        self._functions = {FunctionKey.of(function): function for function in own}
+        nodes = checked_node_count(model, self._functions)
+        self._allowance = MOST_TRANSLATIONS * nodes + MOST_EXTRA_NODES
         self._constants = self._by_input("constants", constants)
         pins = self._by_input("shapes", shapes)
         self._shapes = inputs.pinned_shapes(
@@ -115,6 +121,8 @@ class Importer:
             scope = self._top_scope(call, pins, ones)
             try:
                 scope.run(self._model.graph.node, self.output_names)
+            except PastLimit as error:
+                raise UnsupportedError(str(error)) from None
             except ArgumentError:
                 # Operators have rules of their own for sizes of 0 and 1, if they know them.
                 small = scope.shared.builder.sizes_up_to(1)
@@ -174,8 +182,8 @@ class Importer:
             else:
                 types[name] = TensorType(shape, dtype)
         builder = ModelBuilder(types, sizes, stretches_late=ones == "any")
-        local = {(domain_of(f), f.name, f.overload): f for f in self._model.functions}
-        shared = Translation(builder, self._translators, local, self._files, unsupported, undecided)
+        known = (self._translators, self._functions, self._files)
+        shared = Translation(builder, *known, self._allowance, unsupported, undecided)
         values = {**builder.inputs, **{name: builder.constant(x) for name, x in arrays.items()}}
         values |= {x: nothing(builder) for x in self._declared if x in self._omissible - {*names}}
         versions = {"": 0, **versions_of(self._model.opset_import)}
@@ -227,6 +235,6 @@ def _refusal(shared: Translation, has_call: bool) -> UnsupportedError:
 
 def _spec(value: onnx.ValueInfoProto, shape: Shape | None) -> TensorSpec:
     code = value.type.tensor_type.elem_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(code) if code else np.dtype(np.void)
+    dtype = numpy_type(code) if code else np.dtype(np.void)
     sizes = UNKNOWN_RANK if shape is None else tuple(map(portable_size, shape))
     return TensorSpec(value.name, sizes, dtype)

@@ -41,7 +41,9 @@ def _components(b: GraphBuilder, node: Node) -> list[Value]:
     """Input 1 holds a tuple of indices along its last axis."""
     tuples = Term(b, node[1])
     last = axis_in(-1, len(tuples.shape))
-    return [tuples.at(last, n).value for n in range(node.fixed(tuples.shape[last]))]
+    if (count := node.fixed(tuples.shape[last])) > len(shape_of(node[0])):
+        raise VerifyError(f"a tuple of {count} indices names an axis outside {node[0].type}")
+    return [tuples.at(last, n).value for n in range(count)]
 
 
 @translates("GatherND")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tensmith.dtypes import DType
 from tensmith.errors import ArgumentError
+from tensmith.frontends.onnx.reading import as_text
 from tensmith.graph.types import Shape
 from tensmith.loops.expr import Dim, Expr
 from tensmith.loops.polynomial import as_index
@@ -31,8 +32,8 @@ def declared_shape(value: onnx.ValueInfoProto) -> Shape | None:
         if size.HasField("dim_value") and size.dim_value >= 0:
             shape.append(as_index(size.dim_value))
         else:
-            is_named = size.dim_param not in _NOT_NAMES
-            shape.append(Dim(size.dim_param) if is_named else _own_size(value.name, axis))
+            name = as_text(size.dim_param, "the name of a size")
+            shape.append(Dim(name) if name not in _NOT_NAMES else _own_size(value.name, axis))
     return tuple(shape)
 
 

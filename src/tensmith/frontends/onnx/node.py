@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from tensmith.dtypes import DType
 from tensmith.errors import VerifyError
@@ -15,6 +15,11 @@ from tensmith.graph.types import shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.operators import Scalar
+
+
+class Attributes(dict[str, Any]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise VerifyError(f"the attribute {name} is missing")
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,10 @@ class Node:
     def numbers(self, number: int) -> list[Scalar]:
         """If these depend on the model's inputs, it is compiled for each that a call brings."""
         return self.builder.numbers(self[number])
+
+    def integer(self, number: int) -> int:
+        """An input with one element, in the same way."""
+        return int(*self.builder.numbers(self.builder.reshape(self[number], ())))
 
     def fixed(self, size: Expr) -> int:
         """A size that must be known when compiling, in the same way."""

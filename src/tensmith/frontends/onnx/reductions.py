@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.node import TRANSLATORS, Node, axes_in, axis_in
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import norms, reductions
@@ -60,10 +59,8 @@ def _search(reducer: Reducer, b: GraphBuilder, node: Node) -> Value:
 
 
 def _accumulate(reducer: Reducer, b: GraphBuilder, node: Node) -> Value:
-    x, listed = Term(b, widen(b, node[0])), node.numbers(1)
-    if len(listed) != 1:
-        raise VerifyError(f"expected one axis, got {listed}")
-    axis, is_reversed = axis_in(int(listed[0]), len(x.shape)), node.attributes.get("reverse")
+    x = Term(b, widen(b, node[0]))
+    axis, is_reversed = axis_in(node.integer(1), len(x.shape)), node.attributes.get("reverse")
     x = x.flip(axis) if is_reversed else x
     if node.attributes.get("exclusive"):
         x = Term(b, pad_axis(b, x.value, axis, 1, -1, *reducer.identity([x.dtype])))

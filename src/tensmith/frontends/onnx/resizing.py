@@ -111,7 +111,8 @@ def _scaled_axes(b: GraphBuilder, node: Node, axes: list[int]) -> list[_Axis]:
     if "scales" in node.attributes:
         scales = [number(b, scale, FLOAT32) for scale in node.attributes["scales"]]
     elif given := node.nonempty(1 if node.opset < 11 else 2):
-        scales = Term(b, given).elements(node.fixed(*shape_of(of_rank(given, 1))))
+        _expect_one_each(olds, node.fixed(*shape_of(of_rank(given, 1))), "scales")
+        scales = Term(b, given).elements(len(olds))
     else:
         return _sized_axes(b, node, olds)
     _expect_one_each(olds, len(scales), "scales")

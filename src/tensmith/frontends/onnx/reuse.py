@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 
 from tensmith.errors import UnsupportedError
-from tensmith.frontends.onnx.node import TRANSLATORS, Node
+from tensmith.frontends.onnx.node import TRANSLATORS, Attributes, Node
 from tensmith.graph.decompose.recurrent import Activation
 from tensmith.graph.decompose.terms import Term
 from tensmith.ir import Value
@@ -24,12 +24,11 @@ _PARAMETERS = {
 }  # fmt: skip
 
 
-def standard(node: Node, op_type: str, *inputs: Value | None, **attributes: Any) -> list[Value]:
+def standard(node: Node, op_type: str, /, *inputs: Value | None, **attributes: Any) -> list[Value]:
     """The results of one of ONNX's own operators, in the newest opset."""
-    inner = replace(
-        node, opset=onnx.defs.onnx_opset_version(), inputs=inputs, attributes=attributes
-    )
-    made = TRANSLATORS[op_type](node.builder, replace(inner, output_count=1))
+    newest, given = onnx.defs.onnx_opset_version(), Attributes(attributes)
+    inner = replace(node, opset=newest, inputs=inputs, attributes=given, output_count=1)
+    made = TRANSLATORS[op_type](node.builder, inner)
     return list(made) if isinstance(made, Sequence) else [made]
 
 

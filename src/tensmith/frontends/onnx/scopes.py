@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +12,18 @@ from tensmith.errors import ArgumentError, Error, FormatError, UnsupportedError,
 from tensmith.frontends.onnx import functions
 from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
 from tensmith.frontends.onnx.external import DataFiles, with_its_data
-from tensmith.frontends.onnx.node import Node, Translator
-from tensmith.frontends.onnx.reading import holds_nibbles, read_initializer, read_nibbles
+from tensmith.frontends.onnx.functions import FunctionKey, qualified_name
+from tensmith.frontends.onnx.node import Attributes, Node, Translator
+from tensmith.frontends.onnx.reading import (
+    holds_nibbles,
+    numpy_type,
+    read_initializer,
+    read_nibbles,
+)
+from tensmith.frontends.onnx.rules import check_node
+from tensmith.frontends.onnx.wiring import free_names, initializers_of, needed, subgraphs
 from tensmith.ir import Location, Value, located
 from tensmith.limits import DEEPEST_NESTING
-from tensmith.ordering import post_order
 
 # Before this, operators did not broadcast as NumPy does.
 _OLDEST_OPSET = 7
@@ -28,14 +35,23 @@ class Lost(Exception):
     """A value cannot be made, for a reason that has been recorded."""
 
 
+class PastLimit(Exception):
+    """It ends the whole translation."""
+
+
 @dataclass
 class Translation:
-    """What all the scopes of one model share. Problems come with the first place of each."""
+    """What all the scopes of one model share. Problems come with the first place of each.
+
+    `allowance` is how many more nodes may be translated. The body of a loop or a branch may be
+    translated many times over, and so exponentially often where they nest.
+    """
 
     builder: ModelBuilder
     translators: Mapping[str, Translator]
-    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
     files: DataFiles
+    allowance: int
     unsupported: dict[str, str] = field(default_factory=dict)
     undecided: dict[str, Undecided] = field(default_factory=dict)
 
@@ -50,12 +66,14 @@ class Scope:
     lost: set[str]
     initializers: Mapping[str, onnx.TensorProto | onnx.SparseTensorProto]
     within: tuple[str, ...] = ()
+    depth: int = 0
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> None:
         """Translates what `outputs` need, and goes on past whatever it cannot compile."""
+        self._spend(len(nodes))
         builder = self.shared.builder
         outer = builder.location
-        for number in _needed(nodes, outputs):
+        for number in needed(nodes, outputs):
             node = nodes[number]
             own = f"{node.op_type} node {repr(node.name) if node.name else number}"
             place = " in ".join((own, *self.within))
@@ -70,7 +88,7 @@ class Scope:
                 self._survey(node, place)
             except UnsupportedError as error:
                 self.shared.unsupported.setdefault(str(error), place)
-            except (Error, onnx.checker.ValidationError) as error:
+            except Error as error:
                 raise _blamed(error, location) from error
             finally:
                 builder.location = outer
@@ -92,6 +110,17 @@ class Scope:
             raise FormatError(f"the output {name!r} is left out")
         return value
 
+    def _spend(self, nodes: int) -> None:
+        self.shared.allowance -= nodes
+        if self.depth > DEEPEST_NESTING:
+            problem = f"calls and subgraphs that nest more than {DEEPEST_NESTING} deep"
+        elif self.shared.allowance < 0:
+            problem = "loops, branches or calls that unfold into too many nodes"
+        else:
+            return
+        # A ts.Error would only make a loop or a branch try its other way.
+        raise PastLimit(f"the model has {problem}")
+
     def _widened(self, name: str) -> Value | None:
         if name not in self.values and holds_nibbles(tensor := self.initializers.get(name)):
             return self.shared.builder.constant(read_nibbles(tensor, self.shared.files))
@@ -102,13 +131,14 @@ class Scope:
         read = self._widened if node.op_type in _DEQUANTIZING else self.optional
         inputs = [read(name) for name in node.input]
         opset = self._opset(node)
-        if node.op_type != "Constant" and not _subgraphs(node):
-            _check(node, opset)
+        if not isinstance(definition, onnx.FunctionProto):
+            check_node(node, opset, inputs)
         if isinstance(definition, onnx.defs.OpSchema):
             definition = functions.standard_body(definition, opset, node, inputs)
+            self.shared.allowance += len(definition.node)
         if isinstance(definition, onnx.FunctionProto):
             return self._expand(definition, node, inputs, place)
-        attributes = {each.name: self._attribute(each, place) for each in node.attribute}
+        attributes = Attributes({x.name: self._attribute(x, place) for x in node.attribute})
         count = max(number + 1 for number, name in enumerate(node.output) if name)
         builder = self.shared.builder
         made = definition(
@@ -116,7 +146,8 @@ class Scope:
         )
         results = list(made) if isinstance(made, Sequence) else [made]
         if not all(isinstance(result, Value) for result in results):
-            raise ArgumentError(f"the translator of {_kind(node)} must return values, got {made!r}")
+            name = qualified_name(node)
+            raise ArgumentError(f"the translator of {name} must return values, got {made!r}")
         if len(results) < count:
             raise UnsupportedError(f"output {len(results)} of {node.op_type}")
         return results
@@ -127,15 +158,14 @@ class Scope:
     def _definition(
         self, node: onnx.NodeProto
     ) -> Translator | onnx.FunctionProto | onnx.defs.OpSchema:
-        domain, opset = functions.domain_of(node), self._opset(node)
-        translator = self.shared.translators.get(_kind(node))
-        local = self.shared.functions.get((domain, node.op_type, node.overload))
-        if local and not translator:
+        if local := self.shared.functions.get(FunctionKey.of(node)):
             return local
+        domain, opset = functions.domain_of(node), self._opset(node)
+        translator = self.shared.translators.get(qualified_name(node))
         schema = functions.schema_of(node, opset)
         definition = translator or (schema if functions.has_body(schema) else None)
         if definition is None:
-            raise UnsupportedError(f"operator {_kind(node)}")
+            raise UnsupportedError(f"operator {qualified_name(node)}")
         if not domain and not _is_known_version(node.op_type, opset):
             raise UnsupportedError(f"opset {opset}")
         return definition
@@ -148,7 +178,7 @@ class Scope:
         place: str,
     ) -> list[Value]:
         if not function.node and not set(function.output) <= set(function.input):
-            raise UnsupportedError(f"{_kind(call)} with these attributes and types")
+            raise UnsupportedError(f"{qualified_name(call)} with these attributes and types")
         if len(inputs) > len(function.input) or any(call.output[len(function.output) :]):
             raise FormatError(f"it has more inputs or outputs than the function {function.name}")
         inner = self._inside(function, place)
@@ -160,10 +190,8 @@ class Scope:
         return [inner[wanted.get(name, next(iter(wanted.values())))] for name in call.output]
 
     def _inside(self, function: onnx.FunctionProto, place: str) -> Scope:
-        if place.count(" in ") > DEEPEST_NESTING:
-            raise FormatError(f"the function {function.name} calls itself, or is nested too deeply")
         versions = {**self.versions, **functions.versions_of(function.opset_import)}
-        return Scope(self.shared, versions, {}, set(), {}, (place,))
+        return Scope(self.shared, versions, {}, set(), {}, (place,), self.depth + 1)
 
     def _attribute(self, attribute: onnx.AttributeProto, place: str) -> Any:
         if attribute.ref_attr_name:
@@ -172,11 +200,13 @@ class Scope:
             # Outer constants are made now, since one that is made in a region stays inside it.
             captured = {
                 name: self.optional(name)
-                for name in _free_names(attribute.g)
+                for name in free_names(attribute.g)
                 if name in self.values or not holds_nibbles(self.initializers.get(name))
             }
-            return Subgraph(attribute.g, replace(self, values=captured, within=(place,)))
+            inner = replace(self, values=captured, within=(place,), depth=self.depth + 1)
+            return Subgraph(attribute.g, inner)
         if attribute.type == attribute.TENSOR:
+            numpy_type(attribute.t.data_type)
             return with_its_data(attribute.t, self.shared.files)
         return onnx.helper.get_attribute_value(attribute)
 
@@ -190,9 +220,9 @@ class Scope:
             except UnsupportedError as error:
                 self.shared.unsupported.setdefault(str(error), place)
                 continue
-            pending += [(scope, each) for graph in _subgraphs(inner) for each in graph.node]
-            if isinstance(definition, onnx.FunctionProto) and _kind(inner) not in seen:
-                seen.add(_kind(inner))
+            pending += [(scope, each) for graph in subgraphs(inner) for each in graph.node]
+            if isinstance(definition, onnx.FunctionProto) and FunctionKey.of(inner) not in seen:
+                seen.add(FunctionKey.of(inner))
                 pending += [(scope._inside(definition, place), each) for each in definition.node]
 
 
@@ -216,53 +246,6 @@ class Subgraph:
         return [scope[name] for name in outputs]
 
 
-def initializers_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
-    dense = {tensor.name: tensor for tensor in graph.initializer}
-    return {**dense, **{tensor.values.name: tensor for tensor in graph.sparse_initializer}}
-
-
-def _kind(node: onnx.NodeProto) -> str:
-    return f"{node.domain}.{node.op_type}" if functions.domain_of(node) else node.op_type
-
-
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [each.g for each in node.attribute if each.type == each.GRAPH]
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    return [*node.input, *(name for graph in _subgraphs(node) for name in _free_names(graph))]
-
-
-def _free_names(graph: onnx.GraphProto) -> list[str]:
-    """The values that a graph takes from those round it."""
-    own = {"", *initializers_of(graph), *(each.name for each in graph.input)}
-    own.update(name for node in graph.node for name in node.output)
-    reads = [
-        *(name for node in graph.node for name in _reads(node)),
-        *(x.name for x in graph.output),
-    ]
-    return [name for name in dict.fromkeys(reads) if name not in own]
-
-
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[int]:
-    """The numbers of nodes, each after those that it reads, even if they are not listed so."""
-    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-
-    def makers(names: Iterable[str]) -> list[int]:
-        return sorted(producers[name] for name in names if name in producers)
-
-    return post_order(makers(outputs), lambda number: makers(_reads(nodes[number])))
-
-
-def _check(node: onnx.NodeProto, opset: int) -> None:
-    schema = functions.schema_of(node, opset)
-    if schema and not schema.deprecated:
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version = onnx.IR_VERSION
-        context.opset_imports = {node.domain: opset}
-        onnx.checker.check_node(node, context)
-
-
 def _is_known_version(op_type: str, opset: int) -> bool:
     """An older opset will do for an operator that has not changed since."""
     if opset < _OLDEST_OPSET and onnx.defs.has(op_type, _OLDEST_OPSET):
@@ -270,8 +253,8 @@ def _is_known_version(op_type: str, opset: int) -> bool:
     return _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()
 
 
-def _blamed(error: Exception, location: Location) -> Error:
+def _blamed(error: Error, location: Location) -> Error:
     """A node that breaks the IR's rules is a fault of the file. The innermost node is named."""
-    if not isinstance(error, Error) or isinstance(error, VerifyError):
+    if isinstance(error, VerifyError):
         error = FormatError(str(error))
     return error if f" in {location}" in str(error) else located(error, location)

@@ -6,10 +6,12 @@ Such a value only lists tensors, and its readers take those, so nothing of it is
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from tensmith import ir
 from tensmith.dtypes import BOOL, INT64
 from tensmith.errors import VerifyError
+from tensmith.frontends.onnx.deciding import list_length
 from tensmith.frontends.onnx.node import Node, axis_in, translates
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.terms import Term
@@ -47,10 +49,10 @@ def _items(value: Value) -> list[Value]:
 
 def _place(node: Node, number: int, length: int, last: int) -> int:
     """The position that an input gives; by default the last, which is `last`."""
-    (place,) = node.numbers(number) if node.optional(number) else (last,)
+    place = node.integer(number) if node.optional(number) else last
     if not -length <= place <= last or last < 0:
         raise VerifyError(f"position {place} is outside a sequence of {length}")
-    return int(place) + length * (place < 0)
+    return place + length * (place < 0)
 
 
 @translates("SequenceEmpty")
@@ -101,19 +103,20 @@ def _split(b: GraphBuilder, node: Node) -> Value:
     axis = axis_in(node.attributes.get("axis", 0), len(x.shape))
     total = x.shape[axis]
     if not node.optional(1) and not node.attributes.get("keepdims", 1):
-        return _sequence(b, [x.at(axis, n).value for n in range(node.fixed(total))])
+        count = list_length(node.fixed(total), "parts")
+        return _sequence(b, [x.at(axis, n).value for n in range(count)])
     sizes: list[Expr]
     if node.optional(1) and shape_of(node[1]):
         sizes = [b.as_size(size) for size in node.sizes(1)]
         b.require(equal(add(ZERO, *sizes), total), f"the parts {sizes} must add up to {total}")
     else:
-        if (each := int(node.numbers(1)[0]) if node.optional(1) else 1) < 1:
+        if (each := node.integer(1) if node.optional(1) else 1) < 1:
             raise VerifyError(f"the size of a part must be positive, got {each}")
-        count = node.fixed(ceildiv(total, each))
+        count = list_length(node.fixed(ceildiv(total, each)), "parts")
         sizes = [as_index(each)] * count
         sizes[count - 1 :] = [minimum(sub(total, each * (count - 1)), each)] if count else []
-    starts = (add(ZERO, *sizes[:n]) for n in range(len(sizes)))
-    return _sequence(b, [x.part(axis, *part).value for part in zip(starts, sizes, strict=True)])
+    starts = accumulate(sizes, add, initial=ZERO)
+    return _sequence(b, [x.part(axis, *part).value for part in zip(starts, sizes, strict=False)])
 
 
 def nothing(b: GraphBuilder) -> Value:

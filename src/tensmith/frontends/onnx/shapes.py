@@ -6,6 +6,7 @@ import numpy as np
 
 from tensmith.dtypes import INT64, UINT64
 from tensmith.errors import UnsupportedError, VerifyError
+from tensmith.frontends.onnx.deciding import list_length
 from tensmith.frontends.onnx.node import Node, axes_in, axis_in, translates
 from tensmith.frontends.onnx.reading import read_tensor
 from tensmith.graph.builder import GraphBuilder
@@ -203,7 +204,7 @@ def _split(b: GraphBuilder, node: Node) -> list[Value]:
     elif "split" in node.attributes:
         sizes = list(map(as_index, node.attributes["split"]))
     else:
-        each = ceildiv(total, max(count, 1))
+        each = ceildiv(total, max(list_length(count, "parts"), 1))
         sizes = [each] * (count - 1) + [sub(total, mul(each, count - 1))]
     b.require(equal(add(*sizes), total), f"the parts {sizes} must add up to {total}")
     starts: list[Expr] = [ZERO] * len(shape)

@@ -29,7 +29,7 @@ def _signal(b: GraphBuilder, node: Node) -> Term:
 def _fourier_transform(b: GraphBuilder, node: Node) -> Value:
     x, (inverse, one_sided) = _signal(b, node), map(node.attributes.get, ("inverse", "onesided"))
     default = node.attributes.get("axis", 1 if node.opset < 20 else -2)
-    axis = axis_in(int(*node.numbers(2)) if node.optional(2) else default, len(x.shape))
+    axis = axis_in(node.integer(2) if node.optional(2) else default, len(x.shape))
     if axis == len(x.shape) - 1:
         raise VerifyError("the last axis holds the parts of complex numbers")
     length = mul(sub(x.shape[axis], 1), 2) if inverse and one_sided else x.shape[axis]

@@ -13,6 +13,8 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.sorting import count_at_most
 from tensmith.graph.decompose.terms import Term, counting, number, size_term
 from tensmith.ir import Value
+from tensmith.limits import MOST_UNROLLED_STEPS
+from tensmith.loops.expr import Expr
 from tensmith.loops.index import maximum
 from tensmith.loops.polynomial import product, sub
 from tensmith.te.reduction import SUM
@@ -37,7 +39,7 @@ def _count_grams(b: GraphBuilder, node: Node) -> Value:
     counts = number(b, 0, FLOAT32).broadcast(rows, width).value
     for order, places in enumerate(np.split(columns, np.cumsum(sizes).astype(int)[:-1]), 1):
         is_counted = len(places) and given["min_gram_length"] <= order <= given["max_gram_length"]
-        for gap in range(1, given["max_skip_count"] * (order > 1) + 2) if is_counted else ():
+        for gap in _gaps(given["max_skip_count"] * (order > 1), length) if is_counted else ():
             starts = maximum(sub(length, gap * (order - 1)), 0)
             steps = counting(b, starts)
             grams = [tokens.take(steps + gap * n, 1) for n in range(order)]
@@ -52,6 +54,14 @@ def _count_grams(b: GraphBuilder, node: Node) -> Value:
     if mode != "TF" and "weights" in given:
         result = result * b.reshape(b.constant(np.array(given["weights"], np.float32)), [width])
     return result.reshape(*outer, width).value
+
+
+def _gaps(most_skipped: int, length: Expr) -> range:
+    if most_skipped < 0:
+        raise VerifyError(f"max_skip_count must not be negative, got {most_skipped}")
+    if (count := min(most_skipped, length.high) + 1) > MOST_UNROLLED_STEPS:
+        raise UnsupportedError(f"n-grams with over {MOST_UNROLLED_STEPS} lengths of skip")
+    return range(1, count + 1)
 
 
 def _look_up(grams: Sequence[Term], pool: np.ndarray) -> tuple[Term, Term]:

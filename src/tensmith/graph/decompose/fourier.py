@@ -24,6 +24,8 @@ from tensmith.te.reduction import MAX
 
 # Up to this length, one product is faster than two and the passes between them.
 _LONGEST_FACTOR = 64
+# A larger factor would need a matrix that no memory holds.
+_LARGEST_TRIED = 1 << 20
 
 
 def transform(
@@ -91,7 +93,8 @@ def _factors(b: GraphBuilder, length: Expr) -> tuple[Expr, Expr]:
         return smaller.as_size(), (size // smaller).as_size()
     whole = length.high
     most = min(math.isqrt(whole), _LONGEST_FACTOR // 2) * (whole > _LONGEST_FACTOR)
-    divisors = [n for n in range(2, math.isqrt(whole) + 1) if whole % n == 0 and most]
+    tried_up_to = min(math.isqrt(whole), _LARGEST_TRIED) if most else 0
+    divisors = [n for n in range(2, tried_up_to + 1) if whole % n == 0]
     first = max((n for n in divisors if n <= most), default=min(divisors, default=whole))
     return as_index(first), as_index(whole // first)
 

@@ -14,12 +14,15 @@ from tensmith.graph.decompose.arithmetic import power, widen
 from tensmith.graph.decompose.padding import pad_axis
 from tensmith.graph.decompose.reductions import mean, reduce
 from tensmith.graph.decompose.terms import Term
-from tensmith.graph.decompose.windows import in_groups
-from tensmith.graph.types import dtype_of, shape_of
+from tensmith.graph.decompose.windows import Window, in_groups, pool
+from tensmith.graph.types import as_shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.math.functions import LOG, LOG1P
 from tensmith.loops.operators import ABS, ADD, DIV, EXP, LT, MUL, SQRT, SUB
+from tensmith.loops.polynomial import product
 from tensmith.te.reduction import MAX, SUM, Reducer
+
+_MOST_WRITTEN_OUT = 16
 
 
 def softmax(b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
@@ -148,9 +151,16 @@ def local_response(
 ) -> Value:
     """Divides by a power of the mean square of `size` channels, the odd one out coming after."""
     wide = Term(b, widen(b, x))
-    padded = Term(b, pad_axis(b, wide.value, 1, (size - 1) // 2, size // 2))
-    near = [padded.part(1, offset, wide.shape[1]) for offset in range(size)]
-    total = sum((channel * channel for channel in near[1:]), near[0] * near[0])
+    before, after = (min(side, wide.shape[1].high) for side in ((size - 1) // 2, size // 2))
+    if (width := before + 1 + after) <= _MOST_WRITTEN_OUT:
+        padded = Term(b, pad_axis(b, wide.value, 1, before, after))
+        near = [padded.part(1, offset, wide.shape[1]) for offset in range(width)]
+        total = sum((channel * channel for channel in near[1:]), near[0] * near[0])
+    else:
+        batch, channels, *image = wide.shape
+        squares = (wide * wide).reshape(batch, 1, channels, product(image))
+        window = Window((width, 1), (1, 1), (1, 1), as_shape([before, 0]), as_shape([after, 0]))
+        total = Term(b, pool(b, SUM, squares.value, window)).reshape(*wide.shape)
     base = total * (alpha / size) + bias
     if beta == 0.75:
         # The usual exponent costs two square roots, far less than the general power.

@@ -11,7 +11,7 @@ from tensmith.graph.interfaces import InPlace
 from tensmith.graph.types import TensorType
 from tensmith.loops.build import checked_index, load
 from tensmith.loops.expr import Buffer, Expr
-from tensmith.te.reduction import Reducer
+from tensmith.te.reduction import ARGMAX, ARGMIN, Reducer
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Computed, Tensor, axes_over
 
@@ -70,6 +70,7 @@ class Scatter(Indexing, InPlace):
 
     def infer(self, *operands: TensorType) -> TensorType:
         self.expect(len(operands) > 2, "expected a table, updates and indices")
+        self.expect(self.reducer not in (ARGMAX, ARGMIN), "only a search takes argmax or argmin")
         table, updates, *indices = operands
         wanted = self.picked(table, indices)
         self.expect(updates is wanted, f"the updates must be {wanted}")

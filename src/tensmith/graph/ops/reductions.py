@@ -51,6 +51,10 @@ class Reduce(TensorOp):
     def infer(self, *operands: TensorType) -> TensorType:
         (source,) = operands
         self.expect(
+            isinstance(self, Search) == (self.reducer in (ARGMAX, ARGMIN)),
+            "a search takes argmax or argmin, and nothing else does",
+        )
+        self.expect(
             set(self.axes) <= set(range(len(source.shape))), "an axis is outside the operand"
         )
         shape = tuple(ONE if axis in self.axes else size for axis, size in enumerate(source.shape))
@@ -72,7 +76,6 @@ class Search(Reduce):
     name = "tensor.search"
 
     def infer(self, *operands: TensorType) -> TensorType:
-        self.expect(self.reducer in (ARGMAX, ARGMIN), "the reducer must be argmax or argmin")
         return replace(super().infer(*operands), dtype=INT64)
 
     def combine(self, inner: Sequence[Expr], sizes: Sequence[Expr], term: Expr) -> Expr:
@@ -94,6 +97,7 @@ class Cumulative(TensorOp):
 
     def infer(self, *operands: TensorType) -> TensorType:
         self.expect(0 <= self.along < len(operands[0].shape), "the operand needs the axis")
+        self.expect(self.reducer not in (ARGMAX, ARGMIN), "only a search takes argmax or argmin")
         return operands[0]
 
     def define(self, name: str, *operands: Tensor) -> Computed:

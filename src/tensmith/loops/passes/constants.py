@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from tensmith.limits import FOLDED_PER_WEIGHT_BYTE, MOST_FOLDED_BYTES, MOST_FOLDED_STEPS
 from tensmith.loops.expr import Buffer, CheckedIndex, ExternalCall
+from tensmith.loops.passes.work import instruction_count
+from tensmith.loops.polynomial import product
 from tensmith.loops.stmt import (
     Bind,
     Call,
@@ -38,7 +41,25 @@ class Staged:
     resident: tuple[Buffer, ...]
 
 
+class _Allowance:
+    """A few bytes of a model can ask for any amount of constant work. The rest waits for a call."""
+
+    def __init__(self, function: Function) -> None:
+        earned = FOLDED_PER_WEIGHT_BYTE * sum(x.nbytes for x in function.constants.values())
+        self._bytes, self._steps = MOST_FOLDED_BYTES + earned, MOST_FOLDED_STEPS + earned
+
+    def take(self, statement: Stmt) -> bool:
+        parts = [statement, *(x.callee.body for x in walk(statement) if isinstance(x, Call))]
+        steps = sum(instruction_count(part).high for part in parts)
+        size = sum(product(x.dims).high * x.dtype.bytes for x in buffers_written(statement))
+        if size > self._bytes or steps > self._steps:
+            return False
+        self._bytes, self._steps = self._bytes - size, self._steps - steps
+        return True
+
+
 def hoist_constant_work(function: Function) -> Staged:
+    allowance = _Allowance(function)
     known = set(function.constants)
     temporaries = set(function.temporaries)
     writers = _writers(function.body)
@@ -55,6 +76,7 @@ def hoist_constant_work(function: Function) -> Staged:
                 and not free_symbols(statement)
                 and not _has(statement, ExternalCall)
                 and (surely_runs or not _has(statement, CheckedIndex))
+                and allowance.take(statement)
             ):
                 early.append(statement)
                 known.update(written)

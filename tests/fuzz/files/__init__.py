@@ -1,0 +1,1 @@
+"""Changed models, IR text and saved modules: each gives a right result or a `ts.Error`."""

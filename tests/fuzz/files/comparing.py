@@ -1,0 +1,41 @@
+"""Inputs for a changed module, and whether its results are right."""
+
+import math
+
+import numpy as np
+
+MOST_FED = 10_000
+
+
+def fitted(specs, feeds):
+    """The old inputs, made over to suit a module's."""
+    made = {}
+    for spec in specs:
+        old = feeds.get(spec.name, np.array([1, 0, 2]))
+        sizes = zip(spec.shape, (*old.shape, *[2] * len(spec.shape)), strict=False)
+        shape = [size if isinstance(size, int) else usual for size, usual in sizes]
+        if spec.shape == ("...",) or math.prod(max(size, 1) for size in shape) > MOST_FED:
+            shape = old.shape
+        made[spec.name] = np.resize(old, shape).astype(spec.dtype)
+    return made
+
+
+def agree(results, wanted):
+    """To the precision of the type. Rounding may move a quantised value by one step."""
+    results, wanted = (x if isinstance(x, tuple | list) else [x] for x in (results, wanted))
+    if len(results) != len(wanted):
+        return False
+    for got, want in zip(results, map(np.asarray, wanted), strict=True):
+        if got.shape != want.shape or got.dtype != want.dtype:
+            return False
+        if got.dtype.kind in "biu":
+            slack = got.dtype.kind != "b" and got.dtype.itemsize == 1
+            if (got != want).any() and not (slack and abs(got.astype(int) - want).max() == 1):
+                return False
+            continue
+        tolerance = 1e-4 if got.dtype.itemsize > 2 else 2e-2
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        scale = abs(want[np.isfinite(want)]).max(initial=1e-2)
+        if not np.allclose(got, want, 0, tolerance * scale, equal_nan=True):
+            return False
+    return True

@@ -1,0 +1,71 @@
+"""A changed ONNX model is compiled and called, and its results are compared with the oracles'."""
+
+import onnx
+import onnxruntime
+
+import tensmith as ts
+from fuzz.files import seeds
+from fuzz.files.changes import CHANGES, Unsuited, damaged
+from fuzz.files.comparing import agree, fitted
+from support.models import reference_session
+from support.nodes import evaluator
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def changed(random, folder):
+    """What to compile; its file; and the inputs of the model that it was made from."""
+    model, feeds = seeds.pick(random)
+    count, data = random.choice([0, 1, 1, 1, 1, 1, 1, 2, 2, 3]), None
+    for _ in range(count):
+        while True:
+            (change,) = random.choices(list(CHANGES), CHANGES.values())
+            try:
+                data = change(random, model) or data
+                break
+            except Unsuited:
+                continue
+    content, path = model.SerializeToString(), folder / "model.onnx"
+    path.write_bytes(content if count else damaged(random, content))
+    (folder / "data").write_bytes(data or b"")
+    source = random.choice([path, content, model]) if count and not data else path
+    return source, path, feeds
+
+
+def oracles(path, feeds):
+    """What each one that takes the model gives."""
+    for name, run in {
+        "ONNX Runtime": lambda: reference_session(str(path)).run(None, feeds),
+        "the evaluator": lambda: evaluator(onnx.load(path), feeds),
+    }.items():
+        try:
+            wanted = run()
+        except Exception:
+            continue
+        yield name, wanted
+
+
+def trial(random, folder, enter):
+    return judge(*changed(random, folder), enter)
+
+
+def judge(source, path, feeds, enter):
+    try:
+        enter("compiling")
+        module = ts.compile(source)
+    except ts.Error as error:
+        return f"{type(error).__name__} when compiled"
+    feeds = fitted(module.inputs, feeds)
+    try:
+        enter("calling")
+        results = module(**feeds)
+    except (ts.Error, MemoryError) as error:
+        return f"{type(error).__name__} when called"
+    enter("asking the oracles", "a result, and an oracle died")
+    others = []
+    for name, wanted in oracles(path, feeds):
+        if agree(results, wanted):
+            return f"the result of {name}"
+        others.append(name)
+    assert not others, f"{[x.op_type for x in onnx.load(path).graph.node]} differs from {others}"
+    return "a result, where no oracle takes the model"
