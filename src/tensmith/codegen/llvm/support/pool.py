@@ -28,8 +28,8 @@ _LINES = "[128 x i8]"
 # A job is on its caller's stack. It has these words, and then for each thread a share: the next
 # step to claim, and the end. The frame is null unless the loop may stop early.
 _JOB = ("ptr task", "ptr closure", "i64 chunk", "i64 threads", "ptr frame", "i64 mode", "ptr team")
-# A desk is where workers find a job. Its words are: this bit while the job is open, plus the number
-# of workers inside; the job; and whether a caller has the desk.
+# A desk is where workers find a job. Its first word is this bit while the job is open, plus the
+# number of workers inside. The second is the job.
 _OPEN = 1 << 32
 
 _WORKERS = f"""
@@ -197,7 +197,7 @@ define internal void @pool.share(ptr %job, i64 %threads) {{
 entry:
   {loop("number", _DESKS, "alone")}
   %desk = getelementptr {_LINES}, ptr @pool.desks, i64 %number
-  %owned = getelementptr i64, ptr %desk, i64 2
+  %owned = getelementptr i64, ptr @pool.desks_taken, i64 %number
   %taken = atomicrmw xchg ptr %owned, i64 1 acquire
   %vacant = icmp eq i64 %taken, 0
   br i1 %vacant, label %sit, label %number.again
@@ -216,14 +216,21 @@ open:
   %job.to = getelementptr i64, ptr %desk, i64 1
   store ptr %job, ptr %job.to
   atomicrmw add ptr %desk, i64 {_OPEN} release
+  ; Workers spin on this line, so each write to it is slow.
+  %wanted = load atomic i64, ptr @pool.wanted monotonic, align 8
+  %same = icmp eq i64 %wanted, %threads
+  br i1 %same, label %announce, label %want
+want:
   store atomic i64 %threads, ptr @pool.wanted monotonic, align 8
+  br label %announce
+announce:
   atomicrmw add ptr @pool.epoch, i64 1 seq_cst
   call void @pool.rouse(i64 %threads)
   call void @pool.work(ptr %job, i64 0)
   atomicrmw sub ptr %desk, i64 {_OPEN} acq_rel
   br label %check
 check:
-  %spins = phi i64 [0, %open], [%spins.next, %spin]
+  %spins = phi i64 [0, %announce], [%spins.next, %spin]
   %members = load atomic i64, ptr %desk acquire, align 8
   %finished = icmp eq i64 %members, 0
   br i1 %finished, label %done, label %spin
@@ -346,6 +353,7 @@ SOURCE = f"""
 @pool.callers = internal global i64 0, align 128
 @pool.lenders = internal global i64 0
 @pool.team = internal global ptr null
+@pool.desks_taken = internal global [{_DESKS} x i64] zeroinitializer
 ; Counts the jobs. The latest wants the workers whose numbers are below @pool.wanted.
 @pool.epoch = internal global i64 0, align 128
 @pool.wanted = internal global i64 0
@@ -365,6 +373,7 @@ define internal void @pool.reset() {{
   store i64 1, ptr @pool.first_unborn
   store i64 0, ptr @pool.desks_used
   call void @llvm.memset(ptr @pool.desks, i8 0, i64 {128 * _DESKS}, i1 false)
+  call void @llvm.memset(ptr @pool.desks_taken, i8 0, i64 {8 * _DESKS}, i1 false)
   call void @os.make_lock(ptr @pool.lock)
   call void @os.make_condition(ptr @pool.alarm)
   ret void
