@@ -52,13 +52,21 @@ def in_background(work: Callable[[], T]) -> Callable[[], T]:
 
 # llvmlite holds it during every call into LLVM.
 _llvm_lock = ffi.lib._lock._lock
-_imports_under_way = vars(importlib._bootstrap)["_module_locks"]
+_import_locks = vars(importlib._bootstrap)["_module_locks"]
+
+
+def _is_imported_elsewhere() -> bool:
+    return any(
+        getattr(lock(), "owner", None) not in (None, threading.get_ident())
+        for name, lock in _import_locks.copy().items()
+        if name.partition(".")[0] in ("tensmith", "onnx")
+    )
 
 
 def _before_fork() -> None:
     """A child could finish neither another thread's import of a front end, nor its call of LLVM."""
     _llvm_lock.acquire()
-    while any(name.startswith(("tensmith.", "onnx")) for name in list(_imports_under_way)):
+    while _is_imported_elsewhere():
         _llvm_lock.release()
         time.sleep(0.01)
         _llvm_lock.acquire()

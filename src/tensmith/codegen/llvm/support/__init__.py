@@ -24,7 +24,7 @@ from tensmith.target import Target
 _RESET = f"""
 define void @{abi.RESET}(i64 %main_thread) {{
   store i64 %main_thread, ptr @signals.main_thread
-  store i64 0, ptr @signals.calls
+  store i64 0, ptr @signals.listens
   call void @pool.reset()
   call void @store.reset()
   ret void

@@ -27,7 +27,7 @@ declare i64 @PyThread_get_thread_ident()
 
 @signals.main_thread = internal global i64 0, align 128
 ; These two are the main thread's alone. The time is 0 until a call's first poll.
-@signals.calls = internal global i64 0, align 128
+@signals.listens = internal global i64 0, align 128
 @signals.checked_at = internal global i64 0
 
 define internal i1 @signals.is_main_thread() {{
@@ -45,12 +45,11 @@ define internal void @python.enter(ptr %function, ptr %args, i64 %count, ptr %fr
   %thread = call ptr @PyEval_SaveThread()
   br i1 %is.main, label %listening, label %deaf
 listening:
-  %outer = load i64, ptr @signals.calls
-  %calls = add i64 %outer, 1
-  store i64 %calls, ptr @signals.calls
+  %outer = load i64, ptr @signals.listens
+  store i64 1, ptr @signals.listens
   store i64 0, ptr @signals.checked_at
   call void %function(ptr %args, i32 %count.narrow, ptr %frame)
-  store i64 %outer, ptr @signals.calls
+  store i64 %outer, ptr @signals.listens
   br label %done
 deaf:
   call void %function(ptr %args, i32 %count.narrow, ptr %frame)
@@ -64,8 +63,8 @@ define void @{abi.POLL}(ptr %frame) {{
   %is.main = call i1 @signals.is_main_thread()
   br i1 %is.main, label %main, label %done
 main:
-  %calls = load i64, ptr @signals.calls
-  %is.from.python = icmp ne i64 %calls, 0
+  %listens = load i64, ptr @signals.listens
+  %is.from.python = icmp ne i64 %listens, 0
   br i1 %is.from.python, label %time, label %done
 time:
   %now = call i64 @os.nanoseconds()
@@ -77,9 +76,12 @@ compare:
   %is.due = icmp ugt i64 %passed, {_NANOSECONDS_BETWEEN_CHECKS}
   br i1 %is.due, label %check, label %done
 check:
+  ; A handler may call a function by its address, which could not raise.
+  store i64 0, ptr @signals.listens
   %state = call i32 @PyGILState_Ensure()
   %outcome = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %state)
+  store i64 1, ptr @signals.listens
   %raised = icmp ne i32 %outcome, 0
   br i1 %raised, label %fail, label %note
 fail:
