@@ -170,7 +170,7 @@ def test_a_models_own_weights_are_not_exported_over(tensmith):
     onnx.save(onnx.load("m.onnx"), "net.onnx", save_as_external_data=True, location="net.weights",
               size_threshold=0)  # fmt: skip
     before = Path("net.weights").read_bytes()
-    assert "it holds the data of net.onnx" in tensmith("compile net.onnx -o net.c", 1).err
+    assert "net.weights exists" in tensmith("compile net.onnx -o net.c", 1).err
     assert Path("net.weights").read_bytes() == before
     assert not Path("net.h").exists()
     assert "net.weights exists" in tensmith("compile m.onnx -o net.c", 1).err

@@ -59,6 +59,16 @@ def test_weights_that_no_export_wrote_are_kept(module, tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"a model's external data"]
 
 
+@pytest.mark.parametrize("name", ["net.weights", "net.h"])
+def test_only_an_earlier_exports_own_files_are_replaced(module, tmp_path, name):
+    ts.compile(picking()).export(tmp_path / "net.c")
+    module.export(tmp_path / "net.c")
+    (tmp_path / name).write_bytes(b"the user's own")
+    with pytest.raises(ts.ArgumentError, match=f"{name} exists"):
+        module.export(tmp_path / "net.c")
+    assert (tmp_path / name).read_bytes() == b"the user's own"
+
+
 def test_a_module_that_was_pickled_or_is_in_c_exports_the_same_files(module, tmp_path):
     others = [pickle.loads(pickle.dumps(module)), ts.compile(classifier(), target="c")]
     files = []

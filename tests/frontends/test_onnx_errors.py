@@ -28,13 +28,14 @@ def test_a_file_that_is_not_onnx(tmp_path, name, content):
         ts.compile(str(tmp_path / name))
 
 
-@pytest.mark.parametrize("damage", ["delete", "truncate"])
+@pytest.mark.parametrize("damage", ["delete", "truncate", "link to itself"])
 def test_external_data_that_is_missing_or_short(tmp_path, damage):
     onnx.save(linear(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
-    if damage == "delete":
-        (tmp_path / "m.data").unlink()
-    else:
+    (tmp_path / "m.data").unlink()
+    if damage == "truncate":
         (tmp_path / "m.data").write_bytes(b"short")
+    elif damage == "link to itself":
+        (tmp_path / "m.data").symlink_to("m.data")
     with pytest.raises(ts.FormatError, match="external data"):
         ts.compile(tmp_path / "m.onnx")
 
@@ -150,6 +151,13 @@ def test_sizes_that_the_graph_cannot_take_are_refused_at_the_call():
     with pytest.raises(ts.ArgumentError, match=r"Add node 'positions'.*\(length = 9\)"):
         module(normal(9))
     np.testing.assert_array_equal(module(normal(8)), 2 * normal(8))
+
+
+def test_a_size_from_data_is_called_so():
+    m = Model()
+    module = ts.compile(m.finish(m.Reshape(m.input("x", [6]), m.input("shape", [2], "int64"))))
+    with pytest.raises(ts.ArgumentError, match=r"reshape \[6\] to \[<from data>, <from data>\]"):
+        module(normal(6), np.array([5, 1]))
 
 
 def test_names_from_the_model_stay_text():

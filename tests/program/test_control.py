@@ -222,9 +222,11 @@ def test_two_negative_sizes_do_not_flatten_to_a_positive_one(target):
         module(np.ones((2, 2), np.int64))
 
 
-def test_a_slice_whose_start_from_data_is_out_of_range_is_refused_in_plain_words(target):
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_slice_whose_start_from_data_is_out_of_range_is_refused_in_plain_words(target, is_named):
     def build(b, x, start):
-        return b.slice(x, [b.read_size(start)], [-2], (as_index(2),))
+        place = b.read_size(start)
+        return b.slice(x, [b.name_size(place) if is_named else place], [-2], (as_index(2),))
 
     module = compile_graph(build, target, x=VECTOR, start=NUMBER)
     assert_equal(module(ints(5, 6, 7, 8), 3), ints(8, 6))

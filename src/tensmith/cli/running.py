@@ -14,7 +14,6 @@ from tensmith.cli import options
 from tensmith.cli.arrays import Array, read_inputs, write_outputs
 from tensmith.cli.console import print_table, type_text, working
 from tensmith.cli.options import Source, values_in
-from tensmith.driver import sources
 from tensmith.driver.profiling import units
 from tensmith.driver.specializing import Specializing
 from tensmith.errors import ArgumentError
@@ -92,12 +91,6 @@ def compile(
     beside = [output.with_suffix(x) for x in (".h", ".weights") if output.suffix != ".tsm"]
     if prefix is not None and not beside:
         raise ArgumentError("--prefix is for the names in C, and a .tsm has none")
-    if not source.is_saved and any(path.exists() for path in beside):
-        onnx_model = sources.Source(model)
-        onnx_model.read()
-        for path in beside:
-            if _is_among(path, [model.parent / name for name in onnx_model.data_names]):
-                raise ArgumentError(f"cannot write {path}: it holds the data of {model}")
     module = source.module()
     with working(f"Writing {output.name}"):
         if output.suffix == ".tsm":

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tensmith import abi
 from tensmith.codegen.c.module import emit_module
 from tensmith.codegen.interface import Interface, header, interface_of
@@ -22,6 +24,7 @@ from tensmith.target import Target
 _SUFFIXES = (".so", ".o", ".obj", ".c")
 # The generated code's own names start with ts_ and tensmith_.
 _PREFIX = re.compile(r"(?!(?i:ts|tensmith)(_|\Z))[A-Za-z][A-Za-z0-9_]*")
+_WEIGHTS_BYTES = re.compile(rb"_WEIGHTS_BYTES \(\(size_t\) ?(\d{1,20})u\)")
 
 
 def export(
@@ -49,18 +52,27 @@ def export(
     interface = interface_of(entries, _prefix(path, prefix), executable.entry)
     if len(entries) == 1:
         interface = replace(interface, functions=())
-    weights = path.with_suffix(".weights")
-    # A model's own external data is often called so.
-    is_foreign = weights.is_file() and not path.with_suffix(".h").exists()
-    if is_foreign and weights.read_bytes() != executable.weights.tobytes():
+    weights, declarations = path.with_suffix(".weights"), path.with_suffix(".h")
+    if foreign := _foreign(weights, declarations, executable.weights):
         raise ArgumentError(
-            f"{weights} exists, with no {path.stem}.h to show that an export wrote it; remove it, "
-            "or export under another name"
+            f"{foreign} exists, and nothing shows that an export wrote it; remove it, or export "
+            "under another name"
         )
     code = _code(interface, target, path.suffix)
     archive.write(weights, [executable.weights])
-    archive.write(path.with_suffix(".h"), [archive.as_bytes(header(interface).encode())])
+    archive.write(declarations, [archive.as_bytes(header(interface).encode())])
     archive.write(path, [archive.as_bytes(code)])
+
+
+def _foreign(weights: Path, declarations: Path, new: archive.Bytes) -> Path | None:
+    """A model's own external data is often called so. Our header gives its weights' size."""
+    text = declarations.read_bytes() if declarations.is_file() else b""
+    stated = _WEIGHTS_BYTES.search(text)
+    if text and not stated:
+        return declarations
+    if not weights.is_file() or (stated and int(stated[1]) == weights.stat().st_size):
+        return None
+    return None if np.array_equal(archive.mapped(weights), new) else weights
 
 
 def _code(interface: Interface, target: Target, suffix: str) -> bytes:

@@ -1,20 +1,18 @@
-"""Keys for the cache, which cover the compiler too; and small notes that are kept under them."""
+"""Keys for the cache, which cover the compiler too."""
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
 import time
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numpy as np
 
 from tensmith.autoschedule.wins import Wins
 from tensmith.driver import records
-from tensmith.errors import FormatError, UnsupportedError
+from tensmith.errors import UnsupportedError
 from tensmith.graph import Graph
 from tensmith.runtime import archive
 from tensmith.runtime import cache as disk
@@ -34,22 +32,6 @@ def key_of(*inputs: object) -> str | None:
     except UnsupportedError:
         return None
     return archive.digest([document, *writer.sections]).hex()
-
-
-def keep_note(key: str, note: object) -> None:
-    """Stores anything that `records` can write."""
-    writer = records.Writer()
-    document = writer.document(note)
-    disk.store(key, archive.pack([*writer.sections, document]))
-
-
-def find_note(key: str, wanted: Any) -> Any:
-    """None unless there is one that suits the hint `wanted`."""
-    with contextlib.suppress(FormatError):
-        if (data := disk.fetch(key)) is not None:
-            sections = archive.unpack(data, "an entry of the cache")
-            return records.read(sections[-1], sections, wanted)
-    return None
 
 
 def _as_data(value: object) -> object:

@@ -16,6 +16,7 @@ from tensmith.codegen.llvm.module import compile_module
 from tensmith.codegen.llvm.support import compile_support_library
 from tensmith.concurrency import cached_property, process_lock
 from tensmith.driver import keys
+from tensmith.driver.notes import find_note, keep_note
 from tensmith.errors import UnsupportedError
 from tensmith.gpus import GPUS
 from tensmith.loops.expr import Buffer
@@ -65,11 +66,11 @@ def shared_library(source: abi.CSource) -> bytes:
 
 def _cached(compile: Callable[[], bytes], *inputs: object) -> bytes:
     key = keys.key_of(*inputs)
-    code: bytes | None = keys.find_note(key, bytes) if key else None
+    code: bytes | None = find_note(key, bytes) if key else None
     if code is None:
         code = compile()
         if key:
-            keys.keep_note(key, code)
+            keep_note(key, code)
     return code
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from tensmith.driver import caching, keys
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.consistency import Specs
+from tensmith.driver.notes import find_note, keep_note
 from tensmith.driver.sources import Source
 from tensmith.runtime import cache as disk
 from tensmith.runtime.module import Module
@@ -27,7 +28,7 @@ def remembered(
     key = content and keys.key_of(content, importlib.metadata.version("onnx"), *settings)
     if not key:
         return make()
-    if note := keys.find_note(key, _Note):
+    if note := find_note(key, _Note):
         entry, data_digests, facts = note
         if source.data_digests(data_digests) == data_digests and (
             artifact := caching.find_artifact(entry)
@@ -37,5 +38,5 @@ def remembered(
     if isinstance(module, Module) and isinstance(module.origin, Artifact) and module.origin.key:
         note = (module.origin.key, source.data_digests(source.data_names), facts)
         if source.is_unchanged():
-            keys.keep_note(key, note)
+            keep_note(key, note)
     return module, facts

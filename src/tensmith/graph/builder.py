@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ from tensmith.loops.stmt import Requirement
 from tensmith.te.reduction import LAST, Reducer
 
 Operand = Value | Scalar
+# The names from `new_size` mean nothing to a user. One that may be negative is a difference of two.
+_OWN_SIZE = re.compile(r"\(\?\d+ - \?\d+\)|\?\d+")
 
 
 class GraphBuilder(ir.Builder):
@@ -57,6 +60,7 @@ class GraphBuilder(ir.Builder):
         # part of each that was read.
         self._late: ChainMap[Hashable, Expr] = ChainMap()
         self._below: dict[Expr, Expr] = {}
+        self._from_data: set[Symbol] = set()
 
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:
@@ -118,7 +122,8 @@ class GraphBuilder(ir.Builder):
 
     def new_size(self) -> Dim:
         """A name for an operation to define."""
-        return next(self._fresh)
+        self._from_data.add(size := next(self._fresh))
+        return size
 
     def read_size(self, value: Value) -> Expr:
         (size,) = self.read_sizes(self.reshape(value, ()))
@@ -184,6 +189,8 @@ class GraphBuilder(ir.Builder):
 
     def require(self, condition: Expr, problem: str, error: type[Error] = ArgumentError) -> None:
         """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""
+        if self._from_data and condition is not TRUE:
+            problem = _OWN_SIZE.sub("<from data>", problem)
         if condition is FALSE:
             raise self.error(problem)
         if condition is not TRUE:
@@ -277,7 +284,7 @@ class GraphBuilder(ir.Builder):
         shape = self._named(shape)
         axes = zip(starts, steps, shape, shape_of(x), strict=False)
         for axis, (start, step, count, size) in enumerate(axes):
-            if self.is_read(start):
+            if not self._from_data.isdisjoint(start.variables):
                 # The kernel would find it too, but could name only our own sizes.
                 ends = (start, add(start, mul(sub(count, 1), step)))
                 holds = all_of(all_of((less(-1, end), less(end, size))) for end in ends)

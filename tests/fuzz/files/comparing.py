@@ -1,8 +1,10 @@
-"""Inputs for a changed module, and whether its results are right."""
+"""Calls a changed module, and tells whether its results are right."""
 
 import math
 
 import numpy as np
+
+import tensmith as ts
 
 MOST_FED = 10_000
 
@@ -18,6 +20,21 @@ def fitted(specs, feeds):
             shape = old.shape
         made[spec.name] = np.resize(old, shape).astype(spec.dtype)
     return made
+
+
+def compile_and_call(source, feeds, enter):
+    """The inputs and the results; or, if it is refused, words that say when."""
+    try:
+        enter("compiling")
+        module = ts.compile(source)
+    except ts.Error as error:
+        return f"{type(error).__name__} when compiled"
+    feeds = fitted(module.inputs, feeds)
+    try:
+        enter("calling")
+        return feeds, module(**feeds)
+    except (ts.Error, MemoryError) as error:
+        return f"{type(error).__name__} when called"
 
 
 def agree(results, wanted):

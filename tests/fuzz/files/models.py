@@ -1,14 +1,18 @@
 """A changed ONNX model is compiled and called, and its results are compared with the oracles'."""
 
+from contextlib import ExitStack
+from unittest import mock
+
 import onnx
 import onnxruntime
 
-import tensmith as ts
 from fuzz.files import seeds
 from fuzz.files.changes import CHANGES, Unsuited, damaged
-from fuzz.files.comparing import agree, fitted
+from fuzz.files.comparing import agree, compile_and_call
 from support.models import reference_session
 from support.nodes import evaluator
+from tensmith.driver import sources
+from tensmith.frontends.onnx import skimming
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -46,21 +50,19 @@ def oracles(path, feeds):
 
 
 def trial(random, folder, enter):
-    return judge(*changed(random, folder), enter)
+    given = changed(random, folder)
+    with ExitStack() as patches:
+        if random.random() < 0.3:
+            # The file is read as a large one is.
+            patches.enter_context(mock.patch.object(sources, "_MOST_KEPT_BYTES", 0))
+            patches.enter_context(mock.patch.object(skimming, "_LEAST_SKIPPED_BYTES", 0))
+        return judge(*given, enter)
 
 
 def judge(source, path, feeds, enter):
-    try:
-        enter("compiling")
-        module = ts.compile(source)
-    except ts.Error as error:
-        return f"{type(error).__name__} when compiled"
-    feeds = fitted(module.inputs, feeds)
-    try:
-        enter("calling")
-        results = module(**feeds)
-    except (ts.Error, MemoryError) as error:
-        return f"{type(error).__name__} when called"
+    if isinstance(outcome := compile_and_call(source, feeds, enter), str):
+        return outcome
+    feeds, results = outcome
     enter("asking the oracles", "a result, and an oracle died")
     others = []
     for name, wanted in oracles(path, feeds):

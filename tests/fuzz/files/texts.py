@@ -9,7 +9,7 @@ import onnx
 import tensmith as ts
 from fuzz.files import seeds
 from fuzz.files.changes import damaged, edit_list, integer
-from fuzz.files.comparing import agree, fitted
+from fuzz.files.comparing import agree, compile_and_call
 from support import normal
 from support.graphs import build_graph
 from tensmith import ir
@@ -188,17 +188,9 @@ def trial(random, folder, enter):
     ir.verify(graph)
     written = ir.to_text(graph, CONTEXT)
     assert ir.to_text(ir.parse(written, CONTEXT), CONTEXT) == written
-    try:
-        enter("compiling")
-        module = ts.compile(graph)
-    except ts.Error as error:
-        return f"{type(error).__name__} when compiled"
-    feeds = fitted(module.inputs, feeds)
-    try:
-        enter("calling")
-        results = module(**feeds)
-    except (ts.Error, MemoryError) as error:
-        return f"{type(error).__name__} when called"
+    if isinstance(outcome := compile_and_call(graph, feeds, enter), str):
+        return outcome
+    feeds, results = outcome
     if any(isinstance(x, ops.Existing | ops.Entropy) for x in graph.walk()):
         return "a result that the graph leaves open"
     enter("interpreting", "a result, too long to interpret")

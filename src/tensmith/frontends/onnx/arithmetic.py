@@ -6,8 +6,8 @@ import math
 from functools import partial, reduce
 
 from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
+from tensmith.frontends.onnx.fields import read_dtype
 from tensmith.frontends.onnx.node import TRANSLATORS, Node, translates
-from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import arithmetic, norms
 from tensmith.graph.decompose.terms import Term, as_real

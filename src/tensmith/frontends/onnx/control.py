@@ -13,9 +13,9 @@ from functools import reduce
 from tensmith import ir
 from tensmith.dtypes import BOOL, INT64
 from tensmith.errors import Error, UnsupportedError, VerifyError
+from tensmith.frontends.onnx.fields import read_dtype
 from tensmith.frontends.onnx.inputs import declared_shape
 from tensmith.frontends.onnx.node import Node, axis_in, translates
-from tensmith.frontends.onnx.reading import read_dtype
 from tensmith.frontends.onnx.scopes import Subgraph
 from tensmith.graph import control
 from tensmith.graph.builder import GraphBuilder

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import mmap
+import os
 from pathlib import Path
 
 import onnx
 
 from tensmith.errors import FormatError
+from tensmith.frontends.onnx.fields import as_text, numpy_type
 from tensmith.graph.borrowing import BorrowedFile
 
 _MOST_MAPPED = 64
@@ -82,7 +84,7 @@ def _data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
     if model is None:
         raise FormatError(f"the data of {tensor.name!r} is in another file: pass the model's path")
     location = Path(_fields(tensor).get("location", ""))
-    path = (model.parent / location).resolve()
+    path = Path(os.path.realpath(model.parent / location))
     # In a download cache, the model and its data are both links into one other folder.
     folders = (model.parent.resolve(), model.resolve().parent)
     if location.is_absolute() or not any(map(path.is_relative_to, folders)):
@@ -93,12 +95,10 @@ def _data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
 
 
 def _most_bytes(tensor: onnx.TensorProto) -> int:
-    size: int = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    return size * math.prod(tensor.dims)
+    return numpy_type(tensor.data_type).itemsize * math.prod(tensor.dims)
 
 
 def _fields(tensor: onnx.TensorProto) -> dict[str, str]:
     fields = {entry.key: entry.value for entry in tensor.external_data}
-    if not isinstance(location := fields.get("location", ""), str):
-        raise FormatError(f"the name of an external data file is not UTF-8 text: {location!r}")
+    as_text(fields.get("location", ""), "the name of an external data file")
     return fields

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from tensmith.frontends.onnx.reading import as_text
+from tensmith.frontends.onnx.fields import as_text
 from tensmith.graph.types import TensorType
 from tensmith.ir import Value
 from tensmith.loops.expr import Const

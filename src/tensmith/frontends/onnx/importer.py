@@ -16,9 +16,10 @@ from tensmith.errors import ArgumentError, UnsupportedError
 from tensmith.frontends.onnx import inputs
 from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
 from tensmith.frontends.onnx.external import DataFiles
+from tensmith.frontends.onnx.fields import numpy_type, read_dtype
 from tensmith.frontends.onnx.functions import FunctionKey, qualified_name, versions_of
 from tensmith.frontends.onnx.node import TRANSLATORS, Translator
-from tensmith.frontends.onnx.reading import numpy_type, read_dtype, read_initializer
+from tensmith.frontends.onnx.reading import read_initializer
 from tensmith.frontends.onnx.scopes import PastLimit, Scope, Translation
 from tensmith.frontends.onnx.sequences import nothing
 from tensmith.frontends.onnx.structure import checked_node_count

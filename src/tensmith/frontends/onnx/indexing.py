@@ -103,7 +103,9 @@ def _update_cache(b: GraphBuilder, node: Node) -> Value:
 
 @translates("MaxUnpool")
 def _max_unpool(b: GraphBuilder, node: Node) -> Value:
-    batch, channels, *counts = shape_of(of_rank(node[0], *range(3, 33)))
+    if len(shape_of(node[0])) < 3:
+        raise VerifyError(f"expected a batch of images with channels, got {node[0].type}")
+    batch, channels, *counts = shape_of(node[0])
     window = declared_window(node, node.attributes["kernel_shape"], len(counts))
     cut = list(map(add, window.before, window.after))
     image = [sub(window.reach(axis, count), cut[axis]) for axis, count in enumerate(counts)]

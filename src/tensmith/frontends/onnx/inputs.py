@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tensmith.dtypes import DType
 from tensmith.errors import ArgumentError
-from tensmith.frontends.onnx.reading import as_text
+from tensmith.frontends.onnx.fields import as_text
 from tensmith.graph.types import Shape
 from tensmith.loops.expr import Dim, Expr
 from tensmith.loops.polynomial import as_index

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tensmith.dtypes import FLOAT32, INT32
-from tensmith.frontends.onnx.node import TRANSLATORS, Node, axis_in, of_rank, translates
+from tensmith.frontends.onnx.node import TRANSLATORS, Node, of_rank, translates
 from tensmith.frontends.onnx.reuse import activation, standard, term
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import activations, norms, products
@@ -58,8 +58,7 @@ def _by_root_mean_square(x: Term, scale: Value, axis: int, epsilon: float) -> li
 # ONNX Runtime keeps this one in the default domain.
 @translates("SimplifiedLayerNormalization")
 def _simplified_norm(b: GraphBuilder, node: Node) -> list[Value]:
-    x = Term(b, node[0])
-    axis = axis_in(node.attributes.get("axis", -1), len(x.shape))
+    x, axis = Term(b, node[0]), node.axis(-1)
     return _by_root_mean_square(x, node[1], axis, node.attributes.get("epsilon", 1e-5))
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from tensmith.dtypes import DType
 from tensmith.errors import VerifyError
 from tensmith.frontends.onnx.deciding import ModelBuilder
-from tensmith.frontends.onnx.reading import read_dtype
+from tensmith.frontends.onnx.fields import read_dtype
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value

@@ -1,4 +1,4 @@
-"""Reads ONNX tensors and names, and says clearly what is wrong with them."""
+"""Reads ONNX tensors, and says clearly what is wrong with them."""
 
 from __future__ import annotations
 
@@ -9,33 +9,12 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from tensmith.dtypes import DType, as_dtype
 from tensmith.errors import FormatError, UnsupportedError
 from tensmith.frontends.onnx.external import DataFiles, with_its_data
+from tensmith.frontends.onnx.fields import read_dtype
 from tensmith.limits import MOST_AXES, MOST_FOLDED_BYTES
 
 _NIBBLES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
-
-
-def as_text(field: str | bytes, what: str) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    if isinstance(field, bytes):
-        raise FormatError(f"{what} is not UTF-8 text: {field!r}")
-    return field
-
-
-def numpy_type(code: int) -> np.dtype[Any]:
-    if code == onnx.TensorProto.UNDEFINED or code not in onnx.TensorProto.DataType.values():
-        raise FormatError(f"{code} is not an ONNX element type")
-    dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(code)
-    return dtype
-
-
-def read_dtype(code: int) -> DType:
-    try:
-        return as_dtype(numpy_type(code))
-    except UnsupportedError:
-        raise UnsupportedError(f"type {onnx.TensorProto.DataType.Name(code).lower()}") from None
 
 
 def read_tensor(tensor: onnx.TensorProto) -> NDArray[Any]:

@@ -15,8 +15,8 @@ import onnx
 from onnx import AttributeProto
 
 from tensmith.errors import FormatError
+from tensmith.frontends.onnx.fields import as_text
 from tensmith.frontends.onnx.functions import domain_of, qualified_name
-from tensmith.frontends.onnx.reading import as_text
 from tensmith.frontends.onnx.wiring import subgraphs
 from tensmith.graph.types import TensorType
 from tensmith.ir import Value

@@ -14,12 +14,7 @@ from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
 from tensmith.frontends.onnx.external import DataFiles, with_its_data
 from tensmith.frontends.onnx.functions import FunctionKey, qualified_name
 from tensmith.frontends.onnx.node import Attributes, Node, Translator
-from tensmith.frontends.onnx.reading import (
-    holds_nibbles,
-    numpy_type,
-    read_initializer,
-    read_nibbles,
-)
+from tensmith.frontends.onnx.reading import holds_nibbles, read_initializer, read_nibbles
 from tensmith.frontends.onnx.rules import check_node
 from tensmith.frontends.onnx.wiring import free_names, initializers_of, needed, subgraphs
 from tensmith.ir import Location, Value, located
@@ -206,7 +201,6 @@ class Scope:
             inner = replace(self, values=captured, within=(place,), depth=self.depth + 1)
             return Subgraph(attribute.g, inner)
         if attribute.type == attribute.TENSOR:
-            numpy_type(attribute.t.data_type)
             return with_its_data(attribute.t, self.shared.files)
         return onnx.helper.get_attribute_value(attribute)
 

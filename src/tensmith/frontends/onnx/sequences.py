@@ -99,8 +99,7 @@ def _concat(b: GraphBuilder, node: Node) -> Value:
 
 @translates("SplitToSequence")
 def _split(b: GraphBuilder, node: Node) -> Value:
-    x = Term(b, node[0])
-    axis = axis_in(node.attributes.get("axis", 0), len(x.shape))
+    x, axis = Term(b, node[0]), node.axis(0)
     total = x.shape[axis]
     if not node.optional(1) and not node.attributes.get("keepdims", 1):
         count = list_length(node.fixed(total), "parts")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import onnx
 
 from tensmith.errors import FormatError, UnsupportedError
+from tensmith.frontends.onnx.fields import as_text
 from tensmith.frontends.onnx.functions import FunctionKey
-from tensmith.frontends.onnx.reading import as_text
 from tensmith.frontends.onnx.wiring import initializers_of, subgraphs
 from tensmith.limits import DEEPEST_SUBGRAPH, MOST_NODES
 from tensmith.ordering import post_order
