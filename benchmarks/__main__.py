@@ -9,22 +9,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import numpy as np
-
 import tensmith as ts
-from benchmarks.worker import Worker, new_process, suspended
+from benchmarks.worker import Worker, new_process, relative_error, suspended, take_turns
 from benchmarks.workloads import groups
 from tensmith.driver.profiling.limits import measure_bandwidth, measure_peak
 from tensmith.runtime.threads import thread_count
 
 TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-10}
-
-
-def _error(result, expected):
-    if result.size != expected.size:
-        return np.inf
-    gap = result.reshape(expected.shape).astype(np.float64) - expected
-    return np.linalg.norm(gap) / np.linalg.norm(expected)
 
 
 def _bytes_moved(workload, result):
@@ -43,7 +34,8 @@ def prepare(workload, processes, options):
             worker = Worker(processes[name], engine, workload, options.threads)
             # Every engine is held to the tolerance of the type that we return.
             dtype = (ours[0] if ours else worker).result.dtype
-            if not (error := _error(worker.result, expected)) <= TOLERANCES.get(dtype.name, 0):
+            error = relative_error(worker.result, expected)
+            if not error <= TOLERANCES.get(dtype.name, 0):
                 raise ArithmeticError(f"its relative error is {error:.1e}")
             (ours if is_ours else peers).append(worker)
         except Exception as problem:
@@ -53,7 +45,7 @@ def prepare(workload, processes, options):
     return ours, peers
 
 
-def take_turns(workers, workload, options):
+def run_rounds(workers, workload, options):
     """Returns the multiply-add peak, and how fast its bytes can be read, between the turns."""
     peaks, bandwidths = [], []
     target, size = ts.Target(features=workload.features), _bytes_moved(workload, workers[0].result)
@@ -61,16 +53,14 @@ def take_turns(workers, workload, options):
         with suspended(workers):
             peaks.append(measure_peak(target, options.threads, 2) if workload.operations else 0)
             bandwidths.append(measure_bandwidth(size, options.threads, 2))
-        for worker in workers:
-            with suspended([other for other in workers if other is not worker]):
-                worker.time(options.seconds)
+        take_turns(workers, options.seconds)
     return median(peaks), median(bandwidths)
 
 
 def race(name, workload, processes, options):
     """Prints the times. Returns the best peer's over ours, and each other way's over ours."""
     ours, peers = prepare(workload, processes, options)
-    peak, bandwidth = take_turns(ours + peers, workload, options)
+    peak, bandwidth = run_rounds(ours + peers, workload, options)
     first, *others = ours
     own = median(first.times)
     ratios = {worker.name: median(worker.times) / own for worker in others + peers}

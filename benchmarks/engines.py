@@ -16,13 +16,13 @@ def _call(module, workload):
     return partial(module, *(workload.inputs[spec.name] for spec in module.inputs))
 
 
-def tensmith(workload, threads):
-    return _call(_compiled(workload, threads, workload.model), workload)
+def tensmith(workload, threads, **options):
+    return _call(_compiled(workload, threads, workload.model, **options), workload)
 
 
 def pinned(workload, threads):
     shapes = {name: array.shape for name, array in workload.inputs.items()}
-    return _call(_compiled(workload, threads, workload.model, shapes=shapes), workload)
+    return tensmith(workload, threads, shapes=shapes)
 
 
 def symbolic(workload, threads):
@@ -38,7 +38,7 @@ def loaded(workload, threads):
 
 
 def c(workload, threads):
-    return _call(_compiled(workload, threads, workload.model, target="c"), workload)
+    return tensmith(workload, threads, target="c")
 
 
 def tensors(workload, threads):
@@ -55,21 +55,25 @@ def tensors(workload, threads):
     return partial(_compiled(workload, threads, [A, B, C]), a, b)
 
 
-def onnxruntime(workload, threads):
+def onnxruntime_session(model, threads):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(workload.model, options)
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    return onnxruntime.InferenceSession(model, options)
+
+
+def onnxruntime(workload, threads):
+    session = onnxruntime_session(workload.model, threads)
     return lambda: session.run(None, workload.inputs)[0]
 
 
-def openvino(workload, threads):
+def openvino(workload, threads, precision="f32"):
     # Without this package OpenVINO sends no usage reports.
     sys.modules["openvino_telemetry"] = None
     import openvino
 
     # Left to itself it would compute in bfloat16 where it can.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(workload.model, "CPU", settings).create_infer_request()
     return lambda: request.infer(workload.inputs, share_inputs=True, share_outputs=True)[0]

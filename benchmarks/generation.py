@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import tensmith as ts
+from benchmarks.engines import onnxruntime_session
 from benchmarks.worker import new_process
 from tensmith.driver.profiling.limits import measure_bandwidth
 from tensmith.runtime.threads import thread_count
@@ -40,11 +41,7 @@ def tensmith(path, prompt, threads):
 
 
 def onnxruntime(path, prompt, threads):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session, names = onnxruntime.InferenceSession(path, options), list(_cache_names(path))
+    session, names = onnxruntime_session(path, threads), list(_cache_names(path))
     _, heads, _, width = session.get_inputs()[1].shape
     cache = dict.fromkeys(names, np.zeros((1, heads, 0, width), np.float32))
 

@@ -4,28 +4,22 @@ import argparse
 import re
 import statistics
 import sys
-import time
 
 import numpy as np
-import onnxruntime
 
 import tensmith as ts
+from benchmarks.engines import onnxruntime_session
 from benchmarks.operator_cases import CASES, RANDOM
+from tensmith.cli.bench import time_calls
+from tensmith.runtime.module import as_tuple
 
 TOLERANCE = 1e-4
 ROUNDS = 3
 ROW = "{:28}{:>12}{:>14}{:>8}"
 
 
-def peer_session(model):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-
 def check(case, ours, theirs):
-    for got, want in zip(ours if isinstance(ours, tuple) else [ours], theirs, strict=True):
+    for got, want in zip(as_tuple(ours), theirs, strict=True):
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             sys.exit(f"{case.name}: got {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
         error = np.linalg.norm(got - want.astype(np.float64))
@@ -33,25 +27,18 @@ def check(case, ours, theirs):
             sys.exit(f"{case.name}: the results differ by {error:.1e}")
 
 
-def time_calls(call, seconds):
-    """After one call that warms the caches."""
-    call()
-    times, end = [], time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end:
-        call()
-        times.append(time.perf_counter() - start)
-    return times
-
-
 def race(case, seconds):
     """The median seconds of a call to each engine. They take turns."""
     model, feeds = case.build()
-    module, session = ts.compile(model, threads=1), peer_session(model)
+    module = ts.compile(model, threads=1)
+    session = onnxruntime_session(model.SerializeToString(), 1)
     calls = [lambda: module(**feeds), lambda: session.run(None, feeds)]
     check(case, *(call() for call in calls))
     times = [[], []]
     for _ in range(ROUNDS):
         for call, own in zip(calls, times, strict=True):
+            # The other engine has just had the caches.
+            call()
             own += time_calls(call, seconds / ROUNDS)
     return list(map(statistics.median, times))
 

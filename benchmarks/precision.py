@@ -3,7 +3,6 @@
 import argparse
 import logging
 import re
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -15,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks import engines, workloads
-from benchmarks.worker import Worker, new_process, suspended
+from benchmarks.worker import Worker, new_process, relative_error, take_turns
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
@@ -28,7 +27,6 @@ class Mode:
         self.__name__ = f"{precision} as on Zen" if emulated else precision
 
     def __call__(self, workload, threads):
-        import tensmith as ts
         from tensmith.te.intrinsics import DotIntrinsic, dot_bf16
 
         with ExitStack() as stack:
@@ -37,18 +35,11 @@ class Mode:
                 mock.patch("tensmith.algorithms.pairing.has_idle_adders", return_value=True),
             ]:
                 stack.enter_context(patch)
-            model = ts.compile(workload.model, precision=self.precision, threads=threads)
-        return partial(model, *(workload.inputs[spec.name] for spec in model.inputs))
+            return engines.tensmith(workload, threads, precision=self.precision)
 
 
 def openvino_bfloat16(workload, threads):
-    # Without this package OpenVINO sends no usage reports.
-    sys.modules["openvino_telemetry"] = None
-    import openvino
-
-    settings = {"INFERENCE_PRECISION_HINT": "bf16", "INFERENCE_NUM_THREADS": threads}
-    request = openvino.Core().compile_model(workload.model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(workload.inputs, share_inputs=True, share_outputs=True)[0]
+    return engines.openvino(workload, threads, "bf16")
 
 
 def _as_published(workload, path):
@@ -130,11 +121,10 @@ def race(name, make, options):
             Worker(stack.enter_context(new_process()), engine, workload, options.threads)
             for engine in (*workload.ours, *workload.peers)
         ]
-        for worker in workers * (0 if options.emulate else options.rounds):
-            with suspended([other for other in workers if other is not worker]):
-                worker.time(options.seconds)
+        for _ in range(0 if options.emulate else options.rounds):
+            take_turns(workers, options.seconds)
     for worker in workers:
-        error = np.linalg.norm(worker.result - expected) / np.linalg.norm(expected)
+        error = relative_error(worker.result, expected)
         time = f"{1e3 * median(worker.times):8.2f} ms" if worker.times else ""
         print(f"{name:18}{worker.name:20}{time}  error {error:.1e}", flush=True)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.worker import new_process
+from benchmarks.worker import new_process, relative_error
 
 TOLERANCE = 1e-4
 ROW = "{:24}{:>10}{:>10}{:>14}{:>10}"
@@ -52,7 +52,7 @@ def _start(way, path, inputs, cache):
 
 def _agree(result, expected):
     result = result[0] if isinstance(result, tuple) else result
-    assert np.linalg.norm(result - expected) <= TOLERANCE * np.linalg.norm(expected)
+    assert relative_error(result, expected) <= TOLERANCE
 
 
 def time_starts(model, rounds, folder):

@@ -12,9 +12,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack
 from functools import cache
 
-import numpy as np
-
-from benchmarks.worker import Worker, new_process
+from benchmarks.worker import Worker, new_process, relative_error
 
 MODELS = {
     "bert": ("AutoModel", "google-bert/bert-base-uncased"),
@@ -104,7 +102,7 @@ def race(name, options):
         }
         expected, errors = workers["eager"].result, {}
         for engine, worker in workers.items():
-            errors[engine] = np.linalg.norm(worker.result - expected) / np.linalg.norm(expected)
+            errors[engine] = relative_error(worker.result, expected)
             if not (worker.result.shape == expected.shape and errors[engine] <= TOLERANCE):
                 sys.exit(f"{name}: {engine} has a relative error of {errors[engine]:.1e}")
         for _ in range(options.rounds):

@@ -54,6 +54,20 @@ def suspended(workers):
             os.kill(worker.pid, signal.SIGCONT)
 
 
+def take_turns(workers, seconds):
+    for worker in workers:
+        with suspended([other for other in workers if other is not worker]):
+            worker.time(seconds)
+
+
+def relative_error(result, expected):
+    """Engines may differ in the axes of size 1 that they keep."""
+    if result.size != expected.size:
+        return np.inf
+    gap = result.reshape(expected.shape).astype(np.float64) - expected
+    return np.linalg.norm(gap) / np.linalg.norm(expected)
+
+
 class Worker:
     """`cold` is the seconds to the first `result`, counting the engine's imports."""
 

@@ -17,6 +17,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import tensmith as ts
 from tensmith.dtypes import STORABLE
+from tensmith.runtime.module import as_tuple
 
 _TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in STORABLE}
 # The values that these expect come from one particular generator of random numbers.
@@ -42,8 +43,7 @@ def outcome(case, target="cpu"):
     try:
         module = ts.compile(case.model, target=target)
         for inputs, outputs in case.data_sets:
-            results = module(*map(_as_array, inputs))
-            results = results if isinstance(results, tuple) else (results,)
+            results = as_tuple(module(*map(_as_array, inputs)))
             for got, want in zip(results, map(_as_array, outputs), strict=True):
                 assert (got.dtype, got.shape) == (want.dtype, want.shape)
                 if is_mistaken:

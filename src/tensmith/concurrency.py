@@ -20,6 +20,13 @@ from llvmlite.binding import ffi
 T = TypeVar("T")
 Lock = AbstractContextManager[Any]
 
+_FIRST_PROCESS = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this is a child of the process that imported Tensmith, with none of its threads."""
+    return os.getpid() != _FIRST_PROCESS
+
 
 def process_lock(kind: Callable[[], Lock] = threading.Lock) -> Callable[[], Lock]:
     """Gives a lock for each process, since one that was held at a fork is never released."""

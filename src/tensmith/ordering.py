@@ -1,4 +1,4 @@
-"""Depth-first order without recursion, for graphs of any depth."""
+"""Orders: depth first without recursion, for graphs of any depth; and of axes."""
 
 from __future__ import annotations
 
@@ -22,3 +22,8 @@ def post_order(roots: Iterable[T], sources: Callable[[T], Sequence[T]]) -> list[
             stack.append((node, True))
             stack.extend((source, False) for source in reversed(sources(node)))
     return order
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    """The permutation that undoes `order`."""
+    return [order.index(axis) for axis in range(len(order))]

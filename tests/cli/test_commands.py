@@ -1,6 +1,8 @@
 """The `tensmith` command, on files as users have them."""
 
+import contextlib
 import errno
+import io
 import json
 import os
 import pty
@@ -19,9 +21,12 @@ import tensmith as ts
 from support import assert_close, normal
 from support.caches import use_empty_cache
 from support.compilers import need
+from support.load import has_children, lead_a_group, press_ctrl_c_in
 from support.models import Model
+from support.processes import alone
 from tensmith.cli import main, tuning
 from tensmith.driver.profiling import timing
+from tensmith.runtime import toolchain
 from tensmith.tuning import dispatch, search
 from tensmith.tuning.jobs import Outcome, Trial
 
@@ -364,3 +369,31 @@ def test_tune_shows_a_bar_on_a_terminal_and_stops_cleanly_at_ctrl_c(monkeypatch,
     assert all(x in shown.decode() for x in ("Compiling m.onnx", "Tuning", "━"))
     assert b"Traceback" not in shown
     assert len(list(cache.glob("tuned/*/*.search"))) == 1
+
+
+# Each command is stopped inside this function. A file is half written in the third.
+INTERRUPTED = [
+    ("run m.onnx -i both.npz -o out.npz", "compile_to_object"),
+    ("compile m.onnx -o old.tsm", "lower_graph"),
+    ("compile m.onnx -o old.tsm", "write.<locals>.<genexpr>"),
+    ("bench m.onnx --seconds 1000", "time_calls"),
+    ("show m.onnx --stage asm", "compile_to_assembly"),
+    ("explain m.onnx", "time_sites"),
+    ("demo", "lower_graph"),
+    ("info --measure", "_least_seconds"),
+    *[("run m.onnx -i both.npz --target c", "Popen._communicate")] * 2 * toolchain.has_compiler(),
+]
+
+
+@alone
+def test_ctrl_c_stops_each_command_with_no_traceback_and_no_file():
+    lead_a_group()
+    Path("old.tsm").write_text("old")
+    before = set(os.listdir())
+    for number, (line, place) in enumerate(INTERRUPTED):
+        press_ctrl_c_in(place, to_group=number % 2)
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            assert main(line.split()) == 130, line
+        assert "error" not in errors.getvalue().lower()
+        assert not has_children(), line
+    assert (set(os.listdir()), Path("old.tsm").read_text()) == (before, "old")

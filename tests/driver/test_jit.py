@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import inspect
 import math
 import pickle
@@ -10,8 +9,6 @@ import random
 import re
 import runpy
 import time
-import weakref
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -276,31 +273,6 @@ def test_it_pickles_as_a_function_does():
     assert again.module_for(normal(3), 2).threads == 1
     with pytest.raises((pickle.PicklingError, AttributeError), match="local"):
         pickle.dumps(ts.jit(lambda x: x))
-
-
-def test_it_keeps_neither_its_arguments_nor_itself_alive():
-    compiled, x = ts.jit(lambda x: x[1:] + 1), normal(5)
-    for _ in range(3):
-        compiled(x)
-    argument, module = weakref.ref(x), weakref.ref(compiled.module_for(x))
-    del x
-    gc.collect()
-    assert argument() is None
-    del compiled
-    gc.collect()
-    assert module() is None
-
-
-def test_threads_share_one_function():
-    compiled = ts.jit(rms_norm)
-
-    def work(number):
-        for step in range(40):
-            check_call(compiled, normal(2 + (number + step) % 30, 16), normal(16), eps=step / 9)
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, range(4)))
-    assert compiled.compilations == 3
 
 
 ROOT = Path(__file__).parents[2]

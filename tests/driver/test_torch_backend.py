@@ -9,9 +9,9 @@ import subprocess
 import sys
 import warnings
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import tensmith as ts
-from tensmith.driver import torch_region
+from support.load import assert_flat, on_threads
+from tensmith.driver import torch_region, torch_stamps
 from tensmith.driver.torch_backend import FallbackWarning, backend
 
 pytestmark = pytest.mark.filterwarnings("error::tensmith.driver.torch_backend.FallbackWarning")
@@ -312,6 +313,18 @@ def test_freezing_leaves_out_memory_that_numpy_can_write(modules):
     assert [len(module.inputs) for module in modules] == [2, 3]
 
 
+@pytest.mark.parametrize("name", ["weight", "running_mean"])
+def test_freezing_leaves_out_memory_that_dlpack_has_exported(name):
+    net, x = nn.BatchNorm1d(4).eval(), torch.randn(8, 4)
+    tensor = getattr(net, name)
+    export = np.from_dlpack(tensor.detach() if tensor.requires_grad else tensor)
+    fast = torch.no_grad(compiled(net, options={"freeze": True}))
+    with pytest.warns(UserWarning, match="leaves 1 weights unfrozen"):
+        fast(x)
+    export[1] = 3
+    assert_same(fast(x), net(x).detach())
+
+
 @pytest.mark.parametrize("norms_first", [False, True])
 def test_the_layers_that_pytorch_fuses_for_inference(norms_first):
     options = {"activation": "gelu" if norms_first else "relu", "norm_first": norms_first}
@@ -473,21 +486,73 @@ def test_autocast():
         torch.testing.assert_close(compiled(net)(x), net(x), rtol=2e-2, atol=2e-3)
 
 
-def test_callers_on_several_threads():
-    fast = compiled(lambda x: (x @ x.t()).relu(), dynamic=True)
-    inputs = [torch.randn(n, 70) for n in (90, 90, 91, 120)]
-    wanted = list(map(fast, inputs))
+def test_sixteen_threads_call_several_models_as_they_are_compiled(modules):
+    """Dynamo has traced already, so each set of frozen weights is compiled just once."""
+    nets = [nn.Sequential(nn.Linear(70, 90), nn.GELU()).requires_grad_(False) for _ in range(4)]
+    graphs = [compiled(nets[0], dynamic=True, options={"freeze": x}) for x in (False, True)]
+    for fast in graphs:
+        fast(torch.randn(5, 70))
+    fast = [
+        compiled(net, dynamic=True, options={"freeze": x}) for net in nets for x in (False, True)
+    ]
+    inputs = [torch.randn(n, 70) for n in range(2, 200, 7)]
+    wanted = [[net(x) for x in inputs] for net in nets]
 
-    def hammer(x, want):
-        return all(torch.equal(fast(x), want) for _ in range(100))
+    def work(number):
+        for step in range(40):
+            which, size = (number + step) % len(fast), (number * step) % len(inputs)
+            assert_same(fast[which](inputs[size]), wanted[which // 2][size])
 
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(hammer, inputs, wanted))
+    on_threads(work)
+    assert len(modules) == 1 + len(nets)
 
 
-def test_it_is_found_by_name_and_works_on_pytorchs_threads():
+def test_sixteen_threads_bring_new_sizes_and_types(modules):
+    def function(x):
+        return (x * 2).softmax(-1)
+
+    def work(number):
+        for step, dtype in enumerate([torch.float32] * 5 + [torch.float64] * 5):
+            x = torch.arange(2 + number + step, dtype=dtype)
+            assert_same(fast(x), function(x))
+
+    fast = compiled(function, dynamic=True, fullgraph=False)
+    on_threads(work)
+    assert len(modules) >= 2
+
+
+def test_a_changed_weight_is_read_once_however_many_threads_call(monkeypatch):
+    reads, weight, digest = [], torch.randn(1 << 20), torch_stamps.digest
+    monkeypatch.setattr(torch_stamps, "digest", lambda parts: reads.append(1) or digest(parts))
+    stamps = on_threads(lambda _: {torch_stamps.stamp_of(weight) for _ in range(20)})
+    assert (len(set.union(*stamps)), len(reads)) == (1, 1)
+
+
+def test_many_frozen_layers_of_one_class_each_compile_once(modules, monkeypatch):
+    monkeypatch.setattr(torch_region, "_MOST_VERSIONS", 2)
+    layers, x = [nn.Linear(2, 2) for _ in range(4)], torch.randn(3, 2)
+    with torch.no_grad():
+        for layer in layers * 2:
+            assert_same(compiled(layer, options={"freeze": True})(x), layer(x))
+    assert len(modules) == len(layers)
+
+
+def test_a_thousand_models_and_ever_new_sizes_leave_nothing_behind(modules):
+    def use(size):
+        net, x = nn.Linear(4, 4), torch.randn(size, 4)
+        with torch.no_grad():
+            return map(weakref.ref, (net.weight, x, compiled(net, dynamic=True)(x)))
+
+    assert_flat(lambda size: use(size + 5), warm=260, more=768)
+    references = list(use(3))
+    gc.collect()
+    assert [x() for x in references] == [None] * 3
+    assert len(modules) == 1
+
+
+def test_it_is_found_by_name_and_works_on_pytorchs_threads_and_after_a_fork():
     program = """
-import os, time, torch
+import os, signal, torch
 def threads():
     return set(os.listdir("/proc/self/task"))
 def ticks(thread):
@@ -507,6 +572,11 @@ for _ in range(10**5):
 else:
     raise AssertionError("the team did no work")
 assert threads() == alone | team
+want = fast(x).numpy()
+if not (child := os.fork()):
+    signal.alarm(120)
+    os._exit(int((fast(x).numpy() != want).any()))
+assert os.waitpid(child, 0)[1] == 0, "it did not work in a forked child"
 """
     environment = {**os.environ, "OMP_WAIT_POLICY": "passive"}
     subprocess.run([sys.executable, "-c", program], check=True, env=environment)

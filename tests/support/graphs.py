@@ -5,6 +5,7 @@ import numpy as np
 import tensmith as ts
 from tensmith import ir
 from tensmith.graph import GraphBuilder, TensorDialect, tensor_type
+from tensmith.runtime.module import as_tuple
 
 
 def build_graph(build, **types):
@@ -30,6 +31,6 @@ def run_graph(build, *arrays, shapes=None, target="cpu"):
 
 
 def assert_equal(got, want):
-    got, want = (x if isinstance(x, tuple) else (x,) for x in (got, want))
+    got, want = as_tuple(got), as_tuple(want)
     for one, other in zip(got, want, strict=True):
         np.testing.assert_array_equal(one, other, strict=True)

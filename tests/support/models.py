@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import tensmith as ts
 from support import assert_close
+from tensmith.runtime.module import as_tuple
 
 
 class Model:
@@ -56,8 +57,7 @@ def check_model(model, *feeds, tolerance=1e-5, **options):
     """Compiles once, and checks each dict of inputs."""
     module, session = ts.compile(model, **options), reference_session(model)
     for feed in feeds:
-        results = module(**feed)
-        results = results if isinstance(results, tuple) else (results,)
+        results = as_tuple(module(**feed))
         for got, want in zip(results, session.run(None, feed), strict=True):
             assert got.dtype == want.dtype
             assert_close(got, want, tolerance)

@@ -9,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 import tensmith as ts
 from support import relative_error
 from support.models import Model, reference_session
+from tensmith.runtime.module import as_tuple
 
 # What the letters in a shape stand for: nothing special, 1 wherever it can be, and no rows.
 USUAL = {"n": 2, "c": 3, "d": 5, "h": 9, "w": 37}
@@ -132,7 +133,7 @@ def case(operator, *operands, **options):
 
 def compare(results, wanted, tolerance):
     """NaN and infinities must stand in the same places."""
-    for got, want in zip(results if isinstance(results, tuple) else [results], wanted, strict=True):
+    for got, want in zip(as_tuple(results), wanted, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if got.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want)

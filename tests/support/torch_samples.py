@@ -36,7 +36,7 @@ LACKING = {
     "nn.functional.embedding": "embedding_renorm",
 }
 # In eager mode these round to a half at each step, so their reference is run in float32.
-COARSE = {"grid_sampler_2d"}
+COARSE = {"grid_sampler_2d", "nn.functional.soft_margin_loss"}
 # Before any back end sees them, PyTorch rewrites these to a form that rounds bytes differently.
 UNCLAIMED = {
     (f"nn.functional.{name}", "uint8")
@@ -61,7 +61,12 @@ def samples(name, variant):
         return []
     torch.manual_seed(0)
     random.seed(0)
-    return list(info.sample_inputs("cpu", dtype, requires_grad=has_gradients))
+    found = list(info.sample_inputs("cpu", dtype, requires_grad=has_gradients))
+    if name in ("sort", "argsort") and dtype.itemsize < 4:
+        # Their long sample has ties in these types, whose order PyTorch leaves open unless asked.
+        for sample in (x for x in found if not x.args):
+            sample.kwargs["stable"] = True
+    return found
 
 
 def assert_matches(got, want):

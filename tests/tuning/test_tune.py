@@ -1,7 +1,11 @@
 """`ts.tune`. So that there is surely something to win, the scheduler is made to choose badly."""
 
 import ctypes
+import itertools
 import json
+import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +16,9 @@ import tensmith as ts
 from support import assert_close, normal
 from support.caches import use_empty_cache
 from support.kernels import matmul
+from support.load import has_children, lead_a_group, press_ctrl_c
 from support.models import Model
+from support.processes import alone, wait_until
 from tensmith.autoschedule import variants
 from tensmith.autoschedule.wins import Choice
 from tensmith.driver import wins
@@ -353,3 +359,41 @@ def test_results_agree_up_to_the_order_of_a_sum():
 def test_the_bound_on_a_median_seldom_passes_it(count):
     samples = np.random.default_rng(0).lognormal(0, 0.1, (4000, count))
     assert 0 < np.mean([trials.least_median(row) > 1 for row in samples]) < 0.015
+
+
+@alone
+def test_ctrl_c_leaves_no_process_behind_and_the_cache_whole():
+    def press(has_progressed, to_group):
+        has_progressed.wait()
+        wait_until(has_children)
+        time.sleep(0.1)
+        press_ctrl_c(to_group=to_group)
+
+    lead_a_group()
+    timing._MOST_CALLS, dispatch._JOB_SECONDS, search._MOST_IN_A_JOB = 9, 100, 2
+    product, a = ts.jit(lambda a: a @ a, threads=1), normal(24, 24)
+    for to_group, executor in itertools.product((False, True), (None, ThreadPoolExecutor(1))):
+        event = threading.Event()
+        threading.Thread(target=press, args=(event, to_group), daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            ts.tune(product, 250, executor, inputs=(a,), progress=lambda _, e=event: e.set())
+        assert not has_children()
+        assert_close(product(a), a @ a)
+    documents = list(map(wins.read, wins.folder_for(ts.Target()).iterdir()))
+    assert documents
+    assert None not in documents
+
+
+def test_a_candidate_is_not_blamed_for_ctrl_c(monkeypatch):
+    X, _ = arguments = doubling()
+    interrupt = ts.external("raise", "int32", ["int32"])
+    Y = ts.compute(X.shape, lambda i, j: X[i, j] + interrupt(signal.SIGINT.value).astype(X.dtype))
+    queue = iter([search.Candidate(s := ts.Schedule(Y), ts.lower(s, [X, Y]))])
+    monkeypatch.setattr(search.Search, "_novelties", lambda self: queue)
+    # A shell's background job starts with Ctrl-C ignored, which a child would inherit.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ts.tune(arguments, 200, progress=lambda _: pytest.fail("it was counted"))
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -149,12 +149,12 @@ def take_turns(
         for number, name in enumerate([*engines] * turns):
             advance(number, name)
             time.sleep(min(_SETTLE_SECONDS, seconds) * (len(engines) > 1))
-            _time_calls(engines[name], seconds / turns / 5)
-            times[name] += _time_calls(engines[name], seconds / turns)
+            time_calls(engines[name], seconds / turns / 5)
+            times[name] += time_calls(engines[name], seconds / turns)
     return times
 
 
-def _time_calls(run: Callable[[], object], seconds: float) -> list[float]:
+def time_calls(run: Callable[[], object], seconds: float) -> list[float]:
     times, end = list[float](), time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:
         run()

@@ -10,6 +10,8 @@ from typing import Any
 from rich import progress
 from rich.console import Console
 
+Advance = Callable[[float, str], None]
+
 
 def plain(text: object) -> str:
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
@@ -19,8 +21,12 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr)
 
 
+def plain_lines(text: str) -> str:
+    return "\n".join(plain(line.expandtabs()) for line in text.split("\n"))
+
+
 def print_lines(text: str) -> None:
-    print("\n".join(plain(line.expandtabs()) for line in text.split("\n")))
+    print(plain_lines(text))
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
@@ -60,6 +66,3 @@ def working(title: str, total: float | None = None, *, is_timed: bool = False) -
         return
     with bar:
         yield lambda done, note: bar.update(task, completed=done, note=note, refresh=True)
-
-
-Advance = Callable[[float, str], None]

@@ -17,7 +17,7 @@ from tensmith.cli.options import Source, values_in
 from tensmith.driver.profiling import units
 from tensmith.driver.specializing import Specializing
 from tensmith.errors import ArgumentError
-from tensmith.runtime.module import Module
+from tensmith.runtime.module import Module, as_tuple
 
 _FORMS = (".tsm", ".so", ".o", ".obj", ".c")
 _MOST_SHOWN = 8
@@ -134,8 +134,7 @@ def as_arguments(module: Module, inputs: Mapping[str, Array]) -> tuple[list[Arra
 
 def call(module: Module, inputs: Mapping[str, Array]) -> dict[str, Array]:
     args, named = as_arguments(module, inputs)
-    results = module(*args, **named)
-    arrays = results if isinstance(results, tuple) else (results,)
+    arrays = as_tuple(module(*args, **named))
     return {spec.name: array for spec, array in zip(module.outputs, arrays, strict=True)}
 
 

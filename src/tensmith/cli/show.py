@@ -13,7 +13,7 @@ from rich.syntax import Syntax
 
 from tensmith import ir
 from tensmith.cli import options
-from tensmith.cli.console import plain, print_lines, say
+from tensmith.cli.console import plain, plain_lines, print_lines, say
 from tensmith.cli.options import Source, parse_target
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.profiling.listing import Listing, as_calls, kernels_in, map_calls, places_of
@@ -63,7 +63,7 @@ def show(
     assert isinstance(artifact, Artifact)
     text = _text(artifact, stage, kernel)
     if sys.stdout.isatty() and stage in _LANGUAGES:
-        lines = "\n".join(plain(line.expandtabs()) for line in text.split("\n"))
+        lines = plain_lines(text)
         Console().print(
             Syntax(lines, _LANGUAGES[stage], theme="ansi_dark").highlight(lines), soft_wrap=True
         )

@@ -20,13 +20,15 @@ from tensmith.errors import ArgumentError
 from tensmith.frontends.numpy.history import History
 from tensmith.graph.inlining import KernelDialect
 from tensmith.recipe import Follower, Recipe
-from tensmith.runtime.module import Module
+from tensmith.runtime.module import Module, as_tuple
 from tensmith.runtime.native import NativeKernel
 from tensmith.runtime.routes import Routes, layout_of, make_route
 from tensmith.runtime.threads import thread_count
 from tensmith.target import Target, as_target
 
 MOST_VERSIONS = 64
+# Another thread may change what a function reads, between its trace and its call.
+_MOST_TRIES = 4
 
 
 class _Version:
@@ -51,10 +53,12 @@ class _Version:
             # Something is missing or has changed. If that is an error, tracing will raise it.
             return None
 
+    def inputs_in(self, values: list[Any]) -> list[Any]:
+        return [values[place] for place in self.recipe.inputs]
+
     def run(self, values: list[Any]) -> Any:
         if self.module:
-            outputs = self.module(*[values[place] for place in self.recipe.inputs])
-            values += outputs if isinstance(outputs, tuple) else [outputs]
+            values += as_tuple(self.module(*self.inputs_in(values)))
         self._after(values)
         return values[self.recipe.result]
 
@@ -97,7 +101,7 @@ class Jitted:
         version, values = self._find(args, keywords) or self._add(args, keywords)
         if version.module is None:
             raise ArgumentError(f"{self!r} computes nothing in this call, so it has no profile")
-        return version.module.profile(*[values[place] for place in version.recipe.inputs])
+        return version.module.profile(*version.inputs_in(values))
 
     def _find(
         self, args: tuple[Any, ...], keywords: dict[str, Any]
@@ -109,25 +113,27 @@ class Jitted:
 
     def _add(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[_Version, list[Any]]:
         with self._compiling():
-            if found := self._find(args, keywords):
-                return found
-            version = self._history.attempt(lambda: self._compile(args, keywords))
-            if len(self._versions) == MOST_VERSIONS:
-                # The routes would keep the oldest version's code in memory.
-                self._routes = Routes()
-            self._versions = [*self._versions[1 - MOST_VERSIONS :], version]
-            self.compilations += 1
-            if kernel := next((x.kernel for x in self._versions if x.kernel), None):
-                self.__call__ = kernel.support.router(self._routes.holder, self._call)
+            tries = 0
+            while not (found := self._find(args, keywords)):
+                if (tries := tries + 1) > _MOST_TRIES:
+                    raise ArgumentError(f"{self!r} reads something that keeps changing")
+                self._keep(self._history.attempt(lambda: self._compile(args, keywords)))
+        return found
+
+    def _keep(self, version: _Version) -> None:
+        # The routes would keep the oldest version's code in memory.
+        routes = Routes() if len(self._versions) == MOST_VERSIONS else self._routes
+        versions = [*self._versions[1 - MOST_VERSIONS :], version]
+        kernel = next((x.kernel for x in versions if x.kernel), None)
+        call = kernel.support.router(routes.holder, self._call) if kernel else self._call
+        self._versions, self._routes, self.__call__ = versions, routes, call
+        self.compilations += 1
         if self.compilations == MOST_VERSIONS:
             message = (
                 f"{self!r} has been compiled {MOST_VERSIONS} times: something that it uses as a "
                 "Python value, such as a loop's length, keeps changing"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        if not (values := version.values_for(args, keywords)):
-            raise ArgumentError(f"{self!r} reads something that changes each time it is read")
-        return version, values
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _compile(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Version:
         # Imported here to keep `import tensmith` quick.
@@ -145,12 +151,10 @@ class Jitted:
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By its name if it has taken the function's; otherwise the function goes by its own."""
         name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self and self.__module__ == "__main__" and inspect.isfunction(self.function):
-            return Jitted, (self.traveller, self.options)
-        return name if found is self else (Jitted, (self.function, self.options))
+        if _named(self.__module__, name) is not self:
+            return Jitted, (self.function, self.options)
+        travels = self.__module__ == "__main__" and inspect.isfunction(self.function)
+        return (_arrived, (self.traveller, self.options)) if travels else name
 
     @cached_property
     def traveller(self) -> Callable[..., Any]:
@@ -165,6 +169,19 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<ts.jit of {getattr(self, '__qualname__', self.function)}>"
+
+
+def _named(module: str, name: str) -> Any:
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _arrived(traveller: Callable[..., Any], options: dict[str, Any]) -> Jitted:
+    """A worker that has the script uses its own function, and so compiles once for all tasks."""
+    own: Jitted = _named(traveller.__module__, traveller.__qualname__.removesuffix(".traveller"))
+    return own if getattr(own, "traveller", None) is traveller else Jitted(traveller, options)
 
 
 @overload

@@ -30,20 +30,26 @@ from tensmith.loops.polynomial import sub
 from tensmith.loops.sizes import solvable_sizes
 from tensmith.loops.stmt import Call, walk
 from tensmith.loops.walk import substitute
+from tensmith.recipe import has_type
 from tensmith.runtime.function import Function, match_names
 from tensmith.runtime.module import Module
 from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed
 
 
-def lift_jitted(outside: Outside, place: int, name: str) -> Any:
+def lift_jitted(outside: Outside, place: int, name: str, is_argument: bool) -> Any:
     """Inside another trace, a jitted function is just its Python."""
-    jitted = outside.host.values[place]
-    outside.host.check(operator.is_, place, jitted)
-    return wrapper(outside, place, name, outside.lift(outside.host.constant(jitted.function), name))
+    host, jitted = outside.host, outside.host.values[place]
+    if is_argument:
+        host.check(has_type, place, type(jitted))
+        inner = host.attribute(place, "function")
+    else:
+        host.check(operator.is_, place, jitted)
+        inner = host.constant(jitted.function)
+    return wrapper(outside, place, name, outside.lift(inner, name, is_argument=is_argument))
 
 
-def lift_module(outside: Outside, place: int, name: str) -> Any:
+def lift_module(outside: Outside, place: int, name: str, is_argument: bool) -> Any:
     module = outside.host.values[place]
     outside.host.check(operator.is_, place, module)
     return _Inlined(outside.trace, module, ENTRY)

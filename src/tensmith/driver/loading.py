@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from tensmith import abi
 from tensmith.codegen.llvm.module import compile_module
 from tensmith.codegen.llvm.support import compile_support_library
-from tensmith.concurrency import cached_property, process_lock
+from tensmith.concurrency import cached_property, is_forked, process_lock
 from tensmith.driver import keys
 from tensmith.driver.notes import find_note, keep_note
 from tensmith.errors import UnsupportedError
@@ -31,7 +30,6 @@ from tensmith.runtime.native import NativeKernel, link
 from tensmith.target import Target
 
 _loading_support = process_lock()
-_FIRST_PROCESS = os.getpid()
 
 
 def native_kernels(executable: abi.Executable) -> Sequence[Kernel]:
@@ -139,7 +137,7 @@ class InC:
 
     def _ready(self) -> Kernel:
         # In the child of a fork, OpenMP would wait for threads that are gone.
-        self._kernel.set_threads(self._threads if os.getpid() == _FIRST_PROCESS else 1)
+        self._kernel.set_threads(1 if is_forked() else self._threads)
         return self._kernel
 
 

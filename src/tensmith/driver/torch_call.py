@@ -14,6 +14,7 @@ import torch
 from torch.fx import Node
 
 from tensmith import abi
+from tensmith.concurrency import is_forked
 from tensmith.driver.loading import support_library
 from tensmith.errors import ArgumentError
 from tensmith.frontends.torch.call import example_of, name_of
@@ -120,7 +121,8 @@ class TensorFunction:
             self._module.threads = threads
         addresses = [*map(_address, tensors), *self._empties, *map(_address, results)]
         if isinstance(plan.call, AddressCall):
-            plan.call(addresses, self._scalars(*numbers), openmp_team())
+            # In the child of a fork, OpenMP would wait for threads that are gone.
+            plan.call(addresses, self._scalars(*numbers), None if is_forked() else openmp_team())
         else:
             stream = torch.cuda.current_stream(self._device).cuda_stream
             plan.call(addresses, self._scalars(*numbers), self._device.index or 0, stream)

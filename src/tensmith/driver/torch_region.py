@@ -29,8 +29,8 @@ from tensmith.gpus import found_architecture
 
 _MOST_VERSIONS = 16
 _NOT_FROZEN = (
-    "Tensmith leaves {} weights unfrozen: a file, an array or another process shares their memory, "
-    "and a write from there would go unseen; `p.data = p.data.clone()` gives one its own"
+    "Tensmith leaves {} weights unfrozen: a file, an array, a view or another process shares their "
+    "memory, and a write from there could go unseen; `p.data = p.data.clone()` gives one its own"
 )
 
 
@@ -96,8 +96,10 @@ class CompiledRegion:
     ) -> _Version:
         region, versions = self._region, self._versions
         versions.pop(key, None)
-        if len(versions) >= _MOST_VERSIONS:
-            del versions[next(iter(versions))]
+        # Only the pinned numbers can keep changing: each set of weights goes with its module.
+        alike = [x for x in list(versions) if x[len(self._pinned) :] == key[len(self._pinned) :]]
+        if len(alike) >= _MOST_VERSIONS:
+            versions.pop(alike[0], None)
         pinned = {self.symbols[number]: numbers[number] for number in self._pinned}
         nodes = [region.inputs[number] for number in self._frozen]
         constants = {
@@ -140,5 +142,6 @@ def _as_array(node: Node, tensor: torch.Tensor) -> NDArray[Any]:
     """A view as it is stored. It is made from the address, since an export counts as a write."""
     stored = input_layout(node).stored(tensor.detach())
     memory: Any = (ctypes.c_char * stored.nbytes).from_address(stored.const_data_ptr())
-    memory.owner = stored
+    # To hold a view would make the weight look shared.
+    memory.owner = stored.untyped_storage()
     return np.frombuffer(memory, DTYPES[tensor.dtype].numpy).reshape(stored.shape)

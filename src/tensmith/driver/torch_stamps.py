@@ -26,20 +26,33 @@ _OWN_USES = 2
 def stamp_of(weight: torch.Tensor) -> Stamp | None:
     """None if its memory can be written without PyTorch's knowledge."""
     storage = weight.untyped_storage()
-    # The digest stays with the storage, because all who watch it share the one mark.
-    known = vars(storage).get("tensmith_digest", b"")
-    if known is not None and not (known and torch._C._is_cow_tensor(weight)):
+    known = _digest_in(weight, storage)
+    if known == b"":
         with _marking():
-            known = _mark(weight, storage)
+            known = _digest_in(weight, storage) or _mark(weight, storage)
     if not known:
         return None
     return weight.const_data_ptr(), 0 if weight.is_inference() else weight._version, known
 
 
+def _digest_in(weight: torch.Tensor, storage: Any) -> bytes | None:
+    """Empty if it is out of date. It stays with the storage, as all who watch that share a mark."""
+    known: bytes | None = vars(storage).get("tensmith_digest", b"")
+    return b"" if known and not torch._C._is_cow_tensor(weight) else known
+
+
+def _has_other_holders(weight: torch.Tensor, storage: Any) -> bool:
+    """One may be an array or a DLPack export, which holds a view or the tensor itself.
+
+    Autograd holds a tensor that needs a gradient, but only a view of that can be exported.
+    """
+    has_views = torch._C._storage_Use_Count(storage._cdata) > _OWN_USES
+    return bool(has_views or (weight._use_count() > 1 and not weight.requires_grad))
+
+
 def _mark(weight: torch.Tensor, storage: Any) -> bytes | None:
     storage.tensmith_digest = b""
-    # `.numpy()` fixes the storage's size, and the array that it gives holds another tensor.
-    if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > _OWN_USES:
+    if _has_other_holders(weight, storage):
         return None
     try:
         torch._lazy_clone(weight.detach())

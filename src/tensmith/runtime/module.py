@@ -26,6 +26,11 @@ class Origin(Protocol):
     def profile(self, module: Module, args: Sequence[Any], named: Mapping[str, Any]) -> Any: ...
 
 
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    """What a call gave, whether it has one output or several."""
+    return results if isinstance(results, tuple) else (results,)
+
+
 def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a file's path, got {type(path).__name__}")

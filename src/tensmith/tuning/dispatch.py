@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import replace
 from typing import NamedTuple
 
-from tensmith.tuning.jobs import Job, Outcome, run_job
+from tensmith.tuning.jobs import Children, Job, Outcome, run_job
 from tensmith.tuning.search import Candidate, Search
 
 # Long enough to repay starting a process, and short enough for many generations.
@@ -32,10 +33,12 @@ def run_searches(
     sent: dict[Future[Outcome], _Sent] = {}
     # An executor does not tell how many workers it has, so this grows until jobs have to queue.
     width = 2 if executor else 1
+    children = Children()
     try:
         while True:
             while len(sent) < width and (chosen := _next_job(room, sent, deadline, width)):
                 search, job, batch = chosen
+                job = replace(job, children=children)
                 record = _Sent(search, batch, time.monotonic())
                 sent[executor.submit(run_job, job) if executor else _now(job)] = record
             if not sent:
@@ -52,6 +55,7 @@ def run_searches(
     finally:
         for future in sent:
             future.cancel()
+        children.end()
 
 
 def _now(job: Job) -> Future[Outcome]:

@@ -9,10 +9,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensmith.errors import UnsupportedError
 from tensmith.target import Machine, Target
@@ -23,6 +25,40 @@ _PATIENCE_SECONDS = 120
 LEAST_GAIN = 1.02
 
 Verdict = Literal["timed", "wrong", "crashed"]
+
+
+class Children:
+    """The processes that one run's jobs have started here. A copy in another process has none."""
+
+    def __init__(self) -> None:
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._are_ended = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Children, ()
+
+    def end(self) -> None:
+        """Kills them, whichever threads they belong to, and any that start later."""
+        self._are_ended = True
+        for child in list(self._running):
+            child.kill()
+            child.wait()
+
+    @contextmanager
+    def started(self, command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+        """The process is gone by the end of the block."""
+        with subprocess.Popen(command, **options) as child:
+            try:
+                self._running.add(child)
+                if self._are_ended:
+                    child.kill()
+                yield child
+            finally:
+                child.kill()
+                child.wait()
+                self._running.discard(child)
+        if self._are_ended:
+            raise CancelledError
 
 
 @dataclass(frozen=True)
@@ -45,6 +81,7 @@ class Job:
     seconds: float
     first: int = 0
     other_sizes: tuple[Mapping[str, int], ...] = ()
+    children: Children = field(default_factory=Children)
 
 
 class Trial(NamedTuple):
@@ -91,19 +128,18 @@ def _run_process(job: Job) -> tuple[list[bytes], str | None]:
     command = [sys.executable, "-P", "-m", "tensmith.tuning.trials"]
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:
-        done = subprocess.run(
-            command,
-            input=pickle.dumps(job),
-            capture_output=True,
-            env=environment,
-            timeout=job.seconds + _PATIENCE_SECONDS,
-        )
+        with job.children.started(command, env=environment, **pipes) as child:
+            output, errors = child.communicate(pickle.dumps(job), job.seconds + _PATIENCE_SECONDS)
     except subprocess.TimeoutExpired as late:
         return (late.stdout or b"").splitlines(), "it took too long"
     failure = None
-    if done.returncode < 0:
-        failure = signal.strsignal(-done.returncode)
-    elif done.returncode:
-        failure = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it failed"
-    return done.stdout.splitlines(), failure
+    if child.returncode == -signal.SIGINT:
+        # It is no fault of the candidate's, and only the main thread gets the signal itself.
+        raise KeyboardInterrupt
+    if child.returncode < 0:
+        failure = signal.strsignal(-child.returncode)
+    elif child.returncode:
+        failure = errors.decode(errors="replace").strip().rpartition("\n")[2] or "it failed"
+    return output.splitlines(), failure

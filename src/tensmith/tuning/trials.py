@@ -217,6 +217,9 @@ def least_median(values: Sequence[float]) -> float:
 
 
 def main() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # Ctrl-C then ends it at once, wherever it is.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     job: Job = pickle.load(sys.stdin.buffer)
     for trial in run_trials(job, time.monotonic() + job.seconds):

@@ -183,7 +183,7 @@ def _searches(
     folder = wins.folder_for(target, make=True)
     if folder is None:
         warnings.warn("the cache is off, so only the result's module has the wins", stacklevel=3)
-    is_model = len(profile.kernels) > 1 or profile.kernels[0].runs > 1 if profile.kernels else False
+    is_model = len(profile.kernels) > 1 or any(x.runs > 1 for x in profile.kernels)
     cold = min(profile.memory.weights, sum(x.bytes for x in profile.kernels)) if is_model else None
     sizes = {**profile.sizes, **profile.data_sizes}
     blank = Job(b"", 0, (), sizes, target.machine, target.backend, profile.threads, cold, 0)

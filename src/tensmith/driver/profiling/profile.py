@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from tensmith.abi import ENTRY
-from tensmith.concurrency import cached_property
 from tensmith.driver.artifact import Artifact
 from tensmith.driver.profiling import units
 from tensmith.driver.profiling.limits import Limits, measure_limits
@@ -76,11 +75,11 @@ class KernelProfile:
             return max((arithmetic, "peak"), (moving / limits.cache_bandwidth, "cache"))
         return max((arithmetic, "peak"), (moving / limits.memory_bandwidth, "memory"))
 
-    @cached_property
+    @property
     def loops(self) -> str:
         return self.listing.loops()
 
-    @cached_property
+    @property
     def assembly(self) -> str:
         """Empty if a C compiler makes it."""
         return self.listing.assembly(self.target) if self.target.backend == "llvm" else ""
@@ -125,7 +124,7 @@ class Profile:
     def operations(self) -> int:
         return sum(kernel.operations for kernel in self.kernels)
 
-    @cached_property
+    @property
     def limits(self) -> Limits:
         """They are measured once in a process, which takes about a second."""
         return measure_limits(self.target, self.threads)
@@ -192,8 +191,7 @@ def _kernel(
 ) -> KernelProfile:
     own = {site: tallies[site] for site in listing.sites}
     places = tuple(Place(x.number, places_of(x), y.seconds, y.runs) for x, y in own.items())
-    seconds, *counts = map(sum, zip(*(vars(x).values() for x in own.values()), strict=True))
-    runs, operations, size = counts
+    seconds, runs, operations, size = map(sum, zip(*map(astuple, own.values()), strict=True))
     figures = (seconds, seconds / whole, runs, operations, size)
     return KernelProfile(
         listing.title, listing.result_type(sizes), *figures, places, listing, target

@@ -37,7 +37,7 @@ _SINGLETONS = (
 _MOST_SEPARATE_NUMBERS = 64
 
 # For a class of callables that the driver owns: makes the stand-in for the one at a place.
-Lifter = Callable[["Outside", int, str], Any]
+Lifter = Callable[["Outside", int, str, bool], Any]
 
 
 class Outside:
@@ -118,12 +118,12 @@ class Outside:
         host, value = self.host, self.host.values[place]
         if type(value) is np.ndarray:
             return self.inputs.array(place, name, is_argument)
-        if lifter := next(
-            (x for kind, x in self._lifters.items() if isinstance(value, kind)), None
-        ):
-            return lifter(self, place, name)
+        for kind, lifter in self._lifters.items():
+            if isinstance(value, kind):
+                return lifter(self, place, name, is_argument)
         if errstate := libraries.errstate_of(value):
-            host.check(operator.is_, place, value)
+            host.check(recipe.has_type, place, types.FunctionType)
+            host.check(operator.is_, host.attribute(place, "__code__"), value.__code__)
             inner = self.attribute(place, "__wrapped__", name, is_argument=is_argument)
             return mirrors.wrapper(self, place, name, errstate(inner))
         if libraries.owns(value):

@@ -16,6 +16,7 @@ from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.polynomial import add, mul, product
+from tensmith.ordering import inverse
 
 # In elements; None where NumPy's own would depend on more than is followed here.
 Strides = tuple[Expr, ...] | None
@@ -95,7 +96,7 @@ class Transposed(View):
         return b.transpose(parent, self.order)
 
     def write(self, b: GraphBuilder, parent: Value, new: Value) -> Value:
-        return b.transpose(new, [self.order.index(axis) for axis in range(len(self.order))])
+        return b.transpose(new, inverse(self.order))
 
     def strides(self, shape: Shape, strides: Shape) -> Strides:
         return tuple(strides[axis] for axis in self.order)

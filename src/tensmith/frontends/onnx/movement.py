@@ -7,9 +7,10 @@ from tensmith.frontends.onnx.node import Node, axes_in, axis_in, of_rank, transl
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose import padding
 from tensmith.graph.decompose.terms import Term, counting
+from tensmith.graph.decompose.tiling import tile
 from tensmith.graph.types import as_shape, dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.loops.expr import ONE, ZERO, Expr
+from tensmith.loops.expr import ZERO, Expr
 from tensmith.loops.index import floordiv
 from tensmith.loops.polynomial import mul
 
@@ -36,9 +37,7 @@ def _tile(b: GraphBuilder, node: Node) -> Value:
     shape, repeats = shape_of(node[0]), list(map(b.as_size, node.sizes(1)))
     if len(repeats) != len(shape):
         raise VerifyError(f"{len(shape)} axes need as many repeats, got {len(repeats)}")
-    spaced = b.reshape(node[0], [n for size in shape for n in (ONE, size)])
-    copies = b.broadcast(spaced, [n for pair in zip(repeats, shape, strict=True) for n in pair])
-    return b.reshape(copies, list(map(mul, repeats, shape)))
+    return tile(b, node[0], repeats)
 
 
 @translates("Trilu")

@@ -30,6 +30,7 @@ from tensmith.graph.dialect import Graph
 from tensmith.graph.types import TensorType, shape_of
 from tensmith.ir import Location, Value
 from tensmith.loops.expr import ONE, ZERO
+from tensmith.ordering import inverse
 
 _NUMBER_TYPES = {torch.SymInt: INT64, torch.SymFloat: FLOAT64, torch.SymBool: BOOL}
 
@@ -102,7 +103,7 @@ class _Importer:
             stored = self.b.add_input(node.name, TensorType(shape, type.dtype))
         else:
             stored = self.b.constant(array)
-        return self.b.broadcast(self.b.transpose(stored, layout.inverse), type.shape)
+        return self.b.broadcast(self.b.transpose(stored, inverse(layout.order)), type.shape)
 
     def _type(self, example: torch.Tensor) -> TensorType:
         return TensorType(tuple(map(self.sizes.of, example.shape)), DTYPES[example.dtype])

@@ -19,6 +19,7 @@ from tensmith.ir import Value
 from tensmith.loops.expr import ONE, ZERO
 from tensmith.loops.operators import ADD, DIV, FLOORDIV, MAX, MUL, OR, SUB
 from tensmith.loops.polynomial import Index, as_index, product
+from tensmith.ordering import inverse
 from tensmith.te import reduction
 from tensmith.te.reduction import PROD, SUM
 
@@ -103,7 +104,7 @@ def _index_put(
     values = b.reshape(values, shape_of(values)[max(len(shape_of(values)) - rank, 0) :])
     reducer = SUM if accumulates else None
     result = b.scatter(b.transpose(x, order), tensors, values, first, reducer, _SUBJECT)
-    return b.transpose(result, [order.index(axis) for axis in range(len(order))])
+    return b.transpose(result, inverse(order))
 
 
 def _put_where(
@@ -135,7 +136,7 @@ def _scatter_by_strides(
         positions = b.apply(ADD, b.reshape(positions, [*shape_of(positions), 1]), steps)
     stored = b.transpose(x, layout.order)
     result = b.scatter(_flat(b, stored), [positions], c.typed(source), 0, None, "the storage")
-    return b.transpose(b.reshape(result, shape_of(stored)), layout.inverse)
+    return b.transpose(b.reshape(result, shape_of(stored)), inverse(layout.order))
 
 
 def _ranks(b: GraphBuilder, mask: Value, shape: Shape) -> Value:

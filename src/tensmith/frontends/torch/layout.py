@@ -32,10 +32,6 @@ class Layout:
         order = (next(by_stride) if axis in stored else axis for axis in range(len(strides)))
         return cls(tuple(order), frozenset(repeated))
 
-    @property
-    def inverse(self) -> list[int]:
-        return [self.order.index(axis) for axis in range(len(self.order))]
-
     def stored_shape(self, shape: Sequence[Size], one: Size) -> list[Size]:
         return [one if axis in self.repeated else shape[axis] for axis in self.order]
 

@@ -11,6 +11,7 @@ from tensmith.frontends.torch.call import Call, axes_of, axis_of, number, transl
 from tensmith.graph import ops
 from tensmith.graph.builder import Operand
 from tensmith.graph.decompose import padding, products
+from tensmith.graph.decompose.tiling import tile
 from tensmith.graph.types import Shape, dtype_of, shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import less, select
@@ -18,6 +19,7 @@ from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.loops.index import maximum, minimum
 from tensmith.loops.operators import ADD
 from tensmith.loops.polynomial import Index, add, as_index, sub
+from tensmith.ordering import inverse
 from tensmith.te.reduction import SUM
 
 
@@ -126,10 +128,7 @@ def _flip(c: Call, x: Value, dims: Sequence[int]) -> Value:
 
 @translates("repeat")
 def _repeat(c: Call, x: Value, counts: Sequence[Index]) -> Value:
-    shape = (ONE,) * (len(counts) - len(shape_of(x))) + shape_of(x)
-    x = c.b.reshape(x, [n for size in shape for n in (ONE, size)])
-    tiles = c.b.broadcast(x, [n for pair in zip(counts, shape, strict=True) for n in pair])
-    return c.b.reshape(tiles, c.shape)
+    return tile(c.b, x, counts)
 
 
 @translates("cat")
@@ -204,4 +203,4 @@ def _diagonal_scatter(c: Call, x: Value, update: Value, offset: int, *dims: int)
     indices = [b.apply(ADD, steps, max(start, 0)) for start in (-offset, offset)]
     table = b.transpose(x, order)
     result = b.scatter(table, indices, c.typed(update), len(order) - 2, None, "the matrix")
-    return b.transpose(result, [order.index(axis) for axis in range(len(order))])
+    return b.transpose(result, inverse(order))

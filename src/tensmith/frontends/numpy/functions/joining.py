@@ -31,6 +31,7 @@ from tensmith.frontends.numpy.operands import (
 from tensmith.frontends.numpy.trace import Trace
 from tensmith.frontends.numpy.trees import leaves
 from tensmith.graph.decompose import padding
+from tensmith.graph.decompose.tiling import tile
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
 from tensmith.loops.build import equal
@@ -232,12 +233,7 @@ def _roll(t: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.tile)
 def _tile(t: Trace, A: Any, reps: Any) -> Array:
-    x, counts = read(t, A), as_sizes(t, reps)
-    rank = max(len(counts), len(shape_of(x)))
-    counts, sizes = (((ONE,) * rank + given)[len(given) :] for given in (counts, shape_of(x)))
-    x = t.b.reshape(x, [n for size in sizes for n in (ONE, size)])
-    x = t.b.broadcast(x, [n for pair in zip(counts, sizes, strict=True) for n in pair])
-    result = t.b.reshape(x, list(map(mul, counts, sizes)))
+    result = tile(t.b, read(t, A), as_sizes(t, reps))
     return fresh(t, result, is_dense=is_row_major(as_array(t, A)))
 
 
