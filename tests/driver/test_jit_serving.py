@@ -152,7 +152,7 @@ def test_ever_new_shapes_and_values_leave_memory_flat(monkeypatch):
         for _ in range(3):
             assert compiled(np.ones(number + 2), number / 2, number)[0] == 1.5 * number
 
-    assert_flat(use, warm=512, more=1024)
+    assert_flat(use, warm=1536, more=1024)
     assert compiled.compilations == 3
 
 

@@ -538,10 +538,13 @@ def test_many_frozen_layers_of_one_class_each_compile_once(modules, monkeypatch)
 
 
 def test_a_thousand_models_and_ever_new_sizes_leave_nothing_behind(modules):
+    # Dynamo itself keeps a few objects for each use of torch.compile, so there is only one.
+    fast = compiled(lambda net, x: net(x), dynamic=True)
+
     def use(size):
         net, x = nn.Linear(4, 4), torch.randn(size, 4)
         with torch.no_grad():
-            return map(weakref.ref, (net.weight, x, compiled(net, dynamic=True)(x)))
+            return map(weakref.ref, (net.weight, x, fast(net, x)))
 
     assert_flat(lambda size: use(size + 5), warm=260, more=768)
     references = list(use(3))

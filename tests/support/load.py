@@ -27,16 +27,19 @@ def on_threads(work):
 
 
 def assert_flat(use, warm, more):
-    """After `warm` rounds have filled the caches, `more` keep under one Python object each."""
+    """After `warm` rounds have filled the caches, `more` keep next to no Python objects."""
 
     def blocks_after(rounds):
         for number in rounds:
             use(number)
         gc.collect()
+        # It keeps up to 4,096 names that were looked up.
+        sys._clear_type_cache()
         return sys.getallocatedblocks()
 
     before = blocks_after(range(warm))
-    assert blocks_after(range(warm, warm + more)) - before < more
+    growth = blocks_after(range(warm, warm + more)) - before
+    assert growth < more / 2, f"{growth} more objects after {more} rounds"
 
 
 def lead_a_group():
