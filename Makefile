@@ -8,7 +8,7 @@ FULL_SPEED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # Compile times stay cold, and the user's cache stays as it was.
 export TENSMITH_CACHE_MB := 0
 
-.PHONY: gpu demo test conformance test-models test-large test-wheel fuzz fuzz-graphs lint bench
+.PHONY: gpu demo test conformance test-models test-large test-huge test-wheel fuzz fuzz-graphs lint bench
 .PHONY: test-torch-operators test-torch-models bench-torch bench-precision
 
 demo: $(VENV)/has-base
@@ -29,6 +29,10 @@ test-models: $(VENV)/has-test $(VENV)/has-examples
 # Exports about 3.5 GB of real models into MODELS, once, and compares each with ONNX Runtime.
 test-large: $(VENV)/has-test $(VENV)/has-examples
 	MODELS=$(MODELS) $(BIN)/pytest -q -m large
+
+# Tensors of more than 2^32 elements, one at a time.
+test-huge: $(VENV)/has-test
+	$(BIN)/pytest -q -m huge
 
 # Every OpInfo sample of each PyTorch operator that we claim; `test` runs a few. For one type or
 # operator: make test-torch-operators ARGS='-k float32'

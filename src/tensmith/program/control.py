@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 from tensmith import ir
@@ -13,8 +13,8 @@ from tensmith.graph import ops
 from tensmith.graph.ops.control import LARGEST_SIZE, Control
 from tensmith.graph.types import TensorType, shape_of, type_of
 from tensmith.loops import operators
-from tensmith.loops.build import all_of, apply, cast, const, less, load
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Dim, Expr, Var
+from tensmith.loops.build import all_of, apply, cast, const, less, load, select
+from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Buffer, Dim, Expr, Var
 from tensmith.loops.index import maximum, mod, round_up
 from tensmith.loops.math import terms
 from tensmith.loops.polynomial import add, mul, product
@@ -167,7 +167,7 @@ class _Stack:
 def _loop(host: Host, loop: ops.Loop) -> None:
     (body,), count = loop.blocks, len(loop.operands)
     number, *arguments = body.arguments
-    step, done = Var("step", loop.limit), host.temporary(_COUNTER)
+    step, done = Var("step", _steps_to_take(loop)), host.temporary(_COUNTER)
     carried: list[_Alternating | _Updated | _Resizing] = []
     for n, (first, argument) in enumerate(zip(loop.operands, arguments, strict=True)):
         type = type_of(argument)
@@ -205,6 +205,14 @@ def _loop(host: Host, loop: ops.Loop) -> None:
         each.deliver(result, steps)
     for stack, result in zip(stacks, loop.results[count:], strict=True):
         stack.box.deliver(result)
+
+
+def _steps_to_take(loop: ops.Loop) -> Expr:
+    """None, if they would make nothing: an empty tensor can have any number of rows to scan."""
+    if loop.conditional or loop.defines:
+        return loop.limit
+    is_made = (all_of(less(0, size) for size in shape_of(result)) for result in loop.results)
+    return select(reduce(partial(apply, operators.OR), is_made, FALSE), loop.limit, ZERO)
 
 
 def _type_of(buffer: Buffer) -> TensorType:

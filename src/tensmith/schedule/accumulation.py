@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensmith.gpus import MOST_THREADS
-from tensmith.loops.build import all_of, conjuncts, const, select, slack_of
+from tensmith.loops.build import all_of, conjuncts, const, less, select, slack_of
 from tensmith.loops.expr import TRUE, ZERO, Buffer, Expr, Load, Var
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED, runs_along
 from tensmith.loops.polynomial import as_index, stride_of
@@ -21,6 +21,8 @@ from tensmith.schedule.binding import Loop
 from tensmith.schedule.folding import assign, at, fold_lanes, fold_rows, fold_threads
 from tensmith.schedule.nest import Nest, plain
 from tensmith.te.reduction import Reduce
+
+_LONG = 1 << 16
 
 
 def reduction_nest(nest: Nest, reduction: Reduce) -> Stmt:
@@ -55,6 +57,7 @@ def _accumulate(
         update = nest.around(loops[: marked[0]], inner)
     else:
         update = nest.around(loops, _update(nest, reduction, totals, nexts))
+    update = update if outer else when(_has_terms(reduction), update)
 
     if outer:
         merge = assign(outer, reduction.reducer.combine(outer, totals), nexts)
@@ -86,6 +89,13 @@ def _accumulate(
     for buffer in (*buffers, *spares):
         body = Allocate(buffer, body)
     return body
+
+
+def _has_terms(reduction: Reduce) -> Expr:
+    """If one axis is empty, another may be too long to go through for nothing."""
+    sizes = [axis.extent for axis in reduction.axes]
+    doubtful = [size for size in sizes if size.low < 1 or size.high > _LONG]
+    return all_of(less(0, size) for size in doubtful) if len(doubtful) > 1 else TRUE
 
 
 def _folds_together(spatial: Sequence[Loop], lanes: Loop) -> Loop | None:

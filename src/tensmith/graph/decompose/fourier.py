@@ -17,7 +17,7 @@ from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
 from tensmith.loops.build import less
 from tensmith.loops.expr import ONE, Const, Expr
-from tensmith.loops.index import floordiv
+from tensmith.loops.index import floordiv, minimum
 from tensmith.loops.math.functions import COS, RINT, SIN
 from tensmith.loops.polynomial import add, as_index, mul, product, sub
 from tensmith.te.reduction import MAX
@@ -87,7 +87,7 @@ def _transform_rows(x: Term, sign: int, *, may_split: bool = True) -> Term:
 
 def _factors(b: GraphBuilder, length: Expr) -> tuple[Expr, Expr]:
     if not isinstance(length, Const):
-        size, tried = size_term(b, length), counting(b, length) + 1
+        size, tried = size_term(b, length), counting(b, minimum(length, 1 << 16)) + 1
         fits = (size % tried).equals(0) & (tried * tried <= size)
         smaller = tried.where(fits, 1).reduce(MAX, 0)
         return smaller.as_size(), (size // smaller).as_size()

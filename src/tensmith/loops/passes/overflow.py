@@ -197,7 +197,7 @@ def _is_hosts(body: Stmt) -> bool:
 
 
 def _count_steps(statement: Stmt, loops: tuple[Var, ...], limits: _Limits) -> None:
-    """Loops are merged later, and their steps are counted to share them between threads."""
+    """A broadcast that is summed is never stored, but has its steps counted, and never ends."""
     match statement:
         case For(var, body):
             _count_steps(body, (*loops, var), limits)
@@ -207,4 +207,7 @@ def _count_steps(statement: Stmt, loops: tuple[Var, ...], limits: _Limits) -> No
         case If(_, body) | Allocate(_, body):
             _count_steps(body, loops, limits)
         case Store():
-            limits.keep_within(product_of(loops), _LARGEST_INDEX)
+            # The lesser terms come of taking a last, short block for a whole one.
+            steps = product_of(loops)
+            degree = max(map(len, steps))
+            limits.keep_within({x: n for x, n in steps.items() if len(x) == degree}, _LARGEST_INDEX)
