@@ -130,6 +130,7 @@ def every_operator(b, x, n):
         b.emit(ops.Windows, x, counts=(ONE,), sizes=(2,), strides=(1,), dilations=(2,)),
         b.insert_slice(b.pad(x, (ONE, ONE), (ONE, ONE), np.nan), x, shape_of(x), [-1, -1]),
         b.reshape(b.emit(ops.Entropy), [1]),
+        b.emit(ops.TruePositions, b.apply("lt", rows, 1), count=ONE),
         *sorting.sort(b, x, 0, descending=True, count=count),
         reductions.search(b, reduction.ARGMIN, x, 1),
         reductions.reduce(b, reduction.PROD, reductions.cumulative(b, reduction.MAX, x, 1), [0]),

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from tensmith.dtypes import INT64
+from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
-from tensmith.graph.decompose.reductions import cumulative, reduce
+from tensmith.graph.decompose.reductions import reduce
 from tensmith.graph.decompose.terms import Term, size_term
 from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
-from tensmith.loops.expr import ONE, ZERO
-from tensmith.loops.operators import SUB
-from tensmith.loops.polynomial import add, product
-from tensmith.te.reduction import LAST, SUM, Reducer
+from tensmith.loops.expr import ONE
+from tensmith.loops.polynomial import product
+from tensmith.te.reduction import SUM, Reducer
 
 
 def take_along(
@@ -38,14 +38,9 @@ def put_along(
 
 def true_positions(b: GraphBuilder, mask: Value) -> Value:
     """The row-major positions at which a bool tensor holds, in order."""
-    length = product(shape_of(mask))
-    ones = b.cast(b.reshape(mask, [length]), INT64)
-    count = b.as_size(b.read_size(reduce(b, SUM, ones, [0])))
-    # Each element goes where the next true one belongs, and the true one comes last.
-    slots = b.apply(SUB, cumulative(b, SUM, ones, 0), ones)
-    room = b.broadcast(b.scalar(0, INT64), [add(count, 1)])
-    filled = b.scatter(room, [slots], b.iota(length), 0, LAST, "the positions")
-    return b.slice(filled, [ZERO], [1], (count,))
+    flat = b.reshape(mask, [product(shape_of(mask))])
+    count = b.as_size(b.read_size(reduce(b, SUM, b.cast(flat, INT64), [0])))
+    return b.emit(ops.TruePositions, flat, count=count)
 
 
 def coordinates(b: GraphBuilder, indices: Value, axis: int) -> list[Value]:

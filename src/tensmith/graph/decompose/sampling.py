@@ -13,6 +13,7 @@ from tensmith.graph.decompose.terms import Term, as_real, counting, number, size
 from tensmith.graph.decompose.windows import Window, in_groups, positions
 from tensmith.graph.types import dtype_of
 from tensmith.ir import Value
+from tensmith.loops.build import less
 from tensmith.loops.expr import ZERO
 from tensmith.loops.math.functions import RINT
 from tensmith.loops.polynomial import add, mul, product
@@ -49,6 +50,7 @@ def sample(
         own, *points = each.near.shape
         spread = [*(own if n == axis else 1 for n in range(count)), *points]
         near, end = each.near.reshape(*spread), size_term(b, size)
+        b.require(less(size, 2**31), f"an image that is sampled has sides under 2^31, got {size}")
         is_inside = (near >= 0) & (near < end.astype(near.dtype))
         indices.append(near.astype(INT32).where(is_inside, end.astype(INT32)))
         weights.append(each.weights.reshape(*spread, 1).astype(image.dtype))

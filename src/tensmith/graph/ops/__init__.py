@@ -3,7 +3,7 @@
 from tensmith.graph.ops.blocks import BlockProduct
 from tensmith.graph.ops.control import Branch, Loop, NameSize, ReadSizes
 from tensmith.graph.ops.entropy import Entropy
-from tensmith.graph.ops.indexing import Gather, Scatter
+from tensmith.graph.ops.indexing import Gather, Scatter, TruePositions
 from tensmith.graph.ops.integers import Bitcast, IntegerPower
 from tensmith.graph.ops.movement import Concat, Insert, Pad
 from tensmith.graph.ops.pointwise import Cast, Elementwise, Quotient, Select
@@ -55,5 +55,6 @@ __all__ = [
     "Stored",
     "Transform",
     "Transpose",
+    "TruePositions",
     "Windows",
 ]  # fmt: skip

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensmith import ir
+from tensmith.dtypes import BOOL, INT64
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.interfaces import InPlace
 from tensmith.graph.types import TensorType
-from tensmith.loops.build import checked_index, load
-from tensmith.loops.expr import Buffer, Expr
+from tensmith.loops.build import apply, cast, checked_index, const, less, load
+from tensmith.loops.expr import Buffer, Dim, Expr, Var
+from tensmith.loops.operators import ADD
+from tensmith.loops.stmt import Allocate, Bind, Stmt, Store, block, loop, when
 from tensmith.te.reduction import ARGMAX, ARGMIN, Reducer
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Computed, Tensor, axes_over
@@ -81,3 +84,30 @@ class Scatter(Indexing, InPlace):
         itself, (axes, index) = Buffer(name, table.dims, table.dtype), axes_over(updates.dims)
         old = self.look_up(index, itself, indices)
         return Scattered(itself, axes, old, load(updates, index), self.reducer, resumes=True)
+
+
+class TruePositions(TensorOp):
+    """Where a bool vector holds, in order. `count` must be the number of such places."""
+
+    name = "tensor.true_positions"
+    fusion = Fusion.OPAQUE
+    operand_count = 1
+    count = ir.Attribute[Expr]()
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (mask,) = operands
+        self.expect(len(mask.shape) == 1 and mask.dtype is BOOL, "expected a bool vector")
+        self.expect_indices(self.count)
+        return TensorType((self.count,), INT64)
+
+    def statement(self, result: Buffer, *operands: Buffer) -> Stmt:
+        """Each position goes where the next true one belongs, and the true one comes last."""
+        (mask,) = operands
+        each, found = Var("each", mask.dims[0]), Buffer("found", (), INT64, "local")
+        slot, is_true = Dim("positions.found"), cast(load(mask, (each,)), INT64)
+        step = (
+            Bind(slot, load(found, ())),
+            when(less(slot, self.count), Store(result, (slot,), cast(each, INT64))),
+            Store(found, (), apply(ADD, cast(slot, INT64), is_true)),
+        )
+        return Allocate(found, block((Store(found, (), const(0, INT64)), loop(each, block(step)))))

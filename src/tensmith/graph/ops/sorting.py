@@ -46,11 +46,13 @@ class ArgSort(TensorOp):
             key = _ordered_bits(Term(load(source, (row, position))))
             return (~key if self.descending else key).expr
 
-        sorter = _Sorter(length, minimum(self.count, length), key_at)
+        count = minimum(self.count, length)
         # Its square must not overflow.
-        capped = minimum(sorter.count, 1 << 30)
+        capped = minimum(count, 1 << 30)
         is_few = less(mul(capped, capped), floordiv(length, 4))
         is_short = apply(ops.OR, less(self.count, _MOST_INSERTED + 1), is_few)
+        room = select(is_short, minimum(add(count, 1), length), length)
+        sorter = _Sorter(length, count, room, key_at)
         rank = Var("rank", sorter.count)
         body = block(
             (
@@ -78,9 +80,11 @@ def _ordered_bits(x: Term) -> Term:
 class _Sorter:
     """Sorts one row. Each of `keys` and `places` has two sides, which merging goes between."""
 
-    def __init__(self, length: Expr, count: Expr, key_at: Callable[[Expr], Expr]) -> None:
+    def __init__(
+        self, length: Expr, count: Expr, room: Expr, key_at: Callable[[Expr], Expr]
+    ) -> None:
         self.length, self.count, self.key_at = length, count, key_at
-        self.keys = Buffer("keys", (as_index(2), length), key_at(ZERO).dtype)
+        self.keys = Buffer("keys", (as_index(2), room), key_at(ZERO).dtype)
         self.places = Buffer("places", self.keys.dims, INT64)
         names = ("rounds", "width", "left", "right")
         self.cells = {name: Buffer(name, (), INT64, "local") for name in names}
