@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import tensmith as ts
+from fuzz import picker
 
 DTYPES = [
     np.dtype(name)
@@ -65,9 +66,7 @@ def random_expression(random, leaves, steps):
     """Each leaf, and the result, is a pair of a Tensmith value and a NumPy array."""
     pool = list(leaves)
 
-    def pick(options):
-        return options[random.integers(len(options))]
-
+    pick = picker(random)
     for _ in range(steps):
         operands, kind = [pool[-1], pick(pool), pick(pool)], random.integers(10)
         if kind < 2:

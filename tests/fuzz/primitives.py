@@ -1,6 +1,7 @@
 """Random chains of schedule primitives."""
 
 import tensmith as ts
+from fuzz import picker
 
 SCOPES = ["global", "shared", "local"]
 INDEX_MAPS = [
@@ -17,9 +18,7 @@ FAVOURED += ["reverse_compute_at", "transpose", "fuse", "rfactor"]
 def random_actions(random, schedule):
     """By name, a function that applies each primitive at a random place. It may be refused."""
 
-    def pick(options):
-        return options[random.integers(len(options))] if len(options) else None
-
+    pick = picker(random)
     stages = list(schedule.stages.values())
     stage = pick(stages)
     loops = pick(stage.variants)

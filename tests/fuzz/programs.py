@@ -6,6 +6,7 @@ Stages hand on int32, whose arithmetic is exact in any order, so results must ma
 import numpy as np
 
 import tensmith as ts
+from fuzz import picker
 from fuzz.expressions import DTYPES, astype, awkward_values, random_expression
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 12, 17]
@@ -19,6 +20,7 @@ class Program:
 
     def __init__(self, random):
         self.random = random
+        self.pick = picker(self.random)
         self.sizes = []
         for name in "mn":
             size = self.pick(SIZES)
@@ -37,9 +39,6 @@ class Program:
                     self.pick(kinds)(*self.pick(self.stages[-2:] + self.stages[-1:]))
                 )
         self.outputs = [self.stages[-1], *(x for x in self.stages[1:-1] if random.random() < 0.3)]
-
-    def pick(self, options):
-        return options[self.random.integers(len(options))]
 
     def input(self, rows, columns, dtype):
         tensor = ts.placeholder((rows[0], columns[0]), dtype, name=f"in{len(self.inputs)}")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensmith as ts
-from fuzz import programs
+from fuzz import picker, programs
 from fuzz.expressions import DTYPES
 from fuzz.primitives import random_actions
 from fuzz.test_random_programs import assert_identical, random_elementwise, random_schedule
@@ -50,9 +50,7 @@ class Program(programs.Program):
 
 
 def gpu_actions(random, schedule):
-    def pick(options):
-        return options[random.integers(len(options))] if len(options) else None
-
+    pick = picker(random)
     stages = list(schedule.stages.values())
     stage = pick(stages)
     summing = pick([x for x in stages if x.reduction and len(x.axes) == 2][-1:] * 3 + [stage])
