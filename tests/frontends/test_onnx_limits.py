@@ -289,18 +289,10 @@ def deepen(m, x):
     return m.MaxPool(m.Tile(x, [1, 1, 3]), kernel_shape=[2], strides=[2])
 
 
-@pytest.mark.parametrize(
-    ("step", "most", "problem"),
-    [(lengthen, 6, "has more than 4,096 parts"), (deepen, 32, "nests more than 64 deep")],
-)
-def test_sizes_that_each_follow_from_the_last(step, most, problem):
-    def chain(count):
-        m = Model()
-        x = m.input("x", [1, 1, "n"])
-        for _ in range(count):
-            x = step(m, x)
-        return m.finish(x)
-
-    check_model(chain(most), {"x": normal(1, 1, 2)})
-    with pytest.raises(ts.UnsupportedError, match=problem):
-        ts.compile(chain(most + 1))
+@pytest.mark.parametrize(("step", "count"), [(lengthen, 8), (deepen, 36)])
+def test_sizes_that_each_follow_from_the_last_get_names(step, count):
+    m = Model()
+    x = m.input("x", [1, 1, "n"])
+    for _ in range(count):
+        x = step(m, x)
+    check_model(m.finish(x), {"x": normal(1, 1, 2)})

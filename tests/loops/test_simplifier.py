@@ -94,6 +94,7 @@ DIVISIONS = {
     "quotient of a remainder": (mod(big, 12), 4, mod(div(big, 4), 3), mod(big, 4)),
     "remainders that do not nest": (mod(big, 10), 4, None, None),
     "parts are joined again": (add(mul(div(big, 7), 7), mod(big, 7)), 5, div(big, 5), mod(big, 5)),
+    "parts that would cancel": (add(div(big, 4), mul(mod(big, 4), 1000)), 1000, mod(big, 4), None),
     "parts that do not join": (add(div(big, 7), mod(i, 7)), 5, None, None),
     "a vector that wraps": (add(mul(big, 50), lane), 20, None, None),
     "a stride above the divisor": (add(mul(n, 320), 255), 256, None, None),
@@ -129,6 +130,9 @@ def test_each_operator_on_indices():
             check_apply(op, a, b)
     for op, a in itertools.product((ops.NEG, ops.ABS), operands):
         check_apply(op, a)
+    assert check_apply(ops.MAX, sub(high(sub(n, 2), 0), 1), 0) is high(sub(n, 3), 0)
+    check_apply(ops.MAX, add(high(sub(n, 2), 3), 1), 9)
+    check_apply(ops.MAX, add(high(sub(n, 2), 3), 1), m)
 
 
 def test_rounding_clamping_and_addresses():
@@ -149,6 +153,8 @@ def test_rounding_clamping_and_addresses():
     t.prove(t(mul(polynomial.stride_of(position, i), i)) == t(position) - 4 * t(j) - t(x))
     assert polynomial.stride_of(mul(i, i), i) is polynomial.stride_of(div(i, 2), i) is None
     assert polynomial.stride_of(position, y) is polynomial.factor_out(position, y)[0] is ZERO
+    with pytest.raises(ts.UnsupportedError, match="parts"):
+        polynomial.product(add(Dim(f"n{axis}"), 1) for axis in range(13))
     t.prove(t(mul(add(n, m), sub(n, m))) == t(n) * t(n) - t(m) * t(m))
     t.prove(t(polynomial.replace_atoms(position, {i: x})) == (t(x) * t(m) + t(j)) * 4 + t(x))
 
@@ -303,7 +309,18 @@ def test_a_wrong_rule_is_caught(monkeypatch):
 
 
 # These hold no rule on integers: they are for floats, for cost estimates, or only make a node.
-NO_INTEGER_RULE = {"estimate", "_constant", "cast", "bitcast", "load", "rebuild"}
+NO_INTEGER_RULE = {
+    "estimate",
+    "is_long",
+    "is_size",
+    "every_index",
+    "expect_tractable",
+    "_constant",
+    "cast",
+    "bitcast",
+    "load",
+    "rebuild",
+}
 
 
 def lines_in(code):

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensmith.loops.build import load
 from tensmith.loops.expr import Buffer, Expr
-from tensmith.loops.walk import load_rewriter
+from tensmith.loops.walk import redirector
 from tensmith.te.tensor import Computed, Tensor, reachable
 
 
@@ -16,7 +15,7 @@ def rewrite_tensors(outputs: Sequence[Tensor], rule: Callable[[Computed], Expr])
     for tensor in reachable(outputs):
         if not isinstance(tensor, Computed) or tensor is not tensor.family[0]:
             continue
-        reread = load_rewriter(replaced, lambda x: load(replaced[x.buffer], x.indices, x.predicate))
+        reread = redirector(replaced)
         twins = tuple(member.with_body(reread(member.body)) for member in tensor.family)
         for twin in twins:
             twin.family = twins

@@ -78,7 +78,7 @@ def choose_primitives(
             if isinstance(stage.definition, Scattered):
                 plans[tensor] = Scatter(Accesses(stage, target, constants, free_layout=True))
                 continue
-            is_free = free_layouts or set(stage.tensor.family).isdisjoint(schedule.outputs)
+            is_free = free_layouts or not schedule.is_output(stage.tensor)
             is_free = is_free and tensor not in chosen
             role = roles.get(tensor, Role())
             ones = {axis: 1 for axis in stage.axes if axis.extent is single}

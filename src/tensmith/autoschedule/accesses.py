@@ -17,7 +17,7 @@ from tensmith.loops.polynomial import mul, product, stride_of
 from tensmith.loops.walk import find, post_order, substitute
 from tensmith.schedule import Axis, Stage
 from tensmith.target import Target
-from tensmith.te.tensor import Placeholder, Tensor
+from tensmith.te.tensor import Tensor
 
 _LARGE_ITEM = 256
 _LONG_OPERATION = 16
@@ -83,7 +83,7 @@ class Accesses:
         self.spatial = [axis for axis in stage.axes if axis.extent is not ONE and not axis.ordered]
         self.spatial = [axis for axis in self.spatial if self.role.lengths.get(axis) != 1]
         self.reducing = [axis for axis in stage.reduce_axes if axis.extent is not ONE]
-        inside = find(stage.reduction, Load) if stage.reduction else []
+        inside = set(find(stage.reduction, Load) if stage.reduction else ())
         # The vector instructions for each term, or for each element if there are no terms.
         self.operations = count_instructions(stage.reduction or stage.body) + bool(stage.reduction)
         self.is_heavy = self.operations >= _LONG_OPERATION
@@ -115,7 +115,7 @@ class Accesses:
     @cached_property
     def batches(self) -> set[Expr]:
         """The symbolic counts of large items, of which there is often one."""
-        inputs = [x.dims for x in self.stage.schedule.tensors if isinstance(x, Placeholder)]
+        inputs = self.stage.schedule.input_shapes
         large = (x for x in inputs if len(x) > 2 and estimate(product(x[1:])) > _LARGE_ITEM)
         return {dims[0] for dims in large if isinstance(dims[0], Dim)}
 

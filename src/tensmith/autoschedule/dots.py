@@ -46,9 +46,8 @@ def gather_words(schedule: Schedule, target: Target, constants: Set[Tensor]) -> 
             return (*indices[:last], *indices[last + 1 :], indices[last])
 
         position = ravel(read.indices, rows.dims)
-        if rows in schedule.stages and set(schedule[rows].tensor.family).isdisjoint(
-            schedule.outputs
-        ):
+        source = schedule.stage_of(rows)
+        if source and rows is source.tensor and not schedule.is_output(source.tensor):
             schedule[rows].transform_layout(moved)
             settled.add(rows)
         elif not any(_fills_words(x, position, dot) for x in stage.reduction.axes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Set
+from itertools import chain, islice
 
 from tensmith.autoschedule.accesses import count_instructions
 from tensmith.autoschedule.plan import is_short
@@ -14,11 +15,13 @@ from tensmith.loops.polynomial import product
 from tensmith.loops.walk import find, loads_of, post_order
 from tensmith.schedule import Schedule, Stage
 from tensmith.te.intrinsics import is_widened_byte
-from tensmith.te.reduction import reduction_in
 from tensmith.te.tensor import Constant, Tensor, Weight, through_views
 
 # A longer chain is cut, which keeps compile time linear and costs little beside its arithmetic.
 _MOST_NODES = 400
+# Each view that is inlined puts its arithmetic into its reader's indices, which every proof reads.
+_LONGEST_READ = 512
+_MOST_OPERANDS = 256
 _MANY_READS = 24
 # What it costs to put a vector in the second cache, and bring it back.
 _STORE_CYCLES = 8
@@ -31,8 +34,14 @@ def inline_stages(schedule: Schedule, constants: Set[Tensor] = frozenset()) -> N
         is_plain = not stage.definition.itself and len(stage.tensor.family) == 1
         if tensor in constants and _is_saved_work(stage, consumers, constants):
             continue
-        if is_plain and tensor not in schedule.outputs and _should_inline(stage, consumers):
+        is_needed = schedule.is_output(stage.tensor) or any(map(is_wide, consumers))
+        if is_plain and not is_needed and _should_inline(stage, consumers):
             stage.inline()
+
+
+def is_wide(stage: Stage) -> bool:
+    """Whether it reads too many tensors for each of them to take a pass over its body."""
+    return len(stage.body.buffers) > _MOST_OPERANDS
 
 
 def _is_saved_work(stage: Stage, consumers: list[Stage], constants: Set[Tensor]) -> bool:
@@ -47,6 +56,8 @@ def _is_saved_work(stage: Stage, consumers: list[Stage], constants: Set[Tensor])
 
 def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
     sites = [(user, read) for user in consumers for read in loads_of(user.body, stage.tensor)]
+    if any(map(_is_intricate, (read for _, read in sites))) and not _only_picks_axes(stage.body):
+        return False
     if not sites or _is_view(stage.body):
         return True
     if stage.tensor.dims and _is_padded_view(stage.body) and _is_in_open_windows(stage, sites):
@@ -63,7 +74,8 @@ def _should_inline(stage: Stage, consumers: list[Stage]) -> bool:
         return False
     if stage.reduction:
         return not (user.reduction or user.definition.itself) and _is_one_to_one(user, read)
-    size = sum(1 for body in (*[stage.body] * len(sites), user.body) for _ in post_order(body))
+    nodes = chain.from_iterable(map(post_order, (*[stage.body] * len(sites), user.body)))
+    size = sum(1 for _ in islice(nodes, _MOST_NODES + 1))
     return size <= _MOST_NODES and not _is_reread(user, read)
 
 
@@ -97,19 +109,24 @@ def _is_cheap_again(stage: Stage, sites: list[tuple[Stage, Load]]) -> bool:
     return not (others or user.reduction) and taps * cycles <= cycles + _STORE_CYCLES + taps
 
 
+def _is_intricate(read: Load) -> bool:
+    return any(index.length > _LONGEST_READ for index in read.args)
+
+
+def _only_picks_axes(body: Expr) -> bool:
+    """As a transpose or a broadcast does, which adds nothing to an index."""
+    return isinstance(body, Const | Load) and not any(index.args for index in body.args)
+
+
 def _is_view(body: Expr) -> bool:
     if isinstance(body, Cast) and is_widened_byte(body.value.dtype, body.dtype):
         body = body.value
-    return not body.can_fail and (isinstance(body, Load) or not (body.buffers or _reduces(body)))
-
-
-def _reduces(body: Expr) -> bool:
-    return reduction_in(body) is not None
+    return not body.can_fail and (isinstance(body, Load) or not (body.buffers or body.reduces))
 
 
 def _is_padded_view(body: Expr) -> bool:
     match body:
-        case Select((condition, Load(), fill)) if not _reduces(body):
+        case Select((condition, Load(), fill)) if not body.reduces:
             return condition.is_pure and fill.is_pure
     return False
 

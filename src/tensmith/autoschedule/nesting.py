@@ -11,6 +11,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from tensmith.autoschedule.accesses import Role, assumed_length, steps
+from tensmith.autoschedule.inlining import is_wide
 from tensmith.autoschedule.plan import Plan
 from tensmith.loops.bounds import TYPICAL_SIZE, estimate, lower_bound, upper_bound
 from tensmith.loops.expr import Const, Expr, Var
@@ -32,6 +33,8 @@ _SLIDING_HALO = 3
 _FEWEST_VECTORS = 4
 # Such a block takes a short strip from many places; with more, whole passes are quicker.
 _MOST_STRIPS = 256
+# Placing each guest takes a pass over the others. A longer chain makes several nests.
+_MOST_GUESTS = 64
 
 
 @dataclass(frozen=True)
@@ -61,24 +64,30 @@ def nest_stages(
     """The part that each stage plays, for those that are hosts or guests."""
     rows = {tensor: list(plan.rows) for tensor, plan in plans.items()}
     guests: dict[Tensor, list[Tensor]] = defaultdict(list)
+    # A host's guests and theirs, consumers first.
+    inside: dict[Tensor, list[Tensor]] = defaultdict(list)
     # For each stage, the nests that it is in, innermost first. The first is its own.
     nests: dict[Tensor, dict[Tensor, _Windows]] = {}
     for tensor, stage in reversed(schedule.stages.items()):
         own = {stage.variables[axis]: _Window(axis, 1, 0, 0) for axis in rows[tensor]}
         nests[tensor] = {tensor: dict(own.items())}
         consumers = schedule.consumers(tensor)
-        is_kept = tensor in constants or set(stage.tensor.family) & set(schedule.outputs)
-        if stage.definition.itself or is_kept or not consumers:
+        is_kept = tensor in constants or schedule.is_output(stage.tensor)
+        if stage.definition.itself or is_kept or not consumers or any(map(is_wide, consumers)):
             continue
         around = [
             h for h in nests[consumers[0].tensor] if all(h in nests[c.tensor] for c in consumers)
         ]
+        if any(len(inside[host]) >= _MOST_GUESTS for host in around):
+            continue
         found = {h: _follow(stage, {c: nests[c.tensor][h] for c in consumers}) for h in around}
         for position, host in enumerate(around):
             if shared := _shared_rows(plans[host], rows[host], plans[tensor], found[host]):
                 rows[host] = shared
                 guests[host].append(tensor)
                 nests[tensor].update({outer: found[outer] for outer in around[position:]})
+                for outer in around[position:]:
+                    inside[outer].append(tensor)
                 if plans[tensor].block or not plans[host].block:
                     # Only the large blocks of a contraction are worth cutting up again.
                     del nests[tensor][tensor]
@@ -88,7 +97,7 @@ def nest_stages(
     for host in reversed(schedule.stages):
         if host not in guests:
             continue
-        members = {x: nests[x][host] for x in plans if host in nests[x]}
+        members = {x: nests[x][host] for x in (*reversed(inside[host]), host)}
         role, plan = roles[host], plans[host]
         role.rows, role.block = _cut(plan, rows[host], members, plans, is_guest=bool(role.host))
         if not plan.block:

@@ -8,24 +8,19 @@ from dataclasses import replace
 from tensmith.autoschedule import choose_primitives, with_layouts_of
 from tensmith.autoschedule.wins import Choice
 from tensmith.loops import operators as ops
-from tensmith.loops.build import apply, equal, load
+from tensmith.loops.build import apply, equal
 from tensmith.loops.expr import ONE, Buffer, Expr
+from tensmith.loops.passes.constants import is_constant_work
 from tensmith.loops.stmt import (
     Function,
-    Prefetch,
     Stmt,
-    Store,
     block,
     buffers_written,
-    free_buffers,
-    free_symbols,
-    map_children,
-    map_expressions,
     parts_of,
+    replace_buffers,
     substitute_in,
     when,
 )
-from tensmith.loops.walk import load_rewriter
 from tensmith.schedule import Schedule
 from tensmith.schedule.lower import lower_with_layouts
 from tensmith.target import Target
@@ -50,7 +45,7 @@ def lower_automatically(
     choose_primitives(second, target, single=size)
     second = _revised(Choice(second, arguments, size), target)
     single = lower_with_layouts(second, arguments, name)
-    body = _renamed(single.body, dict(zip(single.params, general.params, strict=True)))
+    body = replace_buffers(single.body, dict(zip(single.params, general.params, strict=True)))
     is_one = equal(size, ONE)
     parts = [
         *_only_when(is_one, replace(single, body=body), {size: ONE}),
@@ -71,18 +66,8 @@ def _only_when(condition: Expr, variant: Function, sizes: Mapping[Expr, Expr]) -
     known: set[Buffer] = {x for x in variant.params if isinstance(x, Weight)}
     known.update(variant.constants, variant.temporaries)
     for part in parts_of(variant.body):
-        if known.issuperset(free_buffers(part)) and not free_symbols(part):
+        if is_constant_work(part, known):
             yield part
         else:
             known -= buffers_written(part)
             yield when(condition, substitute_in(part, sizes))
-
-
-def _renamed(body: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
-    def rename(part: Stmt) -> Stmt:
-        if isinstance(part, Store | Prefetch):
-            return replace(part, buffer=buffers.get(part.buffer, part.buffer))
-        return map_children(part, rename)
-
-    reread = load_rewriter(buffers, lambda x: load(buffers[x.buffer], x.indices, x.predicate))
-    return map_expressions(rename(body), reread)

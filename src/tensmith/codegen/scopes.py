@@ -12,7 +12,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Generic, Self, TypeVar
 
-from tensmith.loops.expr import Buffer, Expr, Symbol
+from tensmith.dtypes import INDEX
+from tensmith.loops.expr import Buffer, Expr, RareSelect, Symbol
+from tensmith.ordering import post_order
+
+_DEEP = 24
 
 
 def is_always_positive(divisor: Expr) -> bool:
@@ -85,6 +89,21 @@ class Scopes(Generic[S]):
     def lookup(self, symbol: Symbol) -> str:
         """Its value, from whichever open scope defined it."""
         return self.homes[symbol].symbols[symbol]
+
+    def pending(self, root: Expr, whole: tuple[type[Expr], ...]) -> list[Expr]:
+        """What to evaluate in turn, ending with `root`, so that no recursion on it is deep.
+
+        A shallow index is often not needed whole, so it is left until it is asked for. So
+        are the operands of the `whole` kinds of node.
+        """
+
+        def operands(node: Expr) -> list[Expr]:
+            args = node.args[::2] if isinstance(node, RareSelect) else node.args
+            wanted = (x for x in args if x.height > _DEEP or x.dtype is not INDEX)
+            found = [x for x in wanted if (x.args or x.buffers) and x not in self.home(x).known]
+            return [] if isinstance(node, whole) else found
+
+        return post_order([root], operands)
 
     def home(self, node: Expr) -> S:
         """The outermost scope in which `node` can safely be evaluated."""

@@ -36,7 +36,7 @@ from tensmith.loops.build import all_of, apply, cast, const, equal, less, slack_
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
 from tensmith.loops.index import every_index, maximum
 from tensmith.loops.operators import FLOORDIV, OR, TRUNCDIV, Operator, Scalar
-from tensmith.loops.polynomial import add, as_index, mul, product, sub
+from tensmith.loops.polynomial import add, as_index, is_long, mul, product, sub
 from tensmith.loops.prove import at_most
 from tensmith.loops.stmt import Requirement
 from tensmith.te.reduction import LAST, Reducer
@@ -184,6 +184,15 @@ class GraphBuilder(ir.Builder):
             self.create(ops.NameSize, defines=(name,), value=size)
         return self._late[size]
 
+    def with_short_sizes(self, x: Value) -> Value:
+        """`x`, with a plain name for each size whose formula has grown long."""
+        if not any(map(is_long, shape_of(x))):
+            return x
+        shape = tuple(
+            self.name_size(self.as_size(size)) if is_long(size) else size for size in shape_of(x)
+        )
+        return self.slice(x, (ZERO,) * len(shape), (1,) * len(shape), shape)
+
     def _named(self, sizes: Sequence[SizeLike]) -> Shape:
         return tuple(self.as_size(size) if self.is_read(size) else size for size in as_shape(sizes))
 
@@ -208,7 +217,8 @@ class GraphBuilder(ir.Builder):
 
     def same_size(self, a: Expr, b: Expr) -> Expr:
         """Requires two sizes to be equal, and returns the simpler."""
-        self.require(equal(a, b), f"the sizes {a} and {b} must be equal")
+        if (agree := equal(a, b)) is not TRUE:
+            self.require(agree, f"the sizes {a} and {b} must be equal")
         return min(a, b, key=lambda size: size.order)
 
     def broadcast_shape(self, *shapes: Shape) -> Shape:

@@ -11,17 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tensmith import ir
 from tensmith.dtypes import INDEX, INT64
-from tensmith.limits import DEEPEST_FORMULA, LONGEST_FORMULA, MOST_FOLDED_ELEMENTS
+from tensmith.limits import LONGEST_FORMULA, MOST_FOLDED_ELEMENTS
 from tensmith.loops import operators as ops
 from tensmith.loops.build import apply, cast, select, works_on_indices
 from tensmith.loops.expr import TRUE, Apply, Buffer, Cast, Const, Expr, Load, Select
 from tensmith.loops.index import every_index, ravel
-from tensmith.loops.polynomial import as_index, length_of, product
-from tensmith.loops.walk import find, rewriter
+from tensmith.loops.polynomial import as_index, is_long, product
+from tensmith.loops.walk import rewriter
 from tensmith.te.reduction import Reduce
-
-_DEEPEST_SIZE = DEEPEST_FORMULA // 2
-_LONGEST_SIZE = 256
 
 
 def is_small(shape: Sequence[Expr]) -> bool:
@@ -63,7 +60,7 @@ def evaluate(
 
 
 def is_known(element: Expr) -> bool:
-    return element.is_pure and not find(element, Reduce)
+    return element.is_pure and not element.reduces
 
 
 def simplify(element: Expr, look_up: Callable[[Load], Expr]) -> Expr:
@@ -86,7 +83,7 @@ def _in_index_arithmetic(node: Expr) -> Expr:
     if not sizes or len(sizes) < len(operands):
         return node
     # A longer formula stays arithmetic on data, which shares what it repeats.
-    if any(x.height > _DEEPEST_SIZE or length_of(x) > _LONGEST_SIZE for x in sizes):
+    if any(map(is_long, sizes)):
         return node
     match node:
         case Select((condition, _, _)):
@@ -96,7 +93,7 @@ def _in_index_arithmetic(node: Expr) -> Expr:
             if divisor.low < 0 or (op is ops.TRUNCDIV and dividend.low < 0):
                 return node
             return cast(apply(ops.MOD if op is ops.MOD else ops.FLOORDIV, *sizes), INT64)
-        case Apply(ops.MUL) if math.prod(map(length_of, sizes)) > LONGEST_FORMULA:
+        case Apply(ops.MUL) if math.prod(x.length for x in sizes) > LONGEST_FORMULA:
             return node
         case Apply(op) if works_on_indices(op):
             return cast(apply(op, *sizes), node.dtype)

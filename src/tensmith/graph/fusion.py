@@ -19,6 +19,10 @@ from tensmith.ordering import post_order
 
 # Keeps the cost of scheduling linear in the size of the graph.
 _MOST_OPERATORS = 64
+# Of operators with this many operands, a group holds only one.
+_MANY_OPERANDS = 16
+# Every reader of a chain of views repeats it, so a longer one is cut by storing a view.
+_MOST_VIEWS = 32
 
 
 @dataclass(eq=False)
@@ -59,6 +63,7 @@ def fuse(graph: Graph) -> list[Group]:
     for operation in operations:
         if operation.fusion is Fusion.VIEW and not weights.isdisjoint(operation.operands[:1]):
             weights.add(operation.result)
+    cuts = _stored_views(operations)
     groups: list[Group] = []
     readers: dict[ir.Value, dict[Group, None]] = {}
     # Values that a contraction reads many times, directly or through views, and needs whole.
@@ -68,7 +73,7 @@ def fuse(graph: Graph) -> list[Group]:
         homes = list(readers.get(result, ()))
         is_view = operation.fusion is Fusion.VIEW
         if is_view:
-            alone = _reorders_its_producer(operation)
+            alone = result in cuts or _reorders_its_producer(operation)
         else:
             alone = len(homes) != 1 or result in reused or not _can_join(operation, homes[0])
         # What varies is stored, so that it is worked out once and never taken for its like.
@@ -95,7 +100,28 @@ def fuse(graph: Graph) -> list[Group]:
 def _can_join(operation: TensorOp, group: Group) -> bool:
     """While a group is being gathered, its first operation is the one that ends it."""
     is_near = group.operations[0].parent is operation.parent
-    return is_near and sum(x.fusion is not Fusion.VIEW for x in group.operations) < _MOST_OPERATORS
+    working = [x for x in (*group.operations, operation) if x.fusion is not Fusion.VIEW]
+    wide = sum(len(x.operands) >= _MANY_OPERANDS for x in working)
+    return is_near and len(working) <= _MOST_OPERATORS and wide <= 1
+
+
+def _stored_views(operations: list[TensorOp]) -> set[ir.Value]:
+    """Where long chains are cut: if it can be helped, not at a view that repeats elements."""
+    cuts = set()
+    chains: dict[ir.Value, tuple[int, ir.Value]] = {}
+    for view in (x for x in operations if x.fusion is Fusion.VIEW and x.operands):
+        length, source = max((chains.get(x, (0, x)) for x in view.operands), key=lambda x: x[0])
+        if length >= 2 * _MOST_VIEWS or (
+            length >= _MOST_VIEWS and _elements(view.result) <= 2 * _elements(source)
+        ):
+            cuts.add(view.result)
+        else:
+            chains[view.result] = length + 1, source
+    return cuts
+
+
+def _elements(value: ir.Value) -> int:
+    return estimate(product(shape_of(value)))
 
 
 def _is_needed_whole(value: ir.Value) -> bool:
@@ -112,10 +138,9 @@ def _is_needed_whole(value: ir.Value) -> bool:
 def _is_small_update(value: ir.Value) -> bool:
     """In a loop it is stored first, so that the table, which it may read, can be overwritten."""
     for user, number in value.uses:
-        if number and isinstance(user, InPlace) and _is_repeated(user):
-            own, table = (estimate(product(shape_of(x))) for x in (value, user.operands[0]))
-            if 2 * own <= table:
-                return True
+        is_update = number and isinstance(user, InPlace) and _is_repeated(user)
+        if is_update and 2 * _elements(value) <= _elements(user.operands[0]):
+            return True
     return False
 
 
@@ -133,14 +158,13 @@ def must_be_row_major(value: ir.Value) -> bool:
     """Whether it is needed whole, or a reshape merges its axes, directly or through other views."""
     if _is_needed_whole(value):
         return True
-    pending, seen = [value], set()
-    while pending:
-        for user in pending.pop().users:
-            if isinstance(user, Regroups) and user.merges_axes:
-                return True
-            if isinstance(user, TensorOp) and user.fusion is Fusion.VIEW and user not in seen:
-                seen.add(user)
-                pending.append(user.result)
+    users = set(value.users)
+    for _ in range(_MOST_VIEWS):
+        if any(isinstance(user, Regroups) and user.merges_axes for user in users):
+            return True
+        views = (x for x in users if isinstance(x, TensorOp) and x.fusion is Fusion.VIEW)
+        if not (users := {user for view in views for user in view.result.users}):
+            break
     return False
 
 

@@ -13,11 +13,10 @@ from tensmith.graph.scoping import defined_sizes
 from tensmith.graph.stages import ContractingStage, ReducingStage, Stage
 from tensmith.graph.types import TensorType, buffers_like
 from tensmith.loops import stmt
-from tensmith.loops.build import load
 from tensmith.loops.expr import FALSE, Buffer, Dim, Expr
 from tensmith.loops.sizes import naming_sources
-from tensmith.loops.stmt import Allocate, Function, Prefetch, Requirement, Stmt, Store
-from tensmith.loops.walk import load_rewriter, substitute
+from tensmith.loops.stmt import Allocate, Function, Requirement, Stmt
+from tensmith.loops.walk import substitute
 
 Sizes = Mapping[Dim, Expr]
 
@@ -86,14 +85,7 @@ class Invoke(TensorOp):
         own = [buffer for buffer in stmt.free_buffers(body) if buffer not in given]
         inner = [part.buffer for part in stmt.walk(body) if isinstance(part, Allocate)]
         given |= {x: Buffer(x.name, self._dims(x), x.dtype, x.scope) for x in own + inner}
-
-        def moved(part: Stmt) -> Stmt:
-            if isinstance(part, Store | Prefetch | Allocate):
-                part = replace(part, buffer=given[part.buffer])
-            return stmt.map_children(part, moved)
-
-        reload = load_rewriter(given, lambda x: load(given[x.buffer], x.indices, x.predicate))
-        body = stmt.substitute_in(moved(stmt.map_expressions(body, reload)), dict(self.sizes))
+        body = stmt.substitute_in(stmt.replace_buffers(body, given), dict(self.sizes))
         for buffer in own:
             body = Allocate(given[buffer], body)
         return body

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from tensmith import ir
-from tensmith.graph.ops import Broadcast, Reshape, Transpose
+from tensmith.graph.ops import Broadcast, Concat, Reshape, Transpose
+from tensmith.loops.expr import Const
+
+# Each element of a concatenation takes a test for each of its operands.
+_MOST_JOINED = 64
+_RUN = 16
 
 
 @ir.pattern(Transpose)
@@ -27,4 +32,16 @@ def merge_broadcasts(outer: Broadcast, b: ir.Builder) -> ir.Value | None:
     return b.create(Broadcast, *inner.operands, shape=outer.shape).result if inner else None
 
 
-PATTERNS = (merge_transposes, merge_reshapes, merge_broadcasts)
+@ir.pattern(Concat)
+def concatenate_in_runs(whole: Concat, b: ir.Builder) -> ir.Value | None:
+    parts = list(whole.operands)
+    is_fixed = isinstance(whole.type.shape[whole.axis], Const)
+    if len(parts) <= (_MOST_JOINED if is_fixed else _RUN):
+        return None
+    while len(parts) > 1:
+        runs = (parts[start : start + _RUN] for start in range(0, len(parts), _RUN))
+        parts = [b.create(Concat, *x, axis=whole.axis).result if x[1:] else x[0] for x in runs]
+    return parts[0]
+
+
+PATTERNS = (merge_transposes, merge_reshapes, merge_broadcasts, concatenate_in_runs)

@@ -8,9 +8,8 @@ from tensmith import ir
 from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.dialect import Fusion, TensorOp
 from tensmith.graph.types import TensorType
-from tensmith.loops.build import load
 from tensmith.loops.expr import Buffer, Dim, Expr, Symbol, Var
-from tensmith.loops.walk import load_rewriter, rewriter, substitute
+from tensmith.loops.walk import redirector, rewriter, substitute
 from tensmith.te.reduction import Reduce, reduction_in, reductions_in
 from tensmith.te.tensor import Computed, Constant, Tensor, reachable, tensors_read
 
@@ -49,8 +48,7 @@ class Stage(TensorOp):
             return Reduce(node.reducer, own, node.args, node.component)
 
         given = dict(zip(tensors_read(body), operands, strict=True))
-        reload = load_rewriter(given, lambda x: load(given[x.buffer], x.indices, x.predicate))  # type: ignore[index]
-        return reload(substitute(rewriter(over_new_axes)(body), values))
+        return redirector(given)(substitute(rewriter(over_new_axes)(body), values))
 
 
 class ReducingStage(Stage):

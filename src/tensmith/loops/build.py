@@ -90,8 +90,8 @@ def _simplify_logic(op: Operator, args: tuple[Expr, ...]) -> Expr | None:
             return a
         case ops.NOT, (Apply(ops.LT, (a, b)),) if a.dtype is INDEX:
             return apply(ops.LE, b, a)
-        case ops.NOT, (Apply(ops.OR, (a, b)),):
-            return apply(ops.AND, apply(ops.NOT, a), apply(ops.NOT, b))
+        case ops.NOT, (Apply(ops.OR) as a,):
+            return all_of(apply(ops.NOT, part) for part in _joined_by(ops.OR, a))
     return None
 
 
@@ -118,10 +118,20 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    match condition:
-        case Apply(ops.AND, (a, b)):
-            return conjuncts(a) + conjuncts(b)
-    return [] if condition is TRUE else [condition]
+    return [] if condition is TRUE else _joined_by(ops.AND, condition)
+
+
+def _joined_by(op: Operator, condition: Expr) -> list[Expr]:
+    """The operands of a tree of this operator, from left to right and each once."""
+    found, seen, pending = [], set(), [condition]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if type(node) is Apply and node.op is op:
+                pending += reversed(node.args)
+            else:
+                found.append(node)
+    return found
 
 
 def slack_of(condition: Expr) -> Expr | None:

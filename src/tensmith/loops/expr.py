@@ -52,24 +52,29 @@ class Buffer:
 
 
 class Expr(metaclass=Interned):
-    """`low` and `high` bound an index inclusively; `order` sorts the atoms of a polynomial."""
+    """`low` and `high` bound an index inclusively; `order` sorts the atoms of a polynomial.
+
+    `length` counts the parts of an index or a test that is written out in full. Data is one part.
+    """
 
     __slots__ = (
         "__weakref__", "args", "buffers", "can_fail", "dtype", "fields", "height", "high",
-        "interned_as", "lanes", "low", "notes", "order", "variables",
+        "interned_as", "lanes", "length", "low", "notes", "order", "reduces", "variables",
     )  # fmt: skip
     # What the constructor was given.
     fields: tuple[Any, ...]
 
     def __init__(self, dtype: DType, args: tuple[Expr, ...] = ()) -> None:
-        lanes, height, can_fail = 1, -1, False
+        lanes, height, length, can_fail, reduces = 1, -1, 1, False, False
         variables: frozenset[Symbol] = _NONE
         buffers: frozenset[Buffer] = _NONE
         # Compiling makes nodes by the hundred thousand, so this loop calls nothing.
         for arg in args:
             height = arg.height if arg.height > height else height
             lanes = arg.lanes if arg.lanes > lanes else lanes
+            length += arg.length
             can_fail = can_fail or arg.can_fail
+            reduces = reduces or arg.reduces
             if not arg.variables <= variables:
                 variables = variables | arg.variables if variables else arg.variables
             if not arg.buffers <= buffers:
@@ -80,6 +85,8 @@ class Expr(metaclass=Interned):
         self.variables: frozenset[Symbol] = variables
         self.buffers: frozenset[Buffer] = buffers
         self.can_fail: bool = can_fail
+        self.reduces: bool = reduces
+        self.length: int = min(length, UNBOUNDED) if dtype is INDEX or dtype is BOOL else 1
         self.height: int = height + 1
         self.notes: dict[object, Any] = {}
         self.low: int = -2 * UNBOUNDED
@@ -198,6 +205,7 @@ class Poly(Expr):
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         super().__init__(INDEX, tuple({a: None for atoms, _ in terms for a in atoms}))
         self.terms = terms
+        self.length = 1 + sum([atom.length for atoms, _ in terms for atom in atoms])
         self.low, self.high = interval_of(terms)
 
     @property

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tensmith.loops import operators as ops
-from tensmith.loops.expr import ONE, ZERO, Apply, Expr, noted
+from tensmith.loops.expr import ONE, UNBOUNDED, ZERO, Apply, Const, Expr, interval_of, noted
 from tensmith.loops.polynomial import (
     Index,
     Terms,
@@ -85,7 +85,7 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
                 return quotient, add(mul(remainder, step), low)
     offset = terms_of(a).get((), 0)
     match sub(a, offset):
-        case Apply(ops.FLOORDIV, (inner, first)):
+        case Apply(ops.FLOORDIV, (inner, first)) if first.low * divisor.low < UNBOUNDED:
             shifted = add(inner, mul(first, offset))
             return floordiv(shifted, mul(first, divisor)), Apply(ops.MOD, (a, divisor))
         case Apply(ops.MOD, (inner, period)) if not offset and (
@@ -97,15 +97,25 @@ def _divide_rest(a: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 
 def _recombine(index: Terms) -> Terms:
-    """Turns `(x // d) * d + x % d` back into `x`."""
+    """Turns `(x // d) * d + x % d` back into `x`.
+
+    In `x // d + (x % d) * e` it would save a division too, but by terms that cancel. Those would
+    grow with each step of a chain of such indices, until they overflowed.
+    """
     atoms = _applied(index)
     count = sum(map(_divisions, atoms))
     if count > 1:
         for atom in sorted((x for x in atoms if x.op is ops.MOD), key=lambda x: x.order):
             joined = replaced(index, {atom: _as_difference(atom)})
-            if sum(map(_divisions, _applied(joined))) < count:
+            is_shorter = sum(map(_divisions, _applied(joined))) < count
+            if is_shorter and _spread(joined) <= _spread(index):
                 return _recombine(joined)
     return index
+
+
+def _spread(index: Terms) -> int:
+    low, high = interval_of(index.items())
+    return high - low
 
 
 def _applied(index: Terms) -> set[Apply]:
@@ -132,7 +142,16 @@ def minimum(a: Index, b: Index) -> Expr:
 
 def maximum(a: Index, b: Index) -> Expr:
     a, b = _sorted(a, b)
-    return a if at_most(b, a) else b if at_most(a, b) else Apply(ops.MAX, (a, b))
+    if at_most(b, a):
+        return a
+    if at_most(a, b):
+        return b
+    offset = terms_of(a).get((), 0)
+    match sub(a, offset), b:
+        # What is left of an axis keeps one maximum, however many times it is cut.
+        case Apply(ops.MAX, (inner, Const() as least)), Const() if least.high + offset <= b.low:
+            return maximum(add(inner, offset), b)
+    return Apply(ops.MAX, (a, b))
 
 
 def clamp(index: Index, low: Index, high: Index) -> Expr:

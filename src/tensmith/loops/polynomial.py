@@ -9,8 +9,8 @@ from typing import Any
 
 from tensmith.dtypes import INDEX
 from tensmith.errors import UnsupportedError
-from tensmith.limits import DEEPEST_FORMULA, LONGEST_FORMULA
-from tensmith.loops.expr import ONE, ZERO, Const, Expr, Monomial, Poly, noted
+from tensmith.limits import DEEPEST_FORMULA, LONGEST_FORMULA, LONGEST_INDEX
+from tensmith.loops.expr import ONE, ZERO, Const, Expr, Monomial, Poly
 
 Index = Expr | int
 # A polynomial that is being worked on. Making a node costs more than the arithmetic does.
@@ -163,18 +163,16 @@ def plus(total: Terms, terms: Terms, scale: int = 1) -> Terms:
     return total
 
 
-@noted
-def length_of(index: Expr) -> int:
-    """How many names, numbers and operations it has when written out in full."""
-    parts = [x for atoms, _ in index.terms for x in atoms] if type(index) is Poly else index.args
-    return 1 + sum(map(length_of, parts))
+def is_long(size: Expr) -> bool:
+    """Whether it is time to stop building on its formula, well before that is refused."""
+    return size.height > DEEPEST_FORMULA // 2 or size.length > LONGEST_INDEX
 
 
 def expect_tractable(index: Expr) -> None:
     """Proving things of an index, and evaluating it, recurse and go through it in full."""
     if index.height > DEEPEST_FORMULA:
         raise UnsupportedError(f"a size whose formula nests more than {DEEPEST_FORMULA} deep")
-    if index.height and length_of(index) > LONGEST_FORMULA:
+    if index.length > LONGEST_FORMULA:
         raise UnsupportedError(_TOO_LONG)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, count, filterfalse
 
 from tensmith.dtypes import FLOAT32
 from tensmith.loops.expr import (
@@ -23,6 +22,7 @@ from tensmith.loops.expr import (
     Symbol,
     Var,
 )
+from tensmith.loops.names import Names
 from tensmith.loops.stmt import (
     Allocate,
     Bind,
@@ -45,6 +45,8 @@ from tensmith.loops.walk import post_order
 
 # A shared node with longer text is named once, or a chain of reuse would print exponentially.
 _LONGEST_REPEAT = 200
+# So is any node with longer text than this, or each link of a chain would hold a copy of it.
+_LONGEST_PART = 2000
 
 
 Namer = Callable[[Buffer | Symbol], str]
@@ -61,7 +63,9 @@ def format_expr(root: Expr, name_of: Namer = lambda thing: thing.name) -> str:
     bindings: list[str] = []
     for node in nodes:
         text[node] = _format_node(node, [text[arg] for arg in node.args], name_of)
-        if node in shared and len(text[node]) > _LONGEST_REPEAT:
+        if node is not root and len(text[node]) > (
+            _LONGEST_REPEAT if node in shared else _LONGEST_PART
+        ):
             name = f"t{len(bindings)}"
             bindings.append(f"let {name} = {text[node]} in ")
             text[node] = name
@@ -121,13 +125,11 @@ class _Printer:
 
     def __init__(self, sizes: Iterable[str]) -> None:
         self.names: dict[Buffer | Symbol, str] = {}
-        self.taken = set(sizes)
+        self.taken = Names(sizes)
 
     def name(self, thing: Buffer | Symbol) -> str:
         if isinstance(thing, Buffer | Var) and thing not in self.names:
-            options = chain([thing.name], (f"{thing.name}_{number}" for number in count(2)))
-            self.names[thing] = next(filterfalse(self.taken.__contains__, options))
-            self.taken.add(self.names[thing])
+            self.names[thing] = self.taken.fresh(thing.name)
         return self.names.get(thing, thing.name)
 
     def text(self, *exprs: Expr) -> str:
@@ -142,7 +144,7 @@ class _Printer:
     def loop(self, kind: str, var: Var, body: Stmt, condition: str = "") -> Iterator[str]:
         head = f"{kind}for ({self.name(var)}, 0, {self.text(var.extent)}){condition}"
         yield from self.braced(head, body)
-        self.taken.remove(self.names.pop(var))
+        self.taken.release(self.names.pop(var))
 
     def lines(self, statement: Stmt) -> Iterator[str]:
         name, text = self.name, self.text

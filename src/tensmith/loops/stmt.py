@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from tensmith.dtypes import DType
 from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Buffer, Dim, Expr, Symbol, Var
-from tensmith.loops.walk import Node, Rewriter, substituter
+from tensmith.loops.walk import Node, Rewriter, redirector, substituter
 
 GridAxis = Literal[
     "blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"
@@ -237,6 +238,16 @@ def walk(statement: Stmt) -> Iterator[Stmt]:
             stack.append(current.body)
 
 
+def depth_of(statement: Stmt) -> int:
+    """How many statements lie one inside another, at most."""
+    match statement:
+        case Block(statements):
+            return 1 + max(map(depth_of, statements), default=0)
+        case For(_, body) | If(_, body) | Allocate(_, body) | While(_, _, body):
+            return 1 + depth_of(body)
+    return 1
+
+
 def expressions_in(statement: Stmt) -> Iterator[Expr]:
     for part in walk(statement):
         match part:
@@ -295,7 +306,8 @@ def free_symbols(statement: Stmt) -> list[Symbol]:
 def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     match statement:
         case Block(statements):
-            return block(map(change, statements))
+            # Outside `block`, whose frames would count towards Python's limit on recursion.
+            return block(list(map(change, statements)))
         case For(var, body, kind):
             return loop(var, change(body), kind)
         case If(condition, body):
@@ -333,8 +345,19 @@ def map_expressions(statement: Stmt, change: Rewriter) -> Stmt:
             # A variable carries its range, so a new extent needs a new variable.
             fresh = Var(var.name, extent)
             return loop(fresh, map_expressions(substitute_in(body, {var: fresh}), change), kind)
-    return map_children(statement, lambda child: map_expressions(child, change))
+    return map_children(statement, partial(map_expressions, change=change))
 
 
 def substitute_in(statement: Stmt, values: Mapping[Node, Expr]) -> Stmt:
     return map_expressions(statement, substituter(values))
+
+
+def replace_buffers(statement: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
+    """For a kernel's statements, which make no calls and take no views."""
+
+    def move(part: Stmt) -> Stmt:
+        if isinstance(part, Store | Prefetch | Allocate):
+            part = replace(part, buffer=buffers.get(part.buffer, part.buffer))
+        return map_children(part, move)
+
+    return map_expressions(move(statement), redirector(buffers))

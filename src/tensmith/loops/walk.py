@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tensmith.loops import operators as ops
-from tensmith.loops.build import all_of, apply, rebuild, select
+from tensmith.loops.build import all_of, apply, load, rebuild, select
 from tensmith.loops.expr import TRUE, Buffer, CheckedIndex, Expr, ExternalCall, Load
 
 Rewriter = Callable[[Expr], Expr]
@@ -91,7 +91,12 @@ def load_rewriter(buffers: Container[Buffer], rule: Callable[[Load], Expr]) -> R
     )
 
 
-def guard(root: Expr, condition: Expr) -> Expr:
+def redirector(buffers: Mapping[Any, Buffer]) -> Rewriter:
+    """Makes each load from a key read the same place in its value."""
+    return load_rewriter(buffers, lambda x: load(buffers[x.buffer], x.indices, x.predicate))
+
+
+def guard(root: Expr, condition: Expr, enter: Test | None = None) -> Expr:
     """`root`, made safe where `condition` is false: it reads, checks and calls nothing."""
 
     def restrict(node: Expr) -> Expr:
@@ -99,7 +104,7 @@ def guard(root: Expr, condition: Expr) -> Expr:
             return rebuild(node, (*node.args[:-1], all_of((condition, node.args[-1]))))
         return node
 
-    return root if condition is TRUE else rewriter(restrict)(root)
+    return root if condition is TRUE else rewriter(restrict, enter)(root)
 
 
 def where(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -98,6 +98,7 @@ class Host:
         self._sinks: dict[ir.Value, Sink] = {}
         self._layouts: dict[ir.Value, Layout] = {}
         self._kernels: dict[object, Kernel] = {}
+        self._last_readers: dict[ir.Block, dict[ir.Value, ir.Operation]] = {}
         # The sizes that come from data, and the conditions that are known to hold by now.
         self._late: set[Dim] = set()
         self._checked: ChainMap[Expr, None] = ChainMap({TRUE: None})
@@ -136,8 +137,17 @@ class Host:
             return [operation]
         return self._groups[operation].operations if operation in self._groups else []
 
-    def reads(self, operation: ir.Operation) -> list[ir.Value]:
-        return [value for each in self.kernel_of(operation) for value in each.operands]
+    def last_readers(self, body: ir.Block) -> Mapping[ir.Value, ir.Operation]:
+        """For each value that a block reads, the last of its operations in which that happens."""
+        if body not in self._last_readers:
+            self._last_readers[body] = {
+                value: outer
+                for outer in body
+                for inner in outer.walk()
+                for each in self.kernel_of(inner)
+                for value in each.operands
+            }
+        return self._last_readers[body]
 
     def bind(self, size: Dim, value: Expr) -> None:
         self._late.add(size)

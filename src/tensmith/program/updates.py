@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING
 
 from tensmith import ir
@@ -21,15 +22,14 @@ def carried_versions(host: Host, loop: ops.Loop, n: int) -> list[ir.Value]:
 
 def _versions(host: Host, control: ops.Loop | ops.Branch, side: int, n: int) -> list[ir.Value]:
     """Back from the `n`th value that a block ends with, while nothing needs what is overwritten."""
-    ends, operations = control.yielded(side), list(control.blocks[side])
-    versions = [ends[n]]
-    while (update := versions[0].owner) in operations:
-        assert isinstance(update, ir.Operation)
+    ends, body = control.yielded(side), control.blocks[side]
+    versions = deque([ends[n]])
+    while isinstance(update := versions[0].owner, ir.Operation) and update.parent is body:
         earlier = _earlier(host, update, versions[0])
-        if not earlier or _is_read(host, earlier[0], operations[operations.index(update) + 1 :]):
+        if not earlier or host.last_readers(body).get(earlier[0]) is not update:
             break
-        versions[:0] = earlier
-    return versions if ends.count(ends[n]) == 1 else []
+        versions.extendleft(reversed(earlier))
+    return list(versions) if ends.count(ends[n]) == 1 else []
 
 
 def _earlier(host: Host, update: ir.Operation, result: ir.Value) -> list[ir.Value]:
@@ -41,13 +41,9 @@ def _earlier(host: Host, update: ir.Operation, result: ir.Value) -> list[ir.Valu
             versions = [old] * (sum(user in host.kernel_of(update) for user, _ in old.uses) <= 1)
         case ops.Loop() if n < len(update.operands):
             old, inside = update.operands[n], carried_versions(host, update, n)
-            is_shared = update.operands.count(old) > 1 or _is_read(host, old, [*update.blocks[0]])
+            is_shared = update.operands.count(old) > 1 or old in host.last_readers(update.blocks[0])
             versions = [old, *inside] if inside and not is_shared else []
         case ops.Branch():
             one, other = (_versions(host, update, side, n) for side in (0, 1))
             versions = [*one, *other[1:]] if one and one[:1] == other[:1] else []
     return versions if all(type_of(x) is type_of(result) for x in versions) else []
-
-
-def _is_read(host: Host, value: ir.Value, operations: list[ir.Operation]) -> bool:
-    return any(value in host.reads(x) for outer in operations for x in outer.walk())

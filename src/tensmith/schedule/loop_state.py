@@ -96,6 +96,7 @@ class LoopState:
     def take_body(self, body: Expr) -> None:
         """A body that brings a reduction with it adds that reduction's loops."""
         self.body = body
+        self.schedule.link(self.tensor, body.buffers)
         had_reduction, self.reduction = self.reduction, reduction_in(body)
         if self.reduction and not had_reduction:
             for var in self.reduction.axes:
@@ -144,7 +145,7 @@ class LoopState:
         )
 
     def check_alive(self) -> None:
-        if self.tensor not in self.schedule.stages:
+        if not self.schedule.stage_of(self.tensor):
             raise ScheduleError(f"stage {self.tensor.name}: it has been inlined")
 
     def check_loops(self, *axes: Axis) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import KeysView, Sequence
 
 from tensmith.errors import ArgumentError, ScheduleError
 from tensmith.loops.expr import Buffer
 from tensmith.loops.passes.partition import partition_marked
 from tensmith.loops.stmt import Function, block, free_buffers
 from tensmith.ordering import post_order
-from tensmith.schedule.placement import Placement
+from tensmith.schedule.placement import Placement, check_depth
 from tensmith.schedule.schedule import Schedule
 from tensmith.schedule.stage import Stage
 from tensmith.schedule.work import notes_on
@@ -57,6 +57,7 @@ def lower_with_layouts(
 
     whole = {t: b for storage in placement.whole.values() for t, b in storage.buffers.items()}
     params = tuple(whole.get(tensor, tensor) for tensor in tensors)
+    given = set(params)
     computed = [tensor for tensor in schedule.tensors if isinstance(tensor, Computed)]
     needs = (
         need for tensor in computed for member in tensor.family for need in member.requirements
@@ -66,15 +67,15 @@ def lower_with_layouts(
         params,
         frozenset(whole[tensor] for tensor in tensors if tensor in whole),
         body,
-        tuple(buffer for buffer in (*buffers, *whole.values()) if buffer not in params),
+        tuple(buffer for buffer in (*buffers, *whole.values()) if buffer not in given),
         {tensor: tensor.data for tensor in schedule.tensors if isinstance(tensor, Constant)},
         tuple(dict.fromkeys(needs)),
         notes_on(schedule, tensors),
     )
 
 
-def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) -> list[Tensor]:
-    tensors: list[Tensor] = []
+def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) -> KeysView[Tensor]:
+    tensors: dict[Tensor, None] = {}
     for argument in arguments:
         tensor = argument.tensor if isinstance(argument, Scalar) else argument
         if not isinstance(tensor, Placeholder | Computed):
@@ -84,8 +85,8 @@ def _checked_arguments(schedule: Schedule, arguments: Sequence[Tensor | Value]) 
             raise ArgumentError(f"{tensor.name} is among the arguments twice")
         if isinstance(tensor, Computed) and schedule[tensor].attachment:
             raise ScheduleError(f"stage {tensor.name}: an argument cannot be computed in part")
-        tensors.append(tensor)
-    return tensors
+        tensors[tensor] = None
+    return tensors.keys()
 
 
 def _root_order(schedule: Schedule) -> list[Stage]:
@@ -121,4 +122,5 @@ def _root_of(schedule: Schedule, stage: Stage) -> Stage:
             problem = f"it cannot run in the loops of {host.tensor.name}, which are inside others"
             raise ScheduleError(f"stage {chain[-1].tensor.name}: {problem}")
         chain.append(host)
+        check_depth(stage, 3 * len(chain))
     return chain[-1]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Set
 from functools import partial
 from itertools import takewhile
 
 from tensmith.errors import ScheduleError
+from tensmith.limits import DEEPEST_STATEMENT
 from tensmith.loops import operators as ops
 from tensmith.loops.build import all_of, apply, less
 from tensmith.loops.expr import TRUE, ZERO, Apply, Buffer, Const, Dim, Expr, Var
@@ -17,6 +18,7 @@ from tensmith.loops.stmt import (
     Allocate,
     Stmt,
     block,
+    depth_of,
     free_symbols,
     map_expressions,
     substitute_in,
@@ -44,7 +46,7 @@ Lift = Callable[[Copy], bool]
 
 
 class Placement:
-    def __init__(self, schedule: Schedule, arguments: Sequence[Tensor]) -> None:
+    def __init__(self, schedule: Schedule, arguments: Set[Tensor]) -> None:
         self.schedule = schedule
         # The loops over a block's threads that are round the stage being placed.
         self.threads: list[Var] = []
@@ -79,10 +81,12 @@ class Placement:
     def _with_followers(self, stage: Stage) -> list[Stage]:
         return post_order([stage], lambda x: [follower for _, follower in self.followers[x.tensor]])
 
-    def _is_used_up_by_followers(self, stage: Stage, arguments: Sequence[Tensor]) -> bool:
+    def _is_used_up_by_followers(self, stage: Stage, arguments: Set[Tensor]) -> bool:
         """If so, it needs memory only for one step of the loop that they are all in."""
         followers = self.followers[stage.tensor]
-        is_private = not (stage.definition.itself or set(stage.tensor.family) & set(arguments))
+        is_private = not (
+            stage.definition.itself or any(x in arguments for x in stage.tensor.family)
+        )
         in_one_place = len({place for place, _ in followers}) == 1
         readers = set(self.schedule.consumers(stage.tensor))
         return is_private and in_one_place and readers <= {follower for _, follower in followers}
@@ -149,6 +153,7 @@ class Placement:
         # Consumers go in first, because what they read decides what their producers compute.
         for producer in reversed(self.producers[place]):
             body = self._add_producer(producer, nest, loop, body)
+            check_depth(producer, len(around) + depth_of(body))
         self.threads = outside
         return body
 
@@ -169,6 +174,7 @@ class Placement:
         for follower in followers:
             finished, box = self._finished_box(nest, follower)
             body = block((body, self._nested(follower, box, self.whole.get(follower))))
+            check_depth(follower, depth_of(body))
         if stage in self.whole:
             return body
         body = map_expressions(body, load_rewriter(nest.storage.buffers, nest.storage.read))
@@ -215,6 +221,13 @@ class Placement:
                 loops = loops[number + 1 :]
                 break
         return [] if stage.definition.itself else loops
+
+
+def check_depth(stage: Stage, depth: int) -> None:
+    """The passes over statements recurse, and Python's stack is short."""
+    if depth > DEEPEST_STATEMENT:
+        problem = f"placed so, it makes statements nest more than {DEEPEST_STATEMENT} deep"
+        raise ScheduleError(f"stage {stage.tensor.name}: {problem}; compute fewer in one nest")
 
 
 def _cooperative(loops: Loops) -> Loops:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import keyword
 import math
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tensmith.loops import operators as ops
+from tensmith.loops.names import Names
 from tensmith.schedule.trace import LOOK_UPS, Step, Term
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def format_schedule(schedule: Schedule) -> str:
     """It needs `ts`, and a variable for each output, named as the tensor is."""
     script = _Script(schedule)
     steps = list(map(script.line, schedule.trace.steps))
-    lines = [f"s = ts.Schedule([{', '.join(script.outputs)}])"]
+    lines = [f"s = ts.Schedule([{', '.join(script.outputs[x] for x in schedule.outputs)}])"]
     if script.others:
         names = [script.others.get(number, "_") for number in range(max(script.others) + 1)]
         lines.append(f"{', '.join(names)}, *_ = s.tensors")
@@ -34,45 +34,40 @@ def format_schedule(schedule: Schedule) -> str:
 class _Script:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.taken = {"s", "ts", "_", "float", "__debug__", *keyword.kwlist}
-        own = {x: self.fresh(x.name) for x in dict.fromkeys(schedule.outputs)}
-        self.outputs = [own[output] for output in schedule.outputs]
+        self.taken = Names(["s", "ts", "_", "float", "__debug__", *keyword.kwlist])
+        self.outputs = {x: self.fresh(x.name) for x in dict.fromkeys(schedule.outputs)}
         self.others: dict[int, str] = {}
         self.results: list[str] = []
 
     def fresh(self, wanted: str) -> str:
-        name = re.sub(r"\W|^(?=\d)", "_", wanted, flags=re.ASCII) or "_"
-        options = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-        name = next(itertools.filterfalse(self.taken.__contains__, options))
-        self.taken.add(name)
-        return name
+        return self.taken.fresh(re.sub(r"\W|^(?=\d)", "_", wanted, flags=re.ASCII) or "_")
 
     def line(self, step: Step) -> str:
         text = f"{self.text(step.stage)}.{step.action}"
         if step.action not in LOOK_UPS:
             keywords = (f"{name}={self.text(term)}" for name, term in step.keywords.items())
             text += f"({', '.join([*map(self.text, step.arguments), *keywords])})"
-        known = set(self.results)
-        names = list(self.name_results(step.results))
-        if known.issuperset(names):
+        trace, start = self.schedule.trace, len(self.results)
+        values = trace.results[start : start + step.results]
+        names = list(self.name_results(values))
+        if all(trace.numbers[value] < start for value in values):
             return text
         if step.action in LOOK_UPS and len(names) == 1:
             return f"({names[0]},) = {text}"
         return f"{', '.join(names)} = {text}"
 
-    def name_results(self, count: int) -> Iterator[str]:
-        values = self.schedule.trace.results
-        for value in values[len(self.results) :][:count]:
-            first = values.index(value)
+    def name_results(self, values: Sequence[object]) -> Iterator[str]:
+        for value in values:
+            first = self.schedule.trace.numbers[value]
             is_known = first < len(self.results)
             wanted = getattr(value, "name", "special")
             self.results.append(self.results[first] if is_known else self.fresh(wanted))
             yield self.results[-1]
 
     def tensor(self, number: int) -> str:
-        tensor, outputs = self.schedule.tensors[number], self.schedule.outputs
-        if tensor in outputs:
-            return self.outputs[outputs.index(tensor)]
+        tensor = self.schedule.tensors[number]
+        if tensor in self.outputs:
+            return self.outputs[tensor]
         if number not in self.others:
             self.others[number] = self.fresh(tensor.name)
         return self.others[number]

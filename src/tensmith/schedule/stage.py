@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 from tensmith.dtypes import BOOL, INDEX
 from tensmith.errors import ScheduleError
 from tensmith.loops.bounds import is_size
-from tensmith.loops.build import load
 from tensmith.loops.expr import ZERO, Expr, Load, Scope
 from tensmith.loops.prove import is_nonnegative
-from tensmith.loops.walk import Rewriter, find, load_rewriter, loads_of, substitute
+from tensmith.loops.walk import Rewriter, find, load_rewriter, loads_of, redirector, substitute
 from tensmith.schedule import derived, following
 from tensmith.schedule.axes import Axis
 from tensmith.schedule.layout import Layout
@@ -79,7 +78,7 @@ class Stage(Loops):
         axes = self.definition.axes
         expand = load_rewriter({self.tensor}, lambda read: expand_read(read, axes, self.body))
         _redirect(self.tensor, consumers, expand)
-        del self.schedule.stages[self.tensor]
+        self.schedule.remove_stage(self)
 
     def compute_root(self) -> None:
         """Computes the whole tensor before its consumers start. This is the default."""
@@ -216,14 +215,18 @@ class Stage(Loops):
             host.refuse(axis, f"this stage already runs in the loops of {self.tensor.name}")
         following.shared_spans(self, host, *host.bound_at_root(), axis)
         self.compute_root()
-        self.leader = Place(host.tensor, axis)
+        self.leader = self._place_in(host, axis)
 
     def _later_place(self, consumer: Tensor | Stage, axis: Axis) -> Place:
-        host, stages = self._stage(consumer), list(self.schedule.stages.values())
+        host = self._stage(consumer)
         self._check_not_output("computed in part")
         next((loops for loops in host.variants if axis in loops.loops), host).check_scalar(axis)
-        if stages.index(host) <= stages.index(self):
+        if self.schedule.rank(host) <= self.schedule.rank(self):
             host.refuse(axis, f"the stage does not come after {self.tensor.name}")
+        return self._place_in(host, axis)
+
+    def _place_in(self, host: Stage, axis: Axis) -> Place:
+        self.schedule.link(self.tensor, [host.tensor])
         return Place(host.tensor, axis)
 
     def _stage(self, other: Tensor | Stage) -> Stage:
@@ -231,7 +234,7 @@ class Stage(Loops):
 
     def _check_not_output(self, what: str) -> None:
         self.check_alive()
-        if any(member in self.schedule.outputs for member in self.tensor.family):
+        if self.schedule.is_output(self.tensor):
             self._refuse(f"an output cannot be {what}")
 
     def _check_can_move(self) -> None:
@@ -299,8 +302,7 @@ def _cache_read(
     cache = Stage(schedule, derived.read_cache(tensor, names), scope)
     if index_map:
         cache.transform_layout(index_map)
-    reread = load_rewriter({tensor}, lambda read: load(cache.tensor, read.indices, read.predicate))
-    _redirect(tensor, stages, reread)
+    _redirect(tensor, stages, redirector({tensor: cache.tensor}))
     schedule.add_stage(cache, before=stages)
     return cache.tensor
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -61,11 +61,19 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     # What the steps gave, in order: axes, tensors and specialisations.
     results: list[object] = field(default_factory=list)
+    # Where each first stands among them.
+    numbers: dict[object, int] = field(default_factory=dict)
     # One primitive may apply others, which are not steps of their own.
     is_inside_step: bool = False
 
     def copy(self) -> Trace:
-        return Trace(list(self.steps), list(self.results))
+        return Trace(list(self.steps), list(self.results), dict(self.numbers))
+
+    def extend(self, steps: Sequence[Step], results: Sequence[object]) -> None:
+        self.steps += steps
+        for result in results:
+            self.numbers.setdefault(result, len(self.results))
+            self.results.append(result)
 
 
 def of_primitives(kind: Class) -> Class:
@@ -93,7 +101,7 @@ def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
         if trace.is_inside_step:
             return method(stage, *arguments, **keywords)
         # Axes are looked up as they stand before the step.
-        ahead, before = trace.copy(), state and state(stage)
+        ahead, before = Trace(), state and state(stage)
         call = _Namer(stage, ahead).call(signature.bind(stage, *arguments, **keywords))
         trace.is_inside_step = True
         try:
@@ -102,8 +110,8 @@ def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
             trace.is_inside_step = False
         if not (state and state(stage) == before):
             results = [_identity(stage.schedule, x) for x in results_of(returned)]
-            ahead.steps.append(Step(call[0], method.__name__, *call[1:], len(results)))
-            trace.steps, trace.results = ahead.steps, ahead.results + results
+            step = Step(call[0], method.__name__, *call[1:], len(results))
+            trace.extend([*ahead.steps, step], ahead.results + results)
         return returned
 
     vars(primitive)["is_primitive"] = True
@@ -121,8 +129,10 @@ def _identity(schedule: Schedule, value: object) -> object:
 class _Namer:
     """Turns what a primitive is given into terms. What makes no sense, the primitive refuses."""
 
-    def __init__(self, stage: Any, trace: Trace) -> None:
-        self.stage, self.schedule, self.trace = stage, stage.schedule, trace
+    def __init__(self, stage: Any, ahead: Trace) -> None:
+        """`ahead` gets the look-ups that are to follow the schedule's steps so far."""
+        self.stage, self.schedule, self.ahead = stage, stage.schedule, ahead
+        self.named: list[Any] = []
 
     def call(self, bound: inspect.BoundArguments) -> tuple[Term, list[Term], dict[str, Term]]:
         arguments, keywords = list[Term](), {}
@@ -146,7 +156,11 @@ class _Namer:
         return "stage", self.term(stage.tensor)
 
     def result(self, value: object) -> Term:
-        return ("result", self.trace.results.index(value)) if value in self.trace.results else None
+        past = self.schedule.trace
+        if value in past.numbers:
+            return "result", past.numbers[value]
+        number = self.ahead.numbers.get(value)
+        return None if number is None else ("result", len(past.results) + number)
 
     def term(self, value: Any) -> Term:
         match value:
@@ -156,10 +170,10 @@ class _Namer:
                 return value
             case Axis():
                 return self.result(value) or self.looked_up(value)
-            case Tensor() if value in self.schedule.tensors:
-                return "tensor", self.schedule.tensors.index(value)
             case Tensor():
-                return self.result(value)
+                self.named += filter(None, [self.schedule.stage_of(value)])
+                number = self.schedule.numbers.get(value)
+                return self.result(value) if number is None else ("tensor", number)
             case Load() if value in (reads := self.stage.reads_of(value.buffer)):
                 tensor = self.term(value.buffer)
                 place = ("read", self.loops(self.stage), tensor, reads.index(value))
@@ -176,14 +190,18 @@ class _Namer:
         return self.term(value.tensor) if hasattr(value, "schedule") else None
 
     def looked_up(self, axis: Axis) -> Term:
-        stages = (loops for stage in self.schedule.stages.values() for loops in stage.variants)
-        for loops in (self.stage, *stages):
+        for loops in self.owners():
             for action in LOOK_UPS if isinstance(loops, LoopState) and axis in loops.loops else ():
                 if axis in (found := getattr(loops, action)):
-                    self.trace.steps.append(Step(self.loops(loops), action, [], {}, len(found)))
-                    self.trace.results += found
+                    self.ahead.extend([Step(self.loops(loops), action, [], {}, len(found))], found)
                     return self.result(axis)
         return None
+
+    def owners(self) -> Iterator[Any]:
+        """Where an axis may be from, the likeliest first."""
+        yield self.stage
+        yield from (loops for stage in self.named for loops in stage.variants)
+        yield from (loops for stage in self.schedule.stages.values() for loops in stage.variants)
 
     def index_map(self, function: Callable[..., Any]) -> Term:
         axes = [Var("i", size) for size in self.stage.tensor.dims]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tensmith.dtypes import INDEX
 from tensmith.loops.expr import Apply, Buffer, Expr, Load
@@ -16,7 +16,7 @@ from tensmith.te.reduction import Reduce
 from tensmith.te.tensor import Computed, Constant, Tensor
 
 
-def notes_on(schedule: Schedule, arguments: Sequence[Tensor]) -> Notes:
+def notes_on(schedule: Schedule, arguments: Container[Tensor]) -> Notes:
     """Padding, and elements that are computed more than once, do not count as work."""
     operations = []
     touches: dict[Buffer, list[Expr]] = defaultdict(list)

@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike
 
 from tensmith.dtypes import BOOL, INDEX, DTypeLike, as_dtype
 from tensmith.errors import ArgumentError
+from tensmith.limits import LONGEST_INDEX
 from tensmith.loops import operators as ops
-from tensmith.loops import walk
 from tensmith.loops.bounds import is_size
 from tensmith.loops.build import cast, load
-from tensmith.loops.expr import TRUE, Const, Dim, Expr, Load, Var
-from tensmith.loops.passes.predicates import stays_in_bounds
+from tensmith.loops.expr import Const, Dim, Expr, Var
 from tensmith.loops.polynomial import as_index
 from tensmith.loops.sizes import expect_storable
-from tensmith.te.reduction import apart_from
+from tensmith.te.guarding import safe_select
 from tensmith.te.tensor import Computed, Constant, Placeholder, Tensor, family_of
 from tensmith.te.value import Value, ValueLike, as_value, combine, common_type, convert
 
@@ -104,7 +103,8 @@ def as_dims(shape: Shape, owner: str) -> tuple[Expr, ...]:
     for size in shape if isinstance(shape, Sequence) else [shape]:
         dims.append(as_index_of(size))
         if dims[-1].dtype is not INDEX or not is_size(dims[-1]) or dims[-1].high < 0:
-            raise ArgumentError(f"{owner}: a size is a whole number or made of ts.dim, got {size}")
+            kinds = f"a whole number or made of ts.dim, in at most {LONGEST_INDEX} parts"
+            raise ArgumentError(f"{owner}: a size is {kinds}, got {size}")
     expect_storable(owner, dims)
     return tuple(dims)
 
@@ -120,16 +120,7 @@ def where(condition: ValueLike, chosen: ValueLike, otherwise: ValueLike) -> Valu
     a, b = as_value(chosen), as_value(otherwise)
     dtype = common_type(a, b)
     test = cast(as_value(condition).expr, BOOL)
-    sides = (apart_from(convert(side, dtype), test) for side in (a, b))
-    picked = walk.rewriter(_unguard_if_safe)(walk.where(test, *sides))
-    return Value(picked, weak=a.weak and b.weak)
-
-
-def _unguard_if_safe(node: Expr) -> Expr:
-    """Or each level of a piecewise function would have its own copy of every read."""
-    if not isinstance(node, Load) or node.predicate is TRUE or node.can_fail:
-        return node
-    return load(node.buffer, node.indices) if stays_in_bounds(node, []) else node
+    return Value(safe_select(test, convert(a, dtype), convert(b, dtype)), weak=a.weak and b.weak)
 
 
 def maximum(a: ValueLike, b: ValueLike) -> Value:

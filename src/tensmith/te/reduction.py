@@ -16,7 +16,7 @@ from tensmith.loops.build import all_of, apply, cast, const, less, select
 from tensmith.loops.expr import TRUE, Apply, Cast, Expr, Var
 from tensmith.loops.index import every_index
 from tensmith.loops.operators import Operator, Scalar
-from tensmith.loops.walk import find, guard, post_order, rewriter, substituter
+from tensmith.loops.walk import guard, post_order, rewriter, substituter
 
 Exprs = Sequence[Expr]
 
@@ -96,6 +96,7 @@ class Reduce(Expr):
         self.reducer = reducer
         self.axes = axes
         self.component = component
+        self.reduces = True
         self.variables = self.variables.difference(axes)
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
@@ -189,21 +190,26 @@ def apart_from(expr: Expr, condition: Expr) -> Expr:
         args = tuple(map(substituter(own), node.args))
         return Reduce(node.reducer, tuple(own.values()), args, node.component)
 
-    return rewriter(rule)(expr) if fresh else expr
+    return rewriter(rule, _reduces)(expr) if fresh else expr
 
 
 def round_shared_products(body: Expr) -> Expr:
     """A product that has a use besides its sum is rounded, so that both see one value."""
+    nodes = set(post_order(body))
 
     def rule(node: Expr) -> Expr:
         if isinstance(node, Reduce) and node.is_sum_of_products:
             factors = [x.value if _is_widened_half(x) else x for x in node.terms]
             is_float = factors[0].dtype is factors[1].dtype and node.dtype.is_float
-            if is_float and (product := apply(ops.MUL, *factors)) in post_order(body):
+            if is_float and (product := apply(ops.MUL, *factors)) in nodes:
                 return Reduce(SUM, node.axes, (cast(product, node.dtype), node.condition), 0)
         return node
 
-    return rewriter(rule)(body)
+    return rewriter(rule, _reduces)(body)
+
+
+def _reduces(node: Expr) -> bool:
+    return node.reduces
 
 
 def _is_widened_half(factor: Expr) -> TypeGuard[Cast]:
@@ -212,7 +218,8 @@ def _is_widened_half(factor: Expr) -> TypeGuard[Cast]:
 
 def reductions_in(body: Expr) -> list[Reduce]:
     """Each once, by its first component, inner ones first."""
-    return list(dict.fromkeys(node.components[0] for node in find(body, Reduce)))
+    nodes = post_order(body, _reduces)
+    return list(dict.fromkeys(node.components[0] for node in nodes if isinstance(node, Reduce)))
 
 
 def reduction_in(body: Expr) -> Reduce | None:

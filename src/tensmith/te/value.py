@@ -23,6 +23,7 @@ from tensmith.dtypes import (
     as_dtype,
 )
 from tensmith.errors import ArgumentError
+from tensmith.limits import LONGEST_INDEX
 from tensmith.loops import build
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Const, Expr, Var
@@ -134,7 +135,8 @@ def as_value(value: ValueLike) -> Value:
 
 def common_type(*values: Value) -> DType:
     if all(value.expr.dtype is INDEX for value in values):
-        return INDEX
+        # The proofs about an index take too long on a long one, which goes on as data.
+        return INDEX if all(x.expr.length <= LONGEST_INDEX for x in values) else INT64
     # bfloat16 promotes as float16 does, except that neither holds the other.
     strong = {value.dtype for value in values if not value.weak}
     stand_ins = [(FLOAT16 if dtype is BFLOAT16 else dtype).numpy for dtype in strong]

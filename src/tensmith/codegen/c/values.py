@@ -78,8 +78,7 @@ class Values:
         if isinstance(node, Symbol) and node not in scope.known:
             scope.remember(node, self.scopes.lookup(node))
         if node not in scope.known:
-            # Chains of data can be too deep to recurse on. Indices are left until asked for.
-            for part in post_order([node], self._pending_operands):
+            for part in self.scopes.pending(node, (Word,)):
                 self._evaluate(part)
         is_hoisted = scope is not (within or self.scopes.current)
         text = self._name(node, scope) if is_hoisted and _is_work(node) else scope.known[node]
@@ -94,13 +93,6 @@ class Values:
 
     def _kind(self, node: Expr, lanes: int = 1) -> Kind:
         return self.access.helpers.kind(node.dtype, max(lanes, node.lanes))
-
-    def _pending_operands(self, node: Expr) -> list[Expr]:
-        if isinstance(node, Word):
-            return []
-        operands = node.args[::2] if isinstance(node, RareSelect) else node.args
-        data = (x for x in operands if (x.args or x.buffers) and x.dtype is not INDEX)
-        return [x for x in data if x not in self.scopes.home(x).known]
 
     def _evaluate(self, node: Expr) -> None:
         scope = self.scopes.home(node)

@@ -30,6 +30,7 @@ from tensmith.target import Target
 # A load that is switched off reads these zeros instead, which needs no branch and no mask.
 BLANK = "@tensmith_blank"
 BLANK_BYTES = 2048
+_MOST_TERMS = 16
 
 
 class Operand(Protocol):
@@ -60,6 +61,11 @@ class Access:
             return lanes > 1, not atoms, depth
 
         terms = terms_of(index)
+        if len(terms) > _MOST_TERMS:
+            # In halves, so that the recursion on a long sum is shallow.
+            later = sorted(terms, key=lateness)[len(terms) // 2 :]
+            half = from_terms({atoms: terms.pop(atoms) for atoms in later})
+            return from_terms(terms), half
         last = max(terms, key=lateness)
         term = from_terms({last: terms.pop(last)})
         return from_terms(terms), term

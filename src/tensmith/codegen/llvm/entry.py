@@ -121,7 +121,9 @@ def _take_arguments(emitter: FunctionEmitter, function: Function) -> None:
                 shape = emitter.field(descriptor, abi.BufferDescriptor.shape.offset, "ptr")
                 given[position, axis] = emitter.field(shape, 8 * axis, "i64")
 
-    for receipt in (param for param in params if param not in function.params):
+    for receipt in (
+        param for param, own in zip(params, function.params, strict=True) if param is not own
+    ):
         emitter.emit(Store(receipt, (ZERO,), const(0, INT64)))
     for source in signature_of(function).sizes:
         scaled = scope.let(f"sub i64 {given[source.param, source.axis]}, {source.offset}")

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from tensmith import abi
+from tensmith.codegen.llvm.blocks import with_short_blocks
 from tensmith.codegen.llvm.scopes import RARELY, Scope, Scopes
 from tensmith.codegen.llvm.values import Values
 from tensmith.codegen.unit import Callee
@@ -75,6 +76,7 @@ class FunctionEmitter:
         self.allocas = Scope(self.scopes.names, 0)
         self.worker = "0"
         self.can_fail = False
+        self._places: dict[Buffer, str] = {}
         # For an entry point: the sizes that came from data, and the memory that depends on them.
         self.late_sizes: set[Dim] = set()
         self.late_scratch = Growable("scratch", UINT8)
@@ -92,8 +94,10 @@ class FunctionEmitter:
         attributes: str = "",
     ) -> None:
         """If another of its name has the same text, `symbol` becomes that one's."""
+        body = self.scopes.top.lines
+        body = body if self.target.gpu else list(with_short_blocks(body, self.scopes.names))
         lines = [f"({params}) {attributes}#0 {{"]
-        lines += [*self.allocas.lines, *self.scopes.top.lines, "  br label %exit", "exit:"]
+        lines += [*self.allocas.lines, *body, "  br label %exit", "exit:"]
         lines += [*(f"  {line}" for line in at_exit), "  ret void", "}"]
         text, linkage = "\n".join(lines), "" if exported else convention
         if not exported and (self.name, text) in self.module.emitted:
@@ -114,10 +118,13 @@ class FunctionEmitter:
         scope.do(f"store {typed_value}, ptr {place}")
 
     def bind_at(self, buffer: Buffer, area: str, offset: Expr) -> None:
-        start = self.values.of(offset)
-        self.access.bind(
-            buffer, self.scopes.current.let(f"getelementptr i8, ptr {area}, i64 {start}")
-        )
+        self._places[buffer] = f"getelementptr i8, ptr {area}, i64 {self.values.of(offset)}"
+        self.access.bind(buffer, self.scopes.current.let(self._places[buffer]))
+
+    def _pointer(self, buffer: Buffer) -> str:
+        """Worked out afresh if it can be, or a host would keep thousands alive across its calls."""
+        place = self._places.get(buffer)
+        return self.scopes.current.let(place) if place else self.access.bases[buffer][0]
 
     def fail_if(
         self, scope: Scope, condition: str, failure: abi.Failure, value: str, limit: str
@@ -302,7 +309,7 @@ class FunctionEmitter:
 
     def _call(self, call: Call) -> None:
         callee = self.module.callee(call.callee)
-        arguments = [f"ptr {self.access.bases[buffer][0]}" for buffer in call.arguments]
+        arguments = [f"ptr {self._pointer(buffer)}" for buffer in call.arguments]
         arguments += [f"i64 {self.values.of(size)}" for size in callee.sizes]
         is_late = not self.late_sizes.isdisjoint(callee.scratch_bytes.variables)
         with self._own_scratch(callee.scratch_bytes) if is_late else nullcontext():
@@ -331,7 +338,7 @@ class FunctionEmitter:
 
     def _parallel(self, statement: For) -> None:
         buffers, symbols = free_buffers(statement), free_symbols(statement)
-        captured = ["ptr %frame", *(f"ptr {self.access.bases[buffer][0]}" for buffer in buffers)]
+        captured = ["ptr %frame", *(f"ptr {self._pointer(buffer)}" for buffer in buffers)]
         captured += [f"i64 {self.values.of(symbol)}" for symbol in symbols]
         scope = self.scopes.current
         closure = self.allocas.let(f"alloca [{len(captured)} x i64]")

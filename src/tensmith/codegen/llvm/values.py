@@ -53,6 +53,7 @@ class Surroundings(Protocol):
 
 class Values:
     access_kind = Access
+    whole_kinds: tuple[type[Expr], ...] = (Word,)
 
     def __init__(self, scopes: Scopes, surroundings: Surroundings) -> None:
         self.scopes = scopes
@@ -69,9 +70,7 @@ class Values:
         if isinstance(node, Symbol) and node not in scope.known:
             scope.remember(node, self.scopes.lookup(node))
         if node not in scope.known:
-            # Chains of data can be too deep to recurse on. Indices, which are shallow and often
-            # not needed whole, are left until they are asked for.
-            for part in post_order([node], self._pending_operands):
+            for part in self.scopes.pending(node, self.whole_kinds):
                 home = self.scopes.home(part)
                 home.remember(part, self._emit(part, home), part.buffers)
         if lanes <= node.lanes:
@@ -80,13 +79,6 @@ class Values:
             wide = broadcast(scope, scope.known[node], register_type(node.dtype), lanes)
             scope.remember((node, lanes), wide, node.buffers)
         return scope.known[node, lanes]
-
-    def _pending_operands(self, node: Expr) -> list[Expr]:
-        if isinstance(node, Word):
-            return []
-        operands = node.args[::2] if isinstance(node, RareSelect) else node.args
-        data = (x for x in operands if (x.args or x.buffers) and x.dtype is not INDEX)
-        return [x for x in data if x not in self.scopes.home(x).known]
 
     def _emit(self, node: Expr, scope: Scope) -> str:
         match node:

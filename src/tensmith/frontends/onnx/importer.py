@@ -186,7 +186,8 @@ class Importer:
         known = (self._translators, self._functions, self._files)
         shared = Translation(builder, *known, self._allowance, unsupported, undecided)
         values = {**builder.inputs, **{name: builder.constant(x) for name, x in arrays.items()}}
-        values |= {x: nothing(builder) for x in self._declared if x in self._omissible - {*names}}
+        omitted = self._omissible - {*names}
+        values |= {x: nothing(builder) for x in self._declared if x in omitted}
         versions = {"": 0, **versions_of(self._model.opset_import)}
         return Scope(shared, versions, {**values}, set(names) - set(values), self._initializers)
 

@@ -17,6 +17,7 @@ from tensmith.frontends.onnx.node import Attributes, Node, Translator
 from tensmith.frontends.onnx.reading import holds_nibbles, read_initializer, read_nibbles
 from tensmith.frontends.onnx.rules import check_node
 from tensmith.frontends.onnx.wiring import free_names, initializers_of, needed, subgraphs
+from tensmith.graph.types import TensorType
 from tensmith.ir import Location, Value, located
 from tensmith.limits import DEEPEST_NESTING
 
@@ -145,7 +146,7 @@ class Scope:
             raise ArgumentError(f"the translator of {name} must return values, got {made!r}")
         if len(results) < count:
             raise UnsupportedError(f"output {len(results)} of {node.op_type}")
-        return results
+        return [builder.with_short_sizes(x) if type(x.type) is TensorType else x for x in results]
 
     def _opset(self, node: onnx.NodeProto) -> int:
         return self.versions.get(functions.domain_of(node), 1)

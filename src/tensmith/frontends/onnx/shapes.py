@@ -30,6 +30,7 @@ _CONSTANT_TYPES = {
 }  # fmt: skip
 # Exporters write huge numbers for "to the end". No tensor goes past this one.
 _FAR = MOST_ELEMENTS
+_LONG_SIZE = 64
 
 
 @translates("Constant")
@@ -189,6 +190,9 @@ def _slice(b: GraphBuilder, node: Node) -> Value:
         if step > 0 and -_FAR < first.low <= first.high < 0:
             # In this form, the length of `x[-1:]` is plainly at most 1, and is scheduled so.
             start = sub(size, minimum(size, sub(0, first)))
+        elif step > 0 and 0 < first.low <= first.high < _FAR and size.length > _LONG_SIZE:
+            # Past the end it picks nothing anyway, and so the size does not double in length.
+            start = first
         shape[axis] = _count(start, clamp(_position(last, size), low, high), step)
         starts[axis], steps[axis] = start, max(-_FAR, min(step, _FAR))
     return b.slice(node[0], starts, steps, tuple(shape))

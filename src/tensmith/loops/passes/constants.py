@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from tensmith.limits import FOLDED_PER_WEIGHT_BYTE, MOST_FOLDED_BYTES, MOST_FOLDED_STEPS
@@ -71,10 +72,7 @@ def hoist_constant_work(function: Function) -> Staged:
             written = _writers(statement)
             if (
                 all(x in temporaries and count == writers[x] for x, count in written.items())
-                and known.issuperset(set(free_buffers(statement)) - set(written))
-                and not any(isinstance(part, Bind | Check | View) for part in walk(statement))
-                and not free_symbols(statement)
-                and not _has(statement, ExternalCall)
+                and is_constant_work(statement, known, written)
                 and (surely_runs or not _has(statement, CheckedIndex))
                 and allowance.take(statement)
             ):
@@ -106,6 +104,16 @@ def hoist_constant_work(function: Function) -> Staged:
         temporaries=tuple(buffer for buffer in function.temporaries if buffer not in known),
     )
     return Staged(main, setup, resident)
+
+
+def is_constant_work(statement: Stmt, *known: Container[Buffer]) -> bool:
+    """Whether it does the same in every call, given which buffers are the same in every call."""
+    return (
+        all(any(x in each for each in known) for x in free_buffers(statement))
+        and not any(isinstance(part, Bind | Check | View) for part in walk(statement))
+        and not free_symbols(statement)
+        and not _has(statement, ExternalCall)
+    )
 
 
 def _has(statement: Stmt, kind: type[ExternalCall | CheckedIndex]) -> bool:

@@ -8,7 +8,6 @@ memory comes in blocks that the arena points to.
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -36,6 +35,7 @@ from tensmith.target import CACHE_LINE
 _POINTER_BYTES = 8
 _LARGEST_ON_STACK = 4096
 _MOST_ON_STACK = 32 << 10
+_MOST_CHOICES = 64
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,13 @@ def _lives(body: Stmt) -> dict[Buffer, range]:
     """The steps, counted through branches and loops, for which each buffer must keep its memory."""
     lives: dict[Buffer, range] = {}
     owners: dict[Buffer, Buffer] = {}
+    used: list[list[Buffer]] = []
     loops: list[range] = []
-    clock = itertools.count()
 
     def use(buffers: Iterable[Buffer]) -> int:
-        step = next(clock)
-        for buffer in buffers:
-            owner = owners.get(buffer, buffer)
+        step = len(used)
+        used.append([owners.get(buffer, buffer) for buffer in buffers])
+        for owner in used[step]:
             lives[owner] = range(lives[owner].start if owner in lives else step, step + 1)
         return step
 
@@ -122,7 +122,8 @@ def _lives(body: Stmt) -> dict[Buffer, range]:
     visit(body)
     # What enters or leaves a loop is needed in all its steps.
     for loop in loops:
-        for buffer, life in lives.items():
+        for buffer in {buffer for step in loop for buffer in used[step]}:
+            life = lives[buffer]
             if (life[0] in loop) != (life[-1] in loop):
                 lives[buffer] = range(min(life.start, loop.start), max(life.stop, loop.stop))
     return lives
@@ -134,22 +135,22 @@ def _share(
     """The slot of each buffer in `sizes`, and the size of each slot."""
     slot_of: dict[Buffer, int] = {}
     slot_sizes: list[Expr] = []
+    typical: dict[int, int] = {}
     free: list[int] = []
     taken: list[tuple[int, int]] = []
     for buffer in sorted((x for x in lives if x in sizes), key=lambda x: lives[x].start):
         while taken and taken[0][0] <= lives[buffer].start:
             free.append(heapq.heappop(taken)[1])
-        size = sizes[buffer]
+        size, wanted = sizes[buffer], estimate(sizes[buffer])
         if free:
             # The slot that grows least; of those the latest freed, which is warmest in cache.
-            wanted = estimate(size)
-            slot = min(reversed(free), key=lambda s: max(wanted - estimate(slot_sizes[s]), 0))
-            free.remove(slot)
+            recent = range(len(free) - 1, -1, -1)[:_MOST_CHOICES]
+            slot = free.pop(min(recent, key=lambda n: max(wanted - typical[free[n]], 0)))
             slot_sizes[slot] = maximum(slot_sizes[slot], size)
         else:
             slot = len(slot_sizes)
             slot_sizes.append(size)
-        slot_of[buffer] = slot
+        slot_of[buffer], typical[slot] = slot, max(wanted, typical.get(slot, 0))
         heapq.heappush(taken, (lives[buffer].stop, slot))
     return slot_of, slot_sizes
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tensmith.loops.build import all_of, conjuncts, load, slack_of
 from tensmith.loops.expr import TRUE, Expr, Load
 from tensmith.loops.prove import is_within
@@ -14,15 +16,18 @@ def drop_needless_predicates(node: Expr) -> Expr:
     # A checked index is only in range where its own predicate held.
     if any(index.can_fail for index in node.indices):
         return node
-    kept = conjuncts(node.predicate)
+    kept = {part: slack_of(part) for part in conjuncts(node.predicate)}
     for part in list(kept):
-        others = [other for other in kept if other is not part]
-        if stays_in_bounds(node, others):
-            kept = others
+        if _is_within(node, (slack for other, slack in kept.items() if other is not part)):
+            del kept[part]
     return load(node.buffer, node.indices, all_of(kept))
 
 
 def stays_in_bounds(node: Load, conditions: list[Expr]) -> bool:
-    facts = [slack for slack in map(slack_of, conditions) if slack is not None]
+    return _is_within(node, map(slack_of, conditions))
+
+
+def _is_within(node: Load, slacks: Iterable[Expr | None]) -> bool:
+    facts = [slack for slack in slacks if slack is not None]
     pairs = zip(node.indices, node.buffer.dims, strict=True)
     return all(is_within(index, dim, facts) for index, dim in pairs)

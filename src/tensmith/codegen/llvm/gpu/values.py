@@ -49,9 +49,7 @@ done:
 class DeviceValues(Values):
     access_kind = DeviceAccess
     access: DeviceAccess
-
-    def _pending_operands(self, node: Expr) -> list[Expr]:
-        return [] if isinstance(node, Matrices) else super()._pending_operands(node)
+    whole_kinds = (*Values.whole_kinds, Matrices)
 
     def _emit(self, node: Expr, scope: Scope) -> str:
         match node:
