@@ -154,10 +154,14 @@ class Target:
         return measured.get(level, _ASSUMED_CACHE_BYTES[level])
 
     @property
+    def core_count(self) -> int:
+        """How many the loops are cut up for."""
+        return self.cores or (os.cpu_count() if self._is_this_processor else 0) or _ASSUMED_CORES
+
+    @property
     def pieces(self) -> int:
         """How many steps a loop should offer the threads, even if smaller ones cost a little."""
-        cores = self.cores or (os.cpu_count() if self._is_this_processor else None)
-        return max(_PIECES_PER_CORE * (cores or _ASSUMED_CORES), _FEWEST_PIECES)
+        return max(_PIECES_PER_CORE * self.core_count, _FEWEST_PIECES)
 
     @property
     def machine(self) -> Machine:

@@ -61,7 +61,7 @@ def test_a_constant_operand_is_packed_when_compiling():
     module = ts.compile([A, C])
     a = normal(13, 50)
     assert_close(module(a), np.maximum(a @ b.T, 0))
-    assert module.source().count("call void @tensmith_parallel_for") == 1
+    assert module.source().count("call void @tensmith_parallel_") == 1
 
 
 def test_pairwise_distances_get_a_register_tile_too():

@@ -7,8 +7,9 @@ the third is multiplied plainly, which keeps two adders and two multipliers equa
 
 from __future__ import annotations
 
-from tensmith.algorithms.products import Factor, Product, count, stored
+from tensmith.algorithms.products import Factor, Product, stored
 from tensmith.dtypes import FLOAT32, INT32
+from tensmith.loops.bounds import steps
 from tensmith.loops.build import cast, const, less
 from tensmith.loops.expr import Expr, Var
 from tensmith.loops.index import ceildiv, mod
@@ -35,7 +36,7 @@ def pairing_pays(whole: Product, target: Target) -> bool:
     return (
         has_idle_adders(target)
         and len(whole.summed) == 1
-        and count(whole.summed) >= _LEAST_DEPTH
+        and steps(whole.summed) >= _LEAST_DEPTH
         and whole.reuse(whole.panel) >= _FEWEST_ROWS
         and whole.copied_per_term() <= _MOST_COPIED_PER_TERM
     )

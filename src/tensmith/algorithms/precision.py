@@ -9,12 +9,13 @@ from typing import Literal, get_args
 from tensmith.algorithms.bfloat16 import in_bfloat16
 from tensmith.algorithms.int8 import in_int8
 from tensmith.algorithms.pairing import in_pairs, pairing_pays
-from tensmith.algorithms.products import Product, count, product_in
+from tensmith.algorithms.products import Product, product_in
 from tensmith.algorithms.rewriting import rewrite_tensors
 from tensmith.algorithms.winograd import by_winograd
 from tensmith.algorithms.words import suit_bytes
 from tensmith.dtypes import BFLOAT16, FLOAT32, INT32
 from tensmith.errors import UnsupportedError
+from tensmith.loops.bounds import steps
 from tensmith.loops.expr import Expr
 from tensmith.loops.walk import replacer
 from tensmith.target import Target
@@ -77,10 +78,10 @@ def _is_float(whole: Product) -> bool:
 def _narrowing_pays(whole: Product) -> bool:
     """Constant weights are converted only once. Attention has none, and too little reuse."""
     if whole.panel.is_constant:
-        return count(whole.summed) >= FEWEST_TERMS
+        return steps(whole.summed) >= FEWEST_TERMS
     is_batch = any(axis in whole.panel.kept for axis in whole.rows.kept)
     most = _MOST_COPIED_IN_BATCH if is_batch else _MOST_COPIED
-    return count(whole.summed) >= _FEWEST_LIVE_TERMS and whole.copied_per_term() <= most
+    return steps(whole.summed) >= _FEWEST_LIVE_TERMS and whole.copied_per_term() <= most
 
 
 def _rewrite_products(

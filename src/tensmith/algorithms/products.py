@@ -5,11 +5,10 @@ A matrix product, an einsum and a convolution all come to one form: a sum of `ro
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tensmith.loops.bounds import estimate
+from tensmith.loops.bounds import steps
 from tensmith.loops.build import load
 from tensmith.loops.expr import ONE, TRUE, Cast, Const, Expr, Load, Select, Var
 from tensmith.loops.polynomial import add, constant_of, mul, stride_of, sub
@@ -64,16 +63,11 @@ class Product:
 
     def reuse(self, factor: Factor) -> float:
         """How many terms each of its elements takes part in."""
-        return count((*self.axes, *self.summed)) / count(factor.axes)
+        return steps((*self.axes, *self.summed)) / steps(factor.axes)
 
     def copied_per_term(self) -> float:
         """How many elements a call must convert, for each multiplication."""
         return sum(1 / self.reuse(x) for x in (self.rows, self.panel) if not x.is_constant)
-
-
-def count(axes: Iterable[Var]) -> int:
-    """A typical number of steps through these axes together."""
-    return math.prod(max(estimate(axis.extent), 1) for axis in axes)
 
 
 def stored(name: str, value: Expr, axes: Sequence[Var]) -> Expr:
@@ -96,7 +90,7 @@ def product_in(tensor: Computed) -> Product | None:
     shared = [x for x in reduction.axes if all(x in term.variables for term in terms)]
     if len(shared) < len(reduction.axes) or taps.issuperset(shared):
         return None
-    depth = max((x for x in reversed(shared) if x not in taps), key=lambda x: count([x]))
+    depth = max((x for x in reversed(shared) if x not in taps), key=lambda x: steps([x]))
     summed = (*(x for x in shared if x is not depth), depth)
     factors = [_factor(value, found, axes, summed) for value, found in windows]
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensmith.algorithms.products import Product, Window, count, stored
+from tensmith.algorithms.products import Product, Window, stored
 from tensmith.dtypes import FLOAT32, FLOAT64, DType
-from tensmith.loops.bounds import estimate
+from tensmith.loops.bounds import estimate, steps
 from tensmith.loops.build import cast, equal, load, select
 from tensmith.loops.expr import Const, Expr, Var
 from tensmith.loops.index import ceildiv, floordiv, minimum, mod
@@ -108,12 +108,12 @@ def _suits(window: Window) -> bool:
 def _cycles(whole: Product, method: _Method | None, target: Target, factors: DType) -> float:
     positions = [window.position for window in whole.rows.windows.values()]
     # A batch whose size only the call knows is often a single image.
-    batch = count(x for x in whole.rows.kept if isinstance(x.extent, Const))
-    filters = count(x for x in whole.panel.kept if x not in whole.rows.kept)
-    channels, size = count([whole.depth]), method.size if method else 1
+    batch = steps(x for x in whole.rows.kept if isinstance(x.extent, Const))
+    filters = steps(x for x in whole.panel.kept if x not in whole.rows.kept)
+    channels, size = steps([whole.depth]), method.size if method else 1
     tiles = batch * int(np.prod([-(-max(estimate(x.extent), 1) // size) for x in positions]))
     points = (size + _TAPS - 1) ** 2
-    weights = count(whole.panel.axes) * points / _TAPS**2
+    weights = steps(whole.panel.axes) * points / _TAPS**2
     arithmetic = tiles * points * channels * filters / (2 * target.lanes(factors))
     cycles = max(arithmetic, weights * factors.bytes * _BYTE_CYCLES)
     moved = tiles * points * (channels + filters) + (0 if whole.panel.is_constant else 8 * weights)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tensmith.algorithms.products import Factor, Product, count, stored
+from tensmith.algorithms.products import Factor, Product, stored
 from tensmith.dtypes import INT8, INT16, INT32, UINT8, DType
+from tensmith.loops.bounds import steps
 from tensmith.loops.build import cast, const, less
 from tensmith.loops.dots import part_of
 from tensmith.loops.expr import TRUE, Cast, Expr, Load, Var, Word
@@ -64,7 +65,7 @@ def suit_bytes(whole: Product, target: Target) -> Expr | None:
         return None
     if not whole.panel.is_constant and whole.reuse(whole.panel) < _LEAST_REUSE:
         return None
-    if count(whole.summed) < 2 * dot.length:
+    if steps(whole.summed) < 2 * dot.length:
         return None
     shifts = [_shift(x.dtype, wanted) for x, wanted in zip(narrow, dot.factors, strict=True)]
     moved = [

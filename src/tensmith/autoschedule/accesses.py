@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tensmith.concurrency import cached_property
 from tensmith.dtypes import INDEX
-from tensmith.loops.bounds import TYPICAL_SIZE, estimate
+from tensmith.loops.bounds import TYPICAL_SIZE, estimate, steps
 from tensmith.loops.expr import ONE, ZERO, Apply, Const, Dim, Expr, Load, Var
 from tensmith.loops.index import ravel
 from tensmith.loops.math import FUNCTIONS
@@ -211,8 +211,3 @@ def _stored_at(stage: Stage, indices: Sequence[Expr]) -> Expr:
 def assumed_length(extent: Expr) -> int:
     """For cache blocking, which loses more by guessing too little than too much."""
     return max(estimate(extent), 1 if isinstance(extent, Const) else _ASSUMED_LENGTH)
-
-
-def steps(axes: Iterable[Axis]) -> int:
-    """A typical number of steps through these loops together."""
-    return math.prod(max(estimate(axis.extent), 1) for axis in axes)

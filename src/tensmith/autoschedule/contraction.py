@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensmith.autoschedule.accesses import Access, Accesses, steps
+from tensmith.autoschedule.accesses import Access, Accesses
+from tensmith.autoschedule.needs import has_dots
 from tensmith.autoschedule.panels import Panels
 from tensmith.autoschedule.plan import (
+    MOST_OPERATIONS,
     Plan,
     arrange,
     fuse_all,
@@ -19,7 +21,7 @@ from tensmith.autoschedule.plan import (
     sum_in_blocks,
 )
 from tensmith.autoschedule.sides import Sides
-from tensmith.autoschedule.steps import has_dots
+from tensmith.loops.bounds import steps
 from tensmith.loops.expr import ONE, Const, Dim, Expr
 from tensmith.loops.index import ceildiv
 from tensmith.schedule import Axis
@@ -35,16 +37,14 @@ _COPY_CYCLES = 0.12
 _TRANSPOSE_CYCLES = 0.4
 # The cycles to write one element to memory, and read it back.
 _STORED_CYCLES = 1.0
-_MOST_OPERATIONS = 8
 
 
 def plan_contraction(accesses: Accesses) -> Iterator[Plan]:
     """The last axes come first, so that they win ties."""
     itself = accesses.stage.definition.itself
     operands = [read for read in accesses.reads if read.in_reduction]
-    # With more arithmetic than this to a term, loads are not what it waits for.
     is_light = accesses.reducing and (
-        accesses.operations <= _MOST_OPERATIONS or has_dots(accesses.stage)
+        accesses.operations <= MOST_OPERATIONS or has_dots(accesses.stage)
     )
     for column in reversed(accesses.spatial if is_light else []):
         panels = [read for read in operands if read.varies_with(column)]

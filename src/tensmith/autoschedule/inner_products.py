@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensmith.autoschedule.accesses import Access, Accesses, steps
-from tensmith.autoschedule.plan import Plan, arrange, fuse_all, sum_in_blocks
+from tensmith.autoschedule.accesses import Access, Accesses
+from tensmith.autoschedule.plan import FOLD_CYCLES, MOST_OPERATIONS, Plan, fuse_all
 from tensmith.autoschedule.tiles import choose_inner_tile
+from tensmith.loops.bounds import steps
 from tensmith.loops.expr import ONE
 from tensmith.loops.polynomial import product
 from tensmith.schedule import Axis
 
-_FOLD_CYCLES = 8
 _LONGEST_SUM = 256
-_MOST_OPERATIONS = 8
 
 
 def plan_inner_products(accesses: Accesses) -> Iterator[Plan]:
@@ -26,7 +25,7 @@ def plan_inner_products(accesses: Accesses) -> Iterator[Plan]:
     role, stage = accesses.role, accesses.stage
     if len(operands) != 2 or len(accesses.reducing) != 1 or not is_plain:
         return
-    if role.host or role.rows or stage.definition.itself or accesses.operations > _MOST_OPERATIONS:
+    if role.host or role.rows or stage.definition.itself or accesses.operations > MOST_OPERATIONS:
         return
     (term,) = accesses.reducing
     small, large = sorted(operands, key=accesses.elements_of)
@@ -63,7 +62,7 @@ class InnerProducts(Plan):
         self.tile = choose_inner_tile(height, breadth, accesses.target)
         vectors = -(-steps([self.term]) // self.lanes)
         cycles = self.tile.cycles * accesses.operations * vectors * steps(self.outer)
-        cycles += _FOLD_CYCLES * steps(accesses.spatial) + accesses.elements_of(small)
+        cycles += FOLD_CYCLES * steps(accesses.spatial) + accesses.elements_of(small)
         super().__init__(accesses, [self.term], [], cycles)
 
     def apply(self) -> Axis | None:
@@ -73,13 +72,7 @@ class InnerProducts(Plan):
                 each_tile, inside = stage.split(fuse_all(stage, side), size, tail="clamp")
                 tiles.append(each_tile)
                 registers.append(inside)
-        vectors, lanes = stage.split(self.term, self.lanes)
-        arrange(stage, [*self.outer, *tiles, vectors, *registers, lanes])
-        terms = sum_in_blocks(stage, [vectors], _LONGEST_SUM, levels=2)
-        for axis in registers:
-            stage.unroll(axis)
-        stage.vectorize(lanes)
-        stage.partition(terms[-1])
+        self.sum_along_lanes([*self.outer, *tiles], self.term, self.lanes, registers, _LONGEST_SUM)
         if self.small.load and (self.columns or self.small.is_scattered_along(self.term)):
             stage.pack(self.small.load)
         if self.large.load and steps(self.columns) > self.tile.vectors:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tensmith.autoschedule.accesses import Access, assumed_length, steps
+from tensmith.autoschedule.accesses import Access, assumed_length
 from tensmith.autoschedule.sides import Sides
+from tensmith.loops.bounds import steps
 from tensmith.loops.expr import ONE, Const
 from tensmith.schedule import Axis
 from tensmith.target import CACHE_LINE
@@ -58,30 +59,11 @@ class Panels:
 
     def block_height(self) -> int:
         """How many rows meet each panel before the next one is taken."""
-        sides, row_bytes = self.sides, self.sides.depth * self.sides.item
-        others = sides.accesses.sure_steps(sides.outer) * -(
-            -assumed_length(sides.breadth) // sides.width
-        )
         if self.writes_rows:
             return 1
         if self.rows_lead:
-            fits = self.target.cache_bytes(1) // (2 * row_bytes)
-            return min(max(fits, _FEWEST_ROWS), _BLOCK_ROWS)
-        if sides.is_prepacked and self._is_cheap_to_reread() and not self.goes_in_parts:
-            # Each thread then keeps to its own rows, which it made and will read again.
-            if not isinstance(sides.height, Const):
-                return _OWN_ROWS
-            if (rows := sides.height.high) >= 2 * _OWN_ROWS - sides.tile.rows:
-                return -(-rows // (2 * -(-rows // (2 * _BLOCK_ROWS)))) + sides.tile.rows - 1
-        height, pieces = _BLOCK_ROWS, self.target.pieces
-        if self.packs_once:
-            fits = self.target.cache_bytes(2) // (2 * row_bytes)
-            height = min(max(fits, _BLOCK_ROWS // 2), _BLOCK_ROWS)
-        if 2 * others >= pieces or (self.packs_once and not self.goes_in_parts):
-            return height
-        # The threads share only whole blocks, each of which packs or fetches the panels again.
-        fewest = _FEWEST_PACKED_ROWS if self.packs_once else _FEWEST_ROWS
-        return min(max(sides.accesses.sure_steps(sides.tiled) * others // pieces, fewest), height)
+            return min(max(self._rows_in_half_of(1), _FEWEST_ROWS), _BLOCK_ROWS)
+        return self._own_rows() or self._shared_rows()
 
     def pack(self, at: Axis | None) -> None:
         for read in self.packed:
@@ -121,6 +103,36 @@ class Panels:
             is_span = is_even and read.strides[along] is ONE and read.varies_with(sides.tiled[-1])
             if read.load and is_span:
                 self.stage.prefetch(read.load, block)
+
+    def _rows_in_half_of(self, cache: int) -> int:
+        return self.target.cache_bytes(cache) // (2 * self.sides.depth * self.sides.item)
+
+    def _own_rows(self) -> int | None:
+        """If all the panels stay near, each thread keeps to rows that it made and will read."""
+        sides, tile = self.sides, self.sides.tile.rows
+        if not (sides.is_prepacked and self._is_cheap_to_reread()) or self.goes_in_parts:
+            return None
+        if not isinstance(sides.height, Const):
+            return _OWN_ROWS
+        rows = sides.height.high
+        threads = min(self.target.core_count, (rows + tile) // _OWN_ROWS)
+        if threads < 2:
+            return None
+        blocks = threads * -(-rows // (threads * _BLOCK_ROWS))
+        return -(-rows // blocks) + tile - 1
+
+    def _shared_rows(self) -> int:
+        """As many as pay for fetching a panel, but not so many that a thread is left idle."""
+        sides, height, pieces = self.sides, _BLOCK_ROWS, self.target.pieces
+        if self.packs_once:
+            height = min(max(self._rows_in_half_of(2), _BLOCK_ROWS // 2), _BLOCK_ROWS)
+        panels = -(-assumed_length(sides.breadth) // sides.width)
+        others = sides.accesses.sure_steps(sides.outer) * panels
+        if 2 * others >= pieces or (self.packs_once and not self.goes_in_parts):
+            return height
+        # The threads share only whole blocks, each of which packs or fetches the panels again.
+        fewest = _FEWEST_PACKED_ROWS if self.packs_once else _FEWEST_ROWS
+        return min(max(sides.accesses.sure_steps(sides.tiled) * others // pieces, fewest), height)
 
     def _is_worth_packing(self, read: Access) -> bool:
         """Not if its vectors can be read where they are, and a copy would be used only once."""

@@ -10,6 +10,10 @@ from tensmith.loops.expr import Const, Expr
 from tensmith.schedule import Axis, Stage
 from tensmith.te.reduction import SUM
 
+# The cycles to combine a vector's lanes into one value.
+FOLD_CYCLES = 8
+# With more arithmetic than this to a term, loads are not what a reduction waits for.
+MOST_OPERATIONS = 8
 # With 16 terms to a level and 32 lanes, the outermost sum starts to grow at two million terms.
 _MOST_LEVELS = 4
 _SHORT = 4
@@ -71,6 +75,19 @@ class Plan:
                 loops[-1:] = self.stage.split(loops[-1], role.group, "shorten")
         self.stage.reorder(*loops, *(x for x in self.stage.loops if x not in loops))
         return loops, inside
+
+    def sum_along_lanes(
+        self, outer: Sequence[Axis], term: Axis, width: int, rows: Sequence[Axis], longest: int
+    ) -> None:
+        """Inside `outer`, each step of `rows` has a register, which takes `width` terms at once."""
+        stage = self.stage
+        vectors, lanes = stage.split(term, width)
+        arrange(stage, [*outer, vectors, *rows, lanes])
+        terms = sum_in_blocks(stage, [vectors], longest, levels=2)
+        for axis in rows:
+            stage.unroll(axis)
+        stage.vectorize(lanes)
+        stage.partition(terms[-1])
 
     def share(self, loops: Sequence[Axis]) -> None:
         role = self.accesses.role

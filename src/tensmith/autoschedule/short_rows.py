@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tensmith.autoschedule.accesses import Accesses
 from tensmith.autoschedule.fetching import fetch_ahead
-from tensmith.autoschedule.plan import arrange, fuse_all, sum_in_blocks
+from tensmith.autoschedule.plan import fuse_all
 from tensmith.autoschedule.streaming import Streaming
 from tensmith.loops.expr import Const
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
@@ -54,12 +54,7 @@ class ShortRows(Streaming):
         if isinstance(axis.extent, Const):
             width = min(width, 1 << (length - 1).bit_length())
         groups, row = stage.split(row, _ROWS, tail="clamp")
-        vectors, lanes = stage.split(axis, width)
-        arrange(stage, [*outer, groups, vectors, row, lanes])
-        stage.unroll(row)
-        terms = sum_in_blocks(stage, [vectors], _LONGEST_SUM, levels=2)
-        stage.vectorize(lanes)
-        stage.partition(terms[-1])
+        self.sum_along_lanes([*outer, groups], axis, width, [row], _LONGEST_SUM)
         self.share([*outer, groups])
         if not accesses.role.is_fetched:
             fetch_ahead(accesses, self.vector[-1], groups, _ROWS * length)

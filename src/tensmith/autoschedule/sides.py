@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tensmith.autoschedule.accesses import Access, Accesses, assumed_length
 from tensmith.autoschedule.dots import dot_for
-from tensmith.autoschedule.steps import has_dots, needs_of
+from tensmith.autoschedule.needs import has_dots, needs_of
 from tensmith.autoschedule.tiles import Tile, choose_tile
 from tensmith.concurrency import cached_property
 from tensmith.loops.bounds import estimate

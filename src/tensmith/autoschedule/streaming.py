@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensmith.autoschedule.accesses import Access, Accesses, steps
+from tensmith.autoschedule.accesses import Access, Accesses
 from tensmith.autoschedule.fetching import fetch_ahead, fetch_next_block, fetch_result
 from tensmith.autoschedule.plan import (
+    FOLD_CYCLES,
     Plan,
     arrange,
     fuse_all,
@@ -14,6 +15,7 @@ from tensmith.autoschedule.plan import (
     scattered_cycles,
     sum_in_blocks,
 )
+from tensmith.loops.bounds import steps
 from tensmith.loops.expr import ONE, ZERO, Const, Var
 from tensmith.loops.index import mod
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED
@@ -21,8 +23,6 @@ from tensmith.loops.polynomial import product
 from tensmith.schedule import Axis
 from tensmith.te.scan import Scanned
 
-# The cycles to combine a vector's lanes into one value.
-_FOLD_CYCLES = 8
 # The cycles for one element to be transposed in registers, and for a vector to be loaded or stored.
 _TRANSPOSE_CYCLES = 0.3
 _MOVE_CYCLES = 0.5
@@ -82,7 +82,7 @@ class Streaming(Plan):
         outputs, terms = accesses.steps(accesses.spatial), accesses.steps(accesses.reducing)
         vectors_per_element = -(-length // self.lanes) / length
         each = vectors_per_element * max(accesses.operations / 2, 1)
-        cycles = outputs * (terms * each + _FOLD_CYCLES * axis.reduces)
+        cycles = outputs * (terms * each + FOLD_CYCLES * axis.reduces)
         for access in accesses.all:
             count = outputs * (terms if access.in_reduction else 1)
             cycles += count * vectors_per_element * self._vector_cycles(access, axis)

@@ -10,13 +10,28 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Generic, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from tensmith.dtypes import INDEX
+from tensmith.loops import walk
 from tensmith.loops.expr import Buffer, Expr, RareSelect, Symbol
 from tensmith.ordering import post_order
 
 _DEEP = 24
+
+
+class Operand(Protocol):
+    """Gives a node's value, as a vector of `lanes` if it is a scalar."""
+
+    def __call__(self, node: Expr, lanes: int = 1) -> str: ...
+
+
+def shared_with_rare_side(node: RareSelect) -> list[Expr]:
+    """What that side takes from outside its branch."""
+    condition, rare, usual = node.args
+    shared = {*walk.post_order(condition), *walk.post_order(usual)}
+    reached = post_order([rare], lambda part: () if part in shared else part.args)
+    return [part for part in reached if part in shared]
 
 
 def is_always_positive(divisor: Expr) -> bool:

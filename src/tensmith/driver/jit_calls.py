@@ -31,7 +31,8 @@ from tensmith.loops.sizes import solvable_sizes
 from tensmith.loops.stmt import Call, walk
 from tensmith.loops.walk import substitute
 from tensmith.recipe import has_type
-from tensmith.runtime.function import Function, match_names
+from tensmith.runtime.arguments import match_names
+from tensmith.runtime.function import Function
 from tensmith.runtime.module import Module
 from tensmith.te.language import Scalar
 from tensmith.te.tensor import Computed

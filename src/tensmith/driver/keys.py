@@ -39,7 +39,7 @@ def _as_data(value: object) -> object:
         case Graph():
             return records.graph_text(value)
         case Target():
-            sizes = value.cache_bytes(1), value.cache_bytes(2), value.pieces
+            sizes = value.cache_bytes(1), value.cache_bytes(2), value.core_count
             return value.machine, value.backend, value.gpu, sizes, _as_data(value.reviser)
         case Wins():
             return value.steps

@@ -16,7 +16,7 @@ from tensmith.errors import ArgumentError, FormatError, SizeError
 from tensmith.gpus import gpu_of
 from tensmith.graph.dialect import Graph, Require
 from tensmith.graph.ops import ReadSizes
-from tensmith.runtime.function import as_input, match_names
+from tensmith.runtime.arguments import as_input, match_names
 from tensmith.runtime.module import FilePath, Module, as_path
 from tensmith.runtime.threads import thread_count
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from tensmith.loops import index as ix
 from tensmith.loops import operators as ops
@@ -39,6 +41,16 @@ def estimate(index: Expr) -> int:
     largest = upper_bound(index)
     typical = as_index(TYPICAL_SIZE)
     return constant_of(substitute(largest, dict.fromkeys(largest.variables, typical))) or 0
+
+
+class _Loop(Protocol):
+    @property
+    def extent(self) -> Expr: ...
+
+
+def steps(loops: Iterable[_Loop]) -> int:
+    """A typical number of steps through these loops together."""
+    return math.prod(max(estimate(loop.extent), 1) for loop in loops)
 
 
 def _bound(index: Expr, upper: bool, varies: Varies) -> Expr:

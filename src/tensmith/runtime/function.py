@@ -1,16 +1,14 @@
-"""Calls a kernel with what users pass: it checks and converts arguments, and makes the results."""
+"""Calls a kernel with what users pass: it checks their shapes, and makes the results."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensmith.abi import (
     Signature,
@@ -23,13 +21,12 @@ from tensmith.abi import (
     with_sources,
 )
 from tensmith.errors import ArgumentError, SizeError
-from tensmith.gpus import why_not_on_host
+from tensmith.runtime.arguments import Array, as_array, as_input, match_names
 from tensmith.runtime.memory import LEAST_RECYCLED_BYTES
 from tensmith.runtime.native import NativeKernel
 from tensmith.runtime.plain_calls import form_of, is_plain, route_for
 from tensmith.runtime.routes import Routes
 
-Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 _MOST_REMEMBERED_SHAPES = 1024
@@ -174,7 +171,7 @@ class Caller:
         for value, spec, (make, shape, dtype), is_provided in zip(
             given, self.outputs, plan.outputs, self._is_provided, strict=True
         ):
-            target = _as_array(value, f"out for {spec.name}", dtype)
+            target = as_array(value, f"out for {spec.name}", dtype)
             if not is_provided:
                 self.check_out(spec, target.shape, shape, plan)
             if not target.flags.writeable or isinstance(value, np.generic):
@@ -190,61 +187,6 @@ class Caller:
             if result is not target:
                 target[...] = result
         return list(given)
-
-
-def match_names(
-    title: str, inputs: Sequence[TensorSpec], args: tuple[Any, ...], named: dict[str, Any]
-) -> tuple[Any, Any]:
-    """The arguments in the order of `inputs`, and `out`."""
-    names = [spec.name for spec in inputs]
-    rest = names[len(args) :]
-    out = None if "out" in rest else named.pop("out", None)
-    takes = f"{title} takes {len(names)} inputs ({', '.join(names)})"
-    if len(args) > len(names):
-        raise ArgumentError(f"{takes}, got {len(args)}")
-    for name in named:
-        if name not in rest:
-            problem = "was given twice" if name in names else "is not one of them"
-            raise ArgumentError(f"{takes}; {name!r} {problem}")
-        if rest.count(name) > 1:
-            raise ArgumentError(f"{takes}; several are named {name!r}, so pass them in order")
-    if missing := [name for name in rest if name not in named]:
-        raise ArgumentError(f"{takes}; missing {', '.join(missing)}")
-    return (*args, *(named[name] for name in rest)), out
-
-
-def as_input(value: Any, spec: TensorSpec) -> Array:
-    if type(value) is np.ndarray and value.dtype is spec.dtype:
-        flags = value.flags
-        if flags.c_contiguous and flags.aligned:
-            return value
-    elif type(value) in (bool, int, float) and not spec.shape:
-        return _from_number(value, spec)
-    return np.require(_as_array(value, spec.name, spec.dtype), spec.dtype, ("C", "A"))
-
-
-def _from_number(value: float, spec: TensorSpec) -> Array:
-    """A Python number takes the input's type, if NumPy's promotion would give it that type."""
-    if isinstance(value, {"b": bool, "i": int, "u": int}.get(spec.dtype.kind, object)):
-        with contextlib.suppress(OverflowError):
-            return np.array(value, spec.dtype)
-    raise ArgumentError(f"{spec.name}: expected dtype {spec.dtype}, which cannot hold {value}")
-
-
-def _as_array(value: Any, name: str, dtype: np.dtype[Any]) -> Array:
-    """A view of the caller's memory, with the right type in either byte order."""
-    if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
-    elif hasattr(value, "__dlpack__"):
-        try:
-            array = np.from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError) as error:
-            raise ArgumentError(f"{name}: {why_not_on_host(value, error)}") from error
-    else:
-        raise ArgumentError(f"{name}: expected a {dtype} array, got {type(value).__name__}")
-    if array.dtype.name != dtype.name:
-        raise ArgumentError(f"{name}: expected dtype {dtype}, got {array.dtype}")
-    return array
 
 
 def _shape_of(spec: TensorSpec, sizes: Mapping[str, int]) -> Shape:

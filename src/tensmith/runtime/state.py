@@ -13,7 +13,8 @@ import numpy as np
 from tensmith.abi import ENTRY, Signature, State, TensorSpec, evaluate_size, names_in, with_sources
 from tensmith.concurrency import process_lock
 from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.runtime.function import Array, Function, Kernel, as_input, match_names
+from tensmith.runtime.arguments import Array, as_input, match_names
+from tensmith.runtime.function import Function, Kernel
 from tensmith.runtime.memory import constant_pool
 from tensmith.runtime.module import Module, Origin
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol
 
 from tensmith.codegen.c.arithmetic import convert, x86_prefix
 from tensmith.codegen.c.helpers import Helpers, Kind
 from tensmith.codegen.c.text import bare, call, memory_type
 from tensmith.codegen.lanes import as_ramp
+from tensmith.codegen.scopes import Operand
 from tensmith.dtypes import BOOL, INDEX, UINT8
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Load
 from tensmith.loops.index import ravel
 from tensmith.loops.stmt import Store
-
-
-class Operand(Protocol):
-    def __call__(self, node: Expr, lanes: int = 1) -> str: ...
 
 
 class Access:

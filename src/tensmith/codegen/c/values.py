@@ -9,15 +9,20 @@ from typing import Protocol
 
 from tensmith.abi import ExternalFunction, Failure
 from tensmith.codegen.c import arithmetic
-from tensmith.codegen.c.access import Access, Operand, load_adjacent
+from tensmith.codegen.c.access import Access, load_adjacent
 from tensmith.codegen.c.helpers import Kind
 from tensmith.codegen.c.text import bare, call, constant
 from tensmith.codegen.lanes import as_narrow_test, as_one_load
-from tensmith.codegen.scopes import Scope, Scopes, is_always_positive
+from tensmith.codegen.scopes import (
+    Operand,
+    Scope,
+    Scopes,
+    is_always_positive,
+    shared_with_rare_side,
+)
 from tensmith.dtypes import BOOL, INDEX, INT32, INT64
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
-from tensmith.loops import walk
 from tensmith.loops.build import cast
 from tensmith.loops.dots import joined_by_shifts
 from tensmith.loops.expr import (
@@ -175,10 +180,8 @@ class Values:
         scope.do(f"{kind} {result} = {bare(self.of(usual, node.lanes, within=scope))};")
         # The branch has scopes of its own, so that nothing is hoisted out of it.
         branch = Values(Scopes(Scope, scope.names), self.access, self.shared, self.surroundings)
-        common = {*walk.post_order(condition), *walk.post_order(usual)}
-        for part in post_order([rare], lambda part: () if part in common else part.args):
-            if part in common:
-                branch.scopes.top.remember(part, self.of(part, within=scope))
+        for part in shared_with_rare_side(node):
+            branch.scopes.top.remember(part, self.of(part, within=scope))
         picked = arithmetic.select(kind, mask, branch.of(rare, node.lanes), result)
         branch.scopes.top.do(f"{result} = {picked};")
         enclose(scope, f"if ({arithmetic.any_lane(kind.mask, mask)})", branch.scopes.top)

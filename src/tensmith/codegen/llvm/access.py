@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Protocol
-
-from tensmith.codegen.lanes import as_one_load, as_ramp, as_repeats, known_lanes
+from tensmith.codegen.lanes import as_one_load, as_ramp, as_repeats
 from tensmith.codegen.llvm.arithmetic import any_lane, broadcast, shuffle
+from tensmith.codegen.llvm.masks import Masks
 from tensmith.codegen.llvm.scopes import Scope, Scopes
-from tensmith.codegen.llvm.text import memory_type, register_type, vector_of
+from tensmith.codegen.llvm.text import BLANK, memory_type, register_type, vector_of
+from tensmith.codegen.scopes import Operand
 from tensmith.dtypes import BOOL, INT8, INT16, UINT8
 from tensmith.loops.expr import (
     ONE,
@@ -17,7 +17,6 @@ from tensmith.loops.expr import (
     Cast,
     Const,
     Expr,
-    Lane,
     Load,
     Monomial,
     Word,
@@ -27,14 +26,7 @@ from tensmith.loops.polynomial import add, from_terms, mul, product, terms_of
 from tensmith.loops.stmt import Store
 from tensmith.target import Target
 
-# A load that is switched off reads these zeros instead, which needs no branch and no mask.
-BLANK = "@tensmith_blank"
-BLANK_BYTES = 2048
 _MOST_TERMS = 16
-
-
-class Operand(Protocol):
-    def __call__(self, node: Expr, lanes: int = 1) -> str: ...
 
 
 def _divides(lanes: int, size: Expr) -> bool:
@@ -43,7 +35,7 @@ def _divides(lanes: int, size: Expr) -> bool:
 
 class Access:
     def __init__(self, scopes: Scopes, operand: Operand, target: Target) -> None:
-        self.target = target
+        self.masks = Masks(scopes, target)
         self.scopes = scopes
         self.operand = operand
         # Each buffer's start, and the scope from which that is known.
@@ -130,9 +122,8 @@ class Access:
         )
 
     def _can_pick(self, stride: int, node: Load) -> bool:
-        # Without mask registers, LLVM 22 can turn a load under a shuffled mask into a whole one.
-        is_safe = node.predicate is TRUE or self.target.has("avx512f")
-        return is_safe and stride != 1 and 2 * abs(stride) <= node.lanes
+        is_near = stride != 1 and 2 * abs(stride) <= node.lanes
+        return is_near and self.masks.can_shuffle(node.predicate)
 
     def _load_every(self, stride: int, node: Load, start: Expr, scope: Scope) -> str:
         """Loads whole vectors that span no more than the lanes do, and picks the lanes out."""
@@ -153,7 +144,7 @@ class Access:
                 active = self.operand(node.predicate, lanes)
                 owners = [lane_at.get(first + place, lanes) for place in range(lanes)]
                 mask = f"{flags} {shuffle(scope, flags, active, 'zeroinitializer', owners)}"
-                mask = self._opaque(mask, lanes, scope)
+                mask = self.masks.opaque(mask, lanes, scope)
                 where = f"ptr {align} {pointer}, {mask}, {kind} zeroinitializer"
                 part = scope.let(f"call {kind} @llvm.masked.load({where})")
             picks = [lanes + x - first if 0 <= x - first < lanes else n for x, n in lane_at.items()]
@@ -188,9 +179,8 @@ class Access:
         stride, start = as_ramp(position, lanes)
         if stride is ONE and predicate is TRUE:
             scope.do(f"store {kind} {value}, ptr {self.address(buffer, start)}, {align}")
-        elif stride and (predicate is TRUE or len(known_lanes(predicate, lanes)) == 1):
-            # Given a mask of one lane, LLVM 22 on x86 stores a narrowed value at its old width.
-            for lane in known_lanes(predicate, lanes):
+        elif stride and (apart := self.masks.lanes_to_store(predicate, lanes)):
+            for lane in apart:
                 pointer = self.address(buffer, add(start, mul(stride, lane)))
                 one = scope.let(f"extractelement {kind} {value}, i32 {lane}")
                 scope.do(f"store {memory_type(buffer.dtype)} {one}, ptr {pointer}, {align}")
@@ -200,16 +190,6 @@ class Access:
             scope.do(f"call void @llvm.masked.{intrinsic}({kind} {value}, {where})")
         scope.forget((buffer,))
 
-    def _opaque(self, mask: str, lanes: int, scope: Scope) -> str:
-        """LLVM 22 can load a whole AVX register, if it knows some of the mask when compiling."""
-        top = self.scopes.top
-        if not self.target.has("avx"):
-            return mask
-        if (BLANK, lanes) not in top.known:
-            never = top.let(f"trunc i8 {top.let(f'load volatile i8, ptr {BLANK}')} to i1")
-            top.remember((BLANK, lanes), broadcast(top, never, "i1", lanes))
-        return f"{register_type(BOOL, lanes)} {scope.let(f'or {mask}, {top.known[BLANK, lanes]}')}"
-
     def _masked(
         self, buffer: Buffer, position: Expr, predicate: Expr, lanes: int, scope: Scope
     ) -> tuple[bool, str]:
@@ -218,9 +198,7 @@ class Access:
         align = f"align {buffer.dtype.bytes}"
         stride, start = as_ramp(position, lanes)
         if stride is ONE:
-            is_fixed = predicate.is_pure and predicate.variables <= {Lane(lanes)}
-            if is_fixed or not self.target.has("avx512f"):
-                mask = self._opaque(mask, lanes, scope)
+            mask = self.masks.for_adjacent(mask, predicate, lanes, scope)
             return True, f"ptr {align} {self.address(buffer, start)}, {mask}"
         offsets = f"{vector_of('i64', lanes)} {self.operand(position, lanes)}"
         base = self.address(buffer, ZERO)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from tensmith.codegen.llvm.access import BLANK
+from tensmith.codegen.llvm.text import BLANK
 
 # No register tile comes near this length.
 _LONGEST = 2048

@@ -6,7 +6,8 @@ import ctypes
 from collections.abc import Callable, Sequence
 
 from tensmith import abi
-from tensmith.codegen.llvm.statements import FunctionEmitter, Module
+from tensmith.codegen.llvm.function import Module
+from tensmith.codegen.llvm.statements import FunctionEmitter
 from tensmith.dtypes import FLOAT64, INT64
 from tensmith.errors import ArgumentError
 from tensmith.loops.build import cast, const, load

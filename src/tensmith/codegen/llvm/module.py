@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tensmith import abi
-from tensmith.codegen.llvm.access import BLANK, BLANK_BYTES
 from tensmith.codegen.llvm.entry import emit_entry
 from tensmith.codegen.llvm.external import declare_external
 from tensmith.codegen.llvm.machine import compile_to_object
 from tensmith.codegen.llvm.statements import FunctionEmitter
+from tensmith.codegen.llvm.text import BLANK, BLANK_BYTES
 from tensmith.codegen.unit import Callee, Entry, Unit
 from tensmith.loops.stmt import Function, free_symbols
 from tensmith.target import Target

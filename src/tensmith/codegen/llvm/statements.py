@@ -1,24 +1,19 @@
 """Emits one LLVM function's statements.
 
-Every function takes the call's frame, and leaves a failure there. A parallel loop's body becomes
-a task function, which gets what it needs through a closure.
+A parallel loop's body becomes a task function, which gets what it needs through a closure.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Protocol
 
 from tensmith import abi
-from tensmith.codegen.llvm.blocks import with_short_blocks
-from tensmith.codegen.llvm.scopes import RARELY, Scope, Scopes
-from tensmith.codegen.llvm.values import Values
-from tensmith.codegen.unit import Callee
-from tensmith.dtypes import INT64, UINT8
+from tensmith.codegen.llvm.function import FunctionBuilder
+from tensmith.dtypes import INT64
 from tensmith.loops.build import cast
-from tensmith.loops.expr import TRUE, Buffer, Dim, Expr, Var
+from tensmith.loops.expr import TRUE, Buffer, Expr, Var
 from tensmith.loops.index import maximum
 from tensmith.loops.passes.memory import size_in_bytes
 from tensmith.loops.passes.work import LEAST_WATCHED, instruction_count, step_cost
@@ -30,12 +25,10 @@ from tensmith.loops.stmt import (
     Call,
     Check,
     For,
-    Function,
     Growable,
     If,
     Prefetch,
     Provide,
-    Requirement,
     Stmt,
     Store,
     View,
@@ -45,110 +38,9 @@ from tensmith.loops.stmt import (
     free_symbols,
     walk,
 )
-from tensmith.target import Target
 
 
-class Module(Protocol):
-    """What a function needs of the module that it is in."""
-
-    target: Target
-    scratch_offsets: dict[Buffer, Expr]
-    emitted: dict[tuple[str, str], str]
-
-    def new_symbol(self, name: str) -> str: ...
-    def add(self, definition: str) -> None: ...
-    def status_of(self, failure: abi.Failure) -> int: ...
-    def external(self, function: abi.ExternalFunction) -> str: ...
-    def callee(self, function: Function) -> Callee: ...
-
-
-class FunctionEmitter:
-    values_kind = Values
-
-    def __init__(self, module: Module, name: str) -> None:
-        self.module = module
-        self.target = module.target
-        self.name = name
-        self.symbol = module.new_symbol(name)
-        self.scopes = Scopes()
-        self.values = self.values_kind(self.scopes, self)
-        self.access = self.values.access
-        self.allocas = Scope(self.scopes.names, 0)
-        self.worker = "0"
-        self.can_fail = False
-        self._places: dict[Buffer, str] = {}
-        # For an entry point: the sizes that came from data, and the memory that depends on them.
-        self.late_sizes: set[Dim] = set()
-        self.late_scratch = Growable("scratch", UINT8)
-        self.receipts: dict[Buffer, Buffer] = {}
-        # For an entry point that polls: where its loops count their work since the last time.
-        self.unwatched: str | None = None
-
-    def finish(
-        self,
-        params: str,
-        *,
-        exported: bool = False,
-        at_exit: Sequence[str] = (),
-        convention: str = "internal ",
-        attributes: str = "",
-    ) -> None:
-        """If another of its name has the same text, `symbol` becomes that one's."""
-        body = self.scopes.top.lines
-        body = body if self.target.gpu else list(with_short_blocks(body, self.scopes.names))
-        lines = [f"({params}) {attributes}#0 {{"]
-        lines += [*self.allocas.lines, *body, "  br label %exit", "exit:"]
-        lines += [*(f"  {line}" for line in at_exit), "  ret void", "}"]
-        text, linkage = "\n".join(lines), "" if exported else convention
-        if not exported and (self.name, text) in self.module.emitted:
-            self.symbol = self.module.emitted[self.name, text]
-            return
-        self.module.emitted[self.name, text] = self.symbol
-        self.module.add(f"define {linkage}void @{self.symbol}{text}")
-
-    def field(self, struct: str, offset: int, kind: str) -> str:
-        scope = self.scopes.current
-        return scope.let(
-            f"load {kind}, ptr {scope.let(f'getelementptr i8, ptr {struct}, i64 {offset}')}"
-        )
-
-    def set_field(self, struct: str, offset: int, typed_value: str) -> None:
-        scope = self.scopes.current
-        place = scope.let(f"getelementptr i8, ptr {struct}, i64 {offset}")
-        scope.do(f"store {typed_value}, ptr {place}")
-
-    def bind_at(self, buffer: Buffer, area: str, offset: Expr) -> None:
-        self._places[buffer] = f"getelementptr i8, ptr {area}, i64 {self.values.of(offset)}"
-        self.access.bind(buffer, self.scopes.current.let(self._places[buffer]))
-
-    def _pointer(self, buffer: Buffer) -> str:
-        """Worked out afresh if it can be, or a host would keep thousands alive across its calls."""
-        place = self._places.get(buffer)
-        return self.scopes.current.let(place) if place else self.access.bases[buffer][0]
-
-    def fail_if(
-        self, scope: Scope, condition: str, failure: abi.Failure, value: str, limit: str
-    ) -> None:
-        self.can_fail = True
-        failed, passed = scope.fresh("failed"), scope.fresh("passed")
-        scope.do(f"br i1 {condition}, label %{failed}, label %{passed}")
-        scope.label(failed)
-        status = self.module.status_of(failure)
-        scope.do(f"call void @tensmith_fail(ptr %frame, i64 {status}, i64 {value}, i64 {limit})")
-        scope.do("br label %exit")
-        scope.label(passed)
-
-    def external(self, function: abi.ExternalFunction) -> str:
-        return self.module.external(function)
-
-    def stop_if_failed(self) -> None:
-        self.can_fail = True
-        scope = self.scopes.current
-        failed = scope.let(f"icmp ne i64 {self.field('%frame', abi.Frame.status.offset, 'i64')}, 0")
-        passed = scope.fresh("passed")
-        scope.do(f"br i1 {failed}, label %exit, label %{passed}")
-        scope.label(passed)
-
+class FunctionEmitter(FunctionBuilder):
     def emit(self, statement: Stmt) -> None:
         match statement:
             case Block(statements):
@@ -186,11 +78,6 @@ class FunctionEmitter:
                 self._view(buffer, base, offset)
             case Provide(buffer):
                 self._provide(buffer)
-
-    def require(self, requirement: Requirement) -> None:
-        scope = self.scopes.current
-        broken = scope.let(f"xor i1 {self.values.of(requirement.condition)}, 1")
-        self.fail_if(scope, broken, abi.Failure(requirement.error, requirement.message), "0", "0")
 
     def _view(self, buffer: Buffer, base: Buffer, offset: Expr) -> None:
         start, area = mul(offset, base.dtype.bytes), self.access.bases[base][0]
@@ -242,7 +129,7 @@ class FunctionEmitter:
                 inside.label(f"{name}.go")
             self.emit(body)
             if cost is not None:
-                self._poll_now_and_then(self.values.of(cost))
+                self.poll_now_and_then(self.values.of(cost))
         runs = outer.let(f"icmp slt i64 {start}, {stop}")
         outer.lines += [
             f"  br i1 {runs}, label %{name}.before, label %{name}.after",
@@ -263,33 +150,10 @@ class FunctionEmitter:
         ]
         outer.forget(written)
 
-    def _poll_now_and_then(self, cost: str) -> None:
-        scope = self.scopes.current
-        name = scope.fresh("poll")
-        work = scope.let(f"add i64 {scope.let(f'load i64, ptr {self.unwatched}')}, {cost}")
-        scope.do(f"store i64 {work}, ptr {self.unwatched}")
-        is_due = scope.let(f"icmp uge i64 {work}, {LEAST_WATCHED}")
-        scope.do(f"br i1 {is_due}, label %{name}, label %{name}.after{RARELY}")
-        scope.label(name)
-        scope.do(f"store i64 0, ptr {self.unwatched}")
-        scope.do(f"call void @{abi.POLL}(ptr %frame)")
-        self.stop_if_failed()
-        scope.do(f"br label %{name}.after")
-        scope.label(f"{name}.after")
-
     def _branch(self, condition: Expr, body: Stmt) -> None:
         with self.only_if(condition):
             self.emit(body)
         self.scopes.current.forget(buffers_written(body))
-
-    @contextmanager
-    def only_if(self, condition: Expr) -> Iterator[None]:
-        outer, test = self.scopes.current, self.values.of(condition)
-        name = outer.fresh("if")
-        with self.scopes.nested() as inside:
-            yield
-        outer.do(f"br i1 {test}, label %{name}, label %{name}.after")
-        outer.lines += [f"{name}:", *inside.lines, f"  br label %{name}.after", f"{name}.after:"]
 
     def _allocate(self, buffer: Buffer) -> None:
         scope = self.scopes.current
@@ -309,7 +173,7 @@ class FunctionEmitter:
 
     def _call(self, call: Call) -> None:
         callee = self.module.callee(call.callee)
-        arguments = [f"ptr {self._pointer(buffer)}" for buffer in call.arguments]
+        arguments = [f"ptr {self.pointer(buffer)}" for buffer in call.arguments]
         arguments += [f"i64 {self.values.of(size)}" for size in callee.sizes]
         is_late = not self.late_sizes.isdisjoint(callee.scratch_bytes.variables)
         with self._own_scratch(callee.scratch_bytes) if is_late else nullcontext():
@@ -338,7 +202,7 @@ class FunctionEmitter:
 
     def _parallel(self, statement: For) -> None:
         buffers, symbols = free_buffers(statement), free_symbols(statement)
-        captured = ["ptr %frame", *(f"ptr {self._pointer(buffer)}" for buffer in buffers)]
+        captured = ["ptr %frame", *(f"ptr {self.pointer(buffer)}" for buffer in buffers)]
         captured += [f"i64 {self.values.of(symbol)}" for symbol in symbols]
         scope = self.scopes.current
         closure = self.allocas.let(f"alloca [{len(captured)} x i64]")

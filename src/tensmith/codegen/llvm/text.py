@@ -7,6 +7,10 @@ import struct
 from tensmith.dtypes import BOOL, FLOAT32, FLOAT64, UINT16, DType
 from tensmith.loops.operators import Scalar, reinterpret
 
+# A load that is switched off reads these zeros instead, which needs no branch and no mask.
+BLANK = "@tensmith_blank"
+BLANK_BYTES = 2048
+
 
 def vector_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"

@@ -12,10 +12,10 @@ from tensmith.codegen.llvm.dots import emit_dot
 from tensmith.codegen.llvm.external import call_external
 from tensmith.codegen.llvm.scopes import Scope, Scopes
 from tensmith.codegen.llvm.text import constant, counting, register_type, vector_of
+from tensmith.codegen.scopes import shared_with_rare_side
 from tensmith.dtypes import BOOL, INDEX, INT64
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
-from tensmith.loops import walk
 from tensmith.loops.build import cast
 from tensmith.loops.dots import FACTORS, joined_by_shifts
 from tensmith.loops.expr import (
@@ -36,7 +36,6 @@ from tensmith.loops.expr import (
     Word,
 )
 from tensmith.loops.polynomial import as_index, from_terms
-from tensmith.ordering import post_order
 from tensmith.target import Target
 
 
@@ -132,10 +131,8 @@ class Values:
         mask, otherwise = self.of(condition, node.lanes), self.of(usual, node.lanes)
         # The branch has scopes of its own, so that nothing is hoisted out of it.
         branch = type(self)(Scopes(self.scopes.names), self.surroundings)
-        shared = {*walk.post_order(condition), *walk.post_order(usual)}
-        for part in post_order([rare], lambda part: () if part in shared else part.args):
-            if part in shared:
-                branch.scopes.top.remember(part, self.of(part))
+        for part in shared_with_rare_side(node):
+            branch.scopes.top.remember(part, self.of(part))
         on_values = Arithmetic(branch.scopes.top, node.dtype, node.lanes)
         picked = on_values.select(mask, branch.of(rare, node.lanes), otherwise)
         needed = any_lane(scope, mask, node.lanes)

@@ -12,11 +12,12 @@ import numpy as np
 from tensmith.abi import TensorSpec
 from tensmith.errors import ArgumentError
 from tensmith.gpus import gpu_of
+from tensmith.runtime.arguments import Array, as_input, match_names
 from tensmith.runtime.cuda.device import open_device
 from tensmith.runtime.cuda.dlpack import SAME_STREAM, borrow
 from tensmith.runtime.cuda.kernel import Argument, GpuKernel, Shape, Span
 from tensmith.runtime.cuda.libraries import Library, library_of
-from tensmith.runtime.function import Array, Caller, as_input, match_names
+from tensmith.runtime.function import Caller
 
 
 class GpuCaller(Caller):

@@ -6,10 +6,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tensmith import abi
+from tensmith.codegen.llvm.function import Module
 from tensmith.codegen.llvm.gpu.access import GLOBAL, SHARED
 from tensmith.codegen.llvm.gpu.values import DeviceValues
 from tensmith.codegen.llvm.scopes import Scope
-from tensmith.codegen.llvm.statements import FunctionEmitter, Module
+from tensmith.codegen.llvm.statements import FunctionEmitter
 from tensmith.errors import UnsupportedError
 from tensmith.gpus import MOST_BLOCKS
 from tensmith.loops import operators as ops
