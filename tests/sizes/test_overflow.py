@@ -153,6 +153,14 @@ def test_loops_that_are_merged_cannot_wrap_to_no_steps():
         module(*sizes(2**16))
 
 
+def test_sizes_that_a_machine_could_hold_are_not_refused():
+    """Its stages nest, with loose bounds on their blocks."""
+    m = Model()
+    model = m.finish(m.GridSample(m.input("x", ["n", 3, 9, 9]), m.input("grid", ["n", 5, 6, 2])))
+    module = ts.compile(model, shapes={"x": (2**33, 3, 9, 9)})
+    assert module.outputs[0].shape == (2**33, 3, 5, 6)
+
+
 @pytest.mark.parametrize("suffix", [".o", ".c"])
 def test_exported_code_refuses_them(tmp_path, suffix):
     need("gcc")

@@ -16,7 +16,7 @@ from tensmith.loops.walk import post_order
 Magnitude = dict[Monomial, float]
 
 # Up to this, a number is near enough.
-_SMALL = 1 << 16
+SMALL = 1 << 16
 # From this on, a bound may only be an interval's word for infinity, divided by something.
 _VAST = 1 << 24
 
@@ -38,7 +38,7 @@ def sum_of_terms(index: Expr) -> Magnitude:
 
 @noted
 def _of_value(index: Expr) -> Magnitude:
-    if isinstance(index, Const) or reach_of(index) <= _SMALL:
+    if isinstance(index, Const) or reach_of(index) <= SMALL:
         return {(): reach_of(index)}
     if is_size(index) and (isinstance(index, Poly | Dim) or _is_rounded(index)):
         terms = ((atoms, abs(c)) for atoms, c in _without_rounding(index).items() if c)

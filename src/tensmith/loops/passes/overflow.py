@@ -16,9 +16,10 @@ from tensmith.dtypes import FLOAT64, INDEX
 from tensmith.errors import SizeError
 from tensmith.limits import MOST_ELEMENTS
 from tensmith.loops import operators as ops
+from tensmith.loops.bounds import is_size
 from tensmith.loops.build import apply, cast, const
 from tensmith.loops.expr import UNBOUNDED, ZERO, Buffer, Expr, Load, Monomial, Poly, Symbol, Var
-from tensmith.loops.magnitudes import Magnitude, product_of, reach_of, sum_of_terms
+from tensmith.loops.magnitudes import SMALL, Magnitude, product_of, reach_of, sum_of_terms
 from tensmith.loops.polynomial import atoms_of
 from tensmith.loops.stmt import (
     Allocate,
@@ -200,7 +201,9 @@ def _count_steps(statement: Stmt, loops: tuple[Var, ...], limits: _Limits) -> No
     """A broadcast that is summed is never stored, but has its steps counted, and never ends."""
     match statement:
         case For(var, body):
-            _count_steps(body, (*loops, var), limits)
+            # The bound on a guest's part of a block can be as loose as the whole axis.
+            counts = is_size(var.extent) or var.high < SMALL
+            _count_steps(body, (*loops, var) if counts else loops, limits)
         case Block(statements):
             for part in statements:
                 _count_steps(part, loops, limits)
