@@ -159,6 +159,28 @@ def test_what_is_not_a_module_is_named(saved, tmp_path):
         ts.load(data)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"batch",9]', '"batch",-9]', "-9 is no size"),
+        ('"batch",9]', '"rows",9]', "the size rows does not follow from its inputs"),
+        ('"batch",9]', '"batch",null]', "the field shape of a TensorSpec is of the wrong type"),
+        ('"batch",0,0,1,0]', '"batch",0,1,1,0]', "from no axis of an input"),
+        ('["numpy","int64"]', '["numpy","(,"]', "not the name of a type"),
+        ('["section",0]', '["section",99]', "there is no section 99"),
+        ('["Executable","llvm"', '["Executable","c"', "its code is not its back end's"),
+        ('["Executable"', '["tuple"', "holds something else"),
+        ('_packed"', '_state"', "a symbol is misnamed"),
+    ],
+)
+def test_records_that_are_wrong_under_a_right_checksum(saved, old, new, cause):
+    sections = archive.unpack(archive.as_bytes(saved.read_bytes()), "it")
+    sections[-2] = archive.as_bytes(sections[-2].tobytes().replace(old.encode(), new.encode()))
+    archive.write(saved, archive.pack(sections))
+    with pytest.raises(ts.FormatError, match=f"{saved.name} cannot be read.*{cause}"):
+        ts.load(saved)
+
+
 def test_code_that_this_processor_lacks_is_refused(tmp_path):
     lacking = [name for name, on in llvm.get_host_cpu_features().items() if not on]
     for target, cause in [

@@ -71,6 +71,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         (lambda m, x: m.Relu(m.SequenceConstruct(x)), "input 0 must be .* and is a sequence"),
         (lambda m, x: m.ReduceMax(x, keepdims=2), "keepdims must be 0 or 1"),
         (lambda m, x: m.Constant(value="text"), "value needs tensor, not string"),
+        (lambda m, x: m.Gelu(x, approximate=""), "approximate must be one of"),
         (lambda m, x: m.BitCast(x), "'to' is missing"),
         (lambda m, x: m.SequenceAt(m.SequenceConstruct(x), [0, 0]), "cannot reshape"),
         (lambda m, x: m.QuickGelu(x, domain="com.microsoft", alpha=[1]), "needs float, not ints"),
@@ -116,6 +117,12 @@ def test_a_name_that_is_not_text(name):
     m.nodes[0].output[0] = "y"
     with pytest.raises(ts.FormatError, match="is not UTF-8 text"):
         ts.compile(m.finish("y").SerializeToString().replace(name, b"\xff" + name[1:]))
+
+
+def test_a_factor_that_is_not_finite():
+    m = Model()
+    with pytest.raises(ts.UnsupportedError, match="Celu with alpha = -inf"):
+        ts.compile(m.finish(m.Celu(m.input("x", [3]), alpha=-np.inf)))
 
 
 def test_any_byte_but_0_is_true():

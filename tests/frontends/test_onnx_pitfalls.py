@@ -269,3 +269,10 @@ def test_a_float16_softmax_whose_total_is_too_large_for_float16():
     m, x = Model(), np.zeros(2**17, np.float16)
     module = ts.compile(m.finish(m.Softmax(m.input("x", x.shape, "float16"))))
     np.testing.assert_array_equal(module(x), np.float16(2**-17))
+
+
+def test_an_old_clip_stops_at_the_largest_float32():
+    m = Model(10)
+    model = m.finish(m.Clip(m.input("x", [3]), min=-1.0))
+    got = ts.compile(model)(np.float32([np.inf, -np.inf, 1]))
+    assert got.tolist() == [np.finfo(np.float32).max, -1, 1]

@@ -94,7 +94,7 @@ def _check_signature(signature: abi.Signature) -> None:
     ):
         _expect(is_output or not is_provided, f"{title} allocates an input")
         _expect(any(param.dtype == x.numpy for x in STORABLE), f"{title} takes {param.dtype}")
-        _check_sizes(() if is_provided else param.shape, known)
+        _check_sizes([x for x in param.shape if isinstance(x, int) or not is_provided], known)
 
 
 def _check_states(states: Collection[abi.State], signature: abi.Signature) -> None:
@@ -120,6 +120,9 @@ def _check_states(states: Collection[abi.State], signature: abi.Signature) -> No
 
 def _check_sizes(sizes: Iterable[abi.Size], known: Collection[str]) -> None:
     for size in sizes:
+        _expect(
+            not isinstance(size, int) or (type(size) is int and size >= 0), f"{size} is no size"
+        )
         try:
             abi.evaluate_size(size, dict.fromkeys(known, 1))
         except (KeyError, TypeError, ValueError) as error:

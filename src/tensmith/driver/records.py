@@ -58,7 +58,7 @@ _READERS: Mapping[str, Callable[..., Any]] = {
     "set": lambda *items: frozenset(items),
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "float": lambda bits: struct.unpack(">d", bytes.fromhex(bits))[0],
-    "numpy": lambda name: BFLOAT16.numpy if name == BFLOAT16.name else np.dtype(str(name)),
+    "numpy": lambda name: _numpy_type(name),
     "bytes": lambda section: section.tobytes(),
     "array": lambda section, dtype, *shape: section.view(dtype).reshape(shape),
     "external": lambda name, result, parameters: _find_external(name, result, parameters),
@@ -254,6 +254,13 @@ def check_named(function: ExternalFunction) -> None:
     found = _find_external(function.name, function.result, function.parameters)
     if address_of(found) != address_of(function):
         raise UnsupportedError(f"the C function {function.name!r} exists only in this process")
+
+
+def _numpy_type(name: str) -> np.dtype[Any]:
+    # NumPy would parse other text as a description of records.
+    if not name.isidentifier():
+        raise ValueError(f"{name!r} is not the name of a type")
+    return BFLOAT16.numpy if name == BFLOAT16.name else np.dtype(name)
 
 
 def _find_external(name: str, result: DType, parameters: Sequence[DType]) -> ExternalFunction:

@@ -1,7 +1,8 @@
 """Changed saved modules, pickles and entries of the cache, against the unchanged module.
 
 Bytes are damaged; or records are changed and the checksum is made right again. The object code, the
-weights and the loops are the program itself, so those are changed only where a checksum tells.
+weights and the formula by which a state grows are the program itself, and any other one is as
+well-formed. So those are changed only where a checksum tells; and changed loops are only read.
 """
 
 import json
@@ -59,7 +60,7 @@ def modules(folder):
 def outcome(module, arguments):
     try:
         results = module(*arguments)
-    except ts.Error:
+    except (ts.Error, MemoryError):
         return None
     return [
         (x.shape, x.dtype, x.tobytes())
@@ -67,8 +68,17 @@ def outcome(module, arguments):
     ]
 
 
+def _formula_rows(rows):
+    """Those of the formula by which a state grows."""
+    found = [row[4][0] for row in rows if row[0] == "State" and row[4]]
+    for number in found:
+        found += [field[0] for field in rows[number] if isinstance(field, list)]
+    return found
+
+
 def _changed_rows(random, rows):
-    row, how = random.choice(rows), random.random()
+    kept = _formula_rows(rows)
+    row, how = random.choice([x for n, x in enumerate(rows) if n not in kept]), random.random()
 
     def field():
         others = [None, True, 0.5, "", "x", [], [[0]], {}, [-1], [len(rows)], 10**400]

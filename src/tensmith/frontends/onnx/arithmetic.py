@@ -29,6 +29,7 @@ _OPERATORS = {
     "Sinh": functions.SINH, "Sqrt": ops.SQRT, "Sub": ops.SUB, "Tan": functions.TAN,
     "Tanh": ops.TANH, "Xor": ops.XOR,
 }  # fmt: skip
+_OLD_LIMITS = {"min": -3.4028234663852886e38, "max": 3.4028234663852886e38}
 
 
 def _apply(operator: ops.Operator, b: GraphBuilder, node: Node) -> Value:
@@ -137,9 +138,11 @@ def _where(b: GraphBuilder, node: Node) -> Value:
 @translates("Clip")
 def _clip(b: GraphBuilder, node: Node) -> Value:
     x = node[0]
+    # Before opset 11, a limit that is left out is the largest float32.
+    defaults = _OLD_LIMITS if node.opset < 11 and dtype_of(x).is_float else {}
     for number, (name, operator) in enumerate((("min", ops.MAX), ("max", ops.MIN)), 1):
         given = node.optional(number)
-        limit = b.reshape(given, ()) if given else node.attributes.get(name)
+        limit = b.reshape(given, ()) if given else node.attributes.get(name, defaults.get(name))
         x = x if limit is None else b.apply(operator, x, limit)
     return x
 

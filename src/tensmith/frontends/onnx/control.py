@@ -47,7 +47,7 @@ def _loop(b: GraphBuilder, node: Node) -> list[Value]:
     if len(graph.proto.input) < 2 or len(graph.proto.output) <= len(carried):
         raise VerifyError("its body must take a step and a condition, and give a condition")
     # Exporters declare these two as scalars or as vectors of one element.
-    step_shape, flag_shape = ([1] * len(declared_shape(x) or ()) for x in graph.proto.input[:2])
+    step_shape, flag_shape = ([1] * bool(declared_shape(x)) for x in graph.proto.input[:2])
 
     def body(step: Value, *values: Value) -> Step:
         flag = b.reshape(b.scalar(True, BOOL), flag_shape)

@@ -53,7 +53,7 @@ class Node:
 
     def choice(self, attribute: str, *choices: str) -> str:
         """A text attribute. The first choice is the default."""
-        given: str = self.attributes.get(attribute, b"").decode(errors="replace") or choices[0]
+        given: str = self.attributes.get(attribute, choices[0].encode()).decode(errors="replace")
         if given not in choices:
             raise VerifyError(f"{attribute} must be one of {list(choices)}, got {given!r}")
         return given

@@ -5,6 +5,7 @@ An input is held only to its kind: a type of another width than the standard lis
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from tensmith.errors import FormatError
+from tensmith.errors import FormatError, UnsupportedError
 from tensmith.frontends.onnx.fields import as_text
 from tensmith.frontends.onnx.functions import domain_of, qualified_name
 from tensmith.frontends.onnx.wiring import subgraphs
@@ -74,6 +75,8 @@ _FLAGS = """align_corners allowzero antialias ceil_mode center_point_box channel
     input_forget interleaved inverse is_causal keepdims largest layout new_axis noop_with_empty_axes
     onesided periodic reverse rotary_interleaved select_last_index sorted spatial storage_order
     training_mode unidirectional upper"""
+# Factors and offsets. With an infinity or a NaN, equal formulas give different results.
+_FINITE = "alpha beta bias cubic_coeff_a epsilon gamma momentum scale softcap spatial_scale"
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,8 @@ def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value | None])
             raise FormatError(f"the attribute {attribute.name} needs {', not '.join(names)}")
         if attribute.i not in (0, 1) and attribute.name in _FLAGS.split():
             raise FormatError(f"{attribute.name} must be 0 or 1, got {attribute.i}")
+        if not math.isfinite(attribute.f) and attribute.name in _FINITE.split():
+            raise UnsupportedError(f"{node.op_type} with {attribute.name} = {attribute.f}")
     allowed = [*rules.inputs, *rules.repeated * len(inputs)]
     if any(inputs[len(allowed) :]):
         raise FormatError(f"it takes at most {len(allowed)} inputs, and has {len(inputs)}")

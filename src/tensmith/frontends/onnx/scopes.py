@@ -10,7 +10,7 @@ import onnx
 
 from tensmith.errors import ArgumentError, Error, FormatError, UnsupportedError, VerifyError
 from tensmith.frontends.onnx import functions
-from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided
+from tensmith.frontends.onnx.deciding import ModelBuilder, Undecided, list_length
 from tensmith.frontends.onnx.external import DataFiles, with_its_data
 from tensmith.frontends.onnx.functions import FunctionKey, qualified_name
 from tensmith.frontends.onnx.node import Attributes, Node, Translator
@@ -124,6 +124,7 @@ class Scope:
 
     def _translate(self, node: onnx.NodeProto, place: str) -> Sequence[Value]:
         definition = self._definition(node)
+        list_length(len(node.input), "inputs")
         read = self._widened if node.op_type in _DEQUANTIZING else self.optional
         inputs = [read(name) for name in node.input]
         opset = self._opset(node)

@@ -37,6 +37,7 @@ class Listing(ir.Operation, ir.Pure):
 
 
 def _sequence(b: GraphBuilder, items: Sequence[Value]) -> Value:
+    list_length(len(items), "tensors")
     return b.create(Listing, *items, is_optional=False).result
 
 

@@ -70,6 +70,9 @@ def with_bias(b: GraphBuilder, x: Value, bias: Value | None) -> Value:
 
 
 def _auto_pad(node: Node) -> str:
+    if not node.attributes.get("auto_pad"):
+        # Some exporters write an empty text.
+        return "NOTSET"
     return node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
