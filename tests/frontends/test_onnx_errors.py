@@ -99,6 +99,7 @@ def sparse(model, places):
         (lambda m: m.graph.initializer[0].dims.__setitem__(0, -1), "negative size"),
         (lambda m: m.graph.initializer[0].dims.append(2), "'w0' is damaged"),
         (lambda m: setattr(m.graph.output[0].type.tensor_type, "elem_type", 99), "99 is not"),
+        (lambda m: m.graph.node[0].attribute.extend([onnx.AttributeProto()] * 2), "two attributes"),
         (lambda m: sparse(m, [3, -1]), "its indices do not fit"),
         (lambda m: sparse(m, [[3, 1], [40, 0]]), "its indices do not fit"),
         (lambda m: sparse(m, [3]), "its indices do not fit"),

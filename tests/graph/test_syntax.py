@@ -192,3 +192,13 @@ def test_only_a_search_takes_argmax(kind):
     place = {"axes": (0,)} if kind is ops.Reduce else {"axis": 0}
     with pytest.raises(ts.VerifyError, match="a search takes argmax"):
         b.emit(kind, b.inputs["x"], reducer=reduction.ARGMAX, **place)
+
+
+def test_a_graph_with_no_name_is_called():
+    b = GraphBuilder({"x": tensor_type([2])})
+    assert_close(ts.compile(b.finish("", {"y": b.inputs["x"]}))(normal(2)), normal(2))
+
+
+def test_a_requirement_names_one_of_our_errors():
+    with pytest.raises(ts.FormatError, match="'frame' is not one of"):
+        ir.parse('#a = #tensor.requirement<#tensor.const<true, "bool">, "frame", "">', CONTEXT)

@@ -36,7 +36,9 @@ def _defined_in(kind: type[Any], *modules: ModuleType) -> dict[str, Any]:
 _OPERATORS: Mapping[str, Operator] = _defined_in(Operator, ops, functions)
 _REDUCERS: Mapping[str, Reducer] = _defined_in(Reducer, reduction)
 _ERRORS: Mapping[str, type[Exception]] = {
-    kind.__name__: kind for kind in vars(errors).values() if isinstance(kind, type)
+    kind.__name__: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, errors.Error)
 }
 
 

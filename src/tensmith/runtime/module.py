@@ -56,7 +56,7 @@ class Module:
         self._functions = {f.name: f for f in sorted(functions, key=lambda f: f.name)}
         if entry is not None:
             self._functions[ENTRY] = self[entry]
-        self.__call__ = self[ENTRY].__call__ if entry else lambda *_, **__: self[ENTRY]
+        self.__call__ = (lambda *_, **__: self[ENTRY]) if entry is None else self[ENTRY].__call__
         self.origin = origin
         self.threads = threads
 

@@ -1,8 +1,11 @@
 """A changed ONNX model is compiled and called, and its results are compared with the oracles'."""
 
+import re
 from contextlib import ExitStack
+from functools import partial
 from unittest import mock
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
@@ -11,7 +14,7 @@ from onnx.reference.op_run import OpRun
 from fuzz.files import seeds
 from fuzz.files.changes import CHANGES, Unsuited, damaged, messages
 from fuzz.files.comparing import agree, compile_and_call
-from support.models import reference_session
+from support.nodes import runtime
 from tensmith.driver import sources
 from tensmith.frontends.onnx import skimming
 
@@ -44,29 +47,38 @@ class Optional(OpRun):
         return (x,)
 
 
-def evaluate(path, feeds):
-    return ReferenceEvaluator(onnx.load(path), new_ops=[Optional]).run(None, feeds)
+def evaluate(model, feeds):
+    return ReferenceEvaluator(model, new_ops=[Optional]).run(None, feeds)
 
 
-def evaluate_halves(path, feeds):
-    """The evaluator rounds each of an operator's steps to 16 bits, and Tensmith only the last."""
-    half = next(x.dtype for x in feeds.values() if "float16" in x.dtype.name)
-    wide = {name: x.astype("f") if x.dtype == half else x for name, x in feeds.items()}
-    return [x.astype(half) if x.dtype == "f" else x for x in evaluate(path, wide)]
+def in_float32(run, model, feeds):
+    """ONNX Runtime lacks many kernels for other floats, and the evaluator rounds halves often."""
+    own = next(x.dtype for x in feeds.values() if x.dtype.name.endswith(("float16", "float64")))
+    for each in (*model.graph.input, *model.graph.output):
+        if each.type.tensor_type.elem_type == onnx.helper.np_dtype_to_tensor_dtype(own):
+            each.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    results = run(model, {k: x.astype("f") if x.dtype == own else x for k, x in feeds.items()})
+    first = next(iter(feeds.values()))
+    return [x.astype(own) if x.dtype == "f" and first.dtype == own else x for x in results]
 
 
 def oracles(path, feeds):
     """What each one that takes the model gives."""
-    for name, run in {
-        "ONNX Runtime": lambda: reference_session(str(path)).run(None, feeds),
-        "the evaluator": lambda: evaluate(path, feeds),
-        "the evaluator, in float32": lambda: evaluate_halves(path, feeds),
-    }.items():
+    plain = {"ONNX Runtime": runtime, "the evaluator": evaluate}
+    narrow = {f"{name}, in float32": partial(in_float32, run) for name, run in plain.items()}
+    for name, run in {**plain, **narrow}.items():
         try:
-            wanted = run()
+            wanted = run(onnx.load(path), feeds)
         except Exception:
             continue
         yield name, wanted
+
+
+def rounds_what_no_integer_is(operators, path):
+    """The standard does not say which integer a NaN or an infinity becomes."""
+    tensors = [x for x in onnx.load(path).graph.initializer if x.data_type == x.FLOAT]
+    is_finite = all(np.isfinite(onnx.numpy_helper.to_array(x)).all() for x in tensors)
+    return not is_finite and any(re.search("QLinear|^Quantize|Roi", name) for name in operators)
 
 
 def trial(random, folder, enter):
@@ -83,11 +95,8 @@ def judge(source, path, feeds, enter):
     if isinstance(outcome := compile_and_call(source, feeds, enter), str):
         return outcome
     feeds, results = outcome
-    operators = [
-        x.op_type
-        for x in messages(onnx.load(path, load_external_data=False))
-        if isinstance(x, onnx.NodeProto)
-    ]
+    parts = messages(onnx.load(path, load_external_data=False))
+    operators = [x.op_type for x in parts if isinstance(x, onnx.NodeProto)]
     if any(name.startswith(("Random", "Bernoulli", "Multinomial")) for name in operators):
         return "a result that is random"
     enter("asking the oracles", "a result, and an oracle died")
@@ -96,5 +105,7 @@ def judge(source, path, feeds, enter):
         if agree(results, wanted):
             return f"the result of {name}"
         others.append(name)
+    if others and rounds_what_no_integer_is(operators, path):
+        return "a result that the standard leaves open"
     assert not others, f"{operators} differs from {others}"
     return "a result, where no oracle takes the model"

@@ -97,8 +97,9 @@ class _Rules:
 def check_node(node: onnx.NodeProto, opset: int, inputs: Sequence[Value | None]) -> None:
     """Nothing is known of an operator that is neither the standard's nor ONNX Runtime's."""
     rules = _rules(domain_of(node), node.op_type, qualified_name(node), opset)
-    for attribute in node.attribute:
-        as_text(attribute.name, "the name of an attribute")
+    named = {as_text(each.name, "the name of an attribute") for each in node.attribute}
+    if len(named) < len(node.attribute):
+        raise FormatError("it has two attributes of one name")
     if rules is None:
         return
     # The checker would copy a constant's data, and knows no names from round a subgraph.
