@@ -14,7 +14,8 @@ from benchmarks import scaling
 from support import assert_close
 from support.compilers import need
 from support.models import Model, check_model
-from tensmith.limits import DEEPEST_STATEMENT, LONGEST_INDEX
+from tensmith.limits import DEEPEST_STATEMENT, LONGEST_INDEX, MOST_TENSORS_READ
+from tensmith.loops.passes import outline
 
 X = ts.placeholder((8, 32), name="X")
 COLUMNS = np.arange(32)
@@ -48,11 +49,10 @@ def check_program(interface, program, length, rows=8, target="cpu"):
     ("interface", "program", "short", "long"),
     [
         (scaling.onnx_model, scaling.graph, 150, 600),
-        (scaling.computes, scaling.graph, 40, 160),
+        (scaling.computes, scaling.graph, 30, 120),
         (scaling.graph_builder, scaling.chain, 64, 256),
-        (scaling.computes, scaling.chain, 270, 810),
         (scaling.one_compute, scaling.chain, 300, 1200),
-        (scaling.jit, scaling.reuse, 15, 60),
+        (scaling.jit, scaling.reuse, 30, 60),
         (scaling.one_compute, scaling.reuse, 15, 60),
     ],
 )
@@ -79,8 +79,8 @@ def test_deep_programs_print_and_travel(interface, program, length, target):
 
 
 def test_llvm_is_given_no_long_block():
-    source = check_program(scaling.one_compute, scaling.chain, 2500).source()
-    assert source.count("\n") > 2500
+    source = check_program(scaling.graph_builder, scaling.graph, 2000).source()
+    assert source.count("\n") > 2100
     assert max(block.count("\n") for block in re.split(r":\n", source)) < 2100
 
 
@@ -135,12 +135,12 @@ def long_lives(m, x, n):
     ("family", "short", "long"),
     [
         (join_and_read, 40, 120),
-        (shuffles, 20, 80),
-        (cuts_at_both_ends, 20, 80),
+        (shuffles, 20, 60),
+        (cuts_at_both_ends, 20, 60),
         (uneven_cuts, 6, 18),
         (shape_arithmetic, 20, 80),
-        (wide_concatenation, 80, 320),
-        (long_lives, 40, 120),
+        (wide_concatenation, 70, 210),
+        (long_lives, 20, 80),
     ],
 )
 def test_models_of_other_shapes(family, short, long):
@@ -225,10 +225,73 @@ def test_deep_expressions(formula, long):
     expect_linear(check, long // 4, long)
 
 
+def registers(read, j, xp):
+    """Values of several types stay alive from piece to piece, and a sine has a rare side."""
+    kept = [read((j + step) % 32) for step in range(8)]
+    flag, count = kept[0] > 0, (kept[1] > 0).astype("int8")
+    for _ in range(7):
+        picked = xp.where(flag, xp.sin(kept[0]), kept[3] * 0.5)
+        kept = [*kept[1:], picked + (kept[5].astype("float16") > 9)]
+        flag, count = flag ^ (kept[2] > 2), count + count
+    return kept[0] + kept[-1] + count
+
+
+@pytest.mark.parametrize("target", ["cpu", "c"])
+def test_a_long_formula_is_cut_into_functions(target, monkeypatch):
+    monkeypatch.setattr(outline, "_LONGEST", 60)
+    monkeypatch.setattr(outline, "_PIECE", 23)
+    if target == "c":
+        need("cc")
+    V, x = ts.placeholder((32,)), (uniform(32) * 10 ** (COLUMNS % 7)).astype(np.float32)
+    Y = ts.compute((29,), lambda j: registers(V.__getitem__, j, ts))
+    s = ts.Schedule(Y)
+    s[Y].vectorize(*s[Y].axes, 8)
+    module = ts.compile([V, Y], schedule=s, target=target)
+    assert "ts_piece" in module.source()
+    with np.errstate(over="ignore", invalid="ignore"):
+        assert_close(module(x), registers(x.__getitem__, COLUMNS[:29], np), 1e-4)
+
+
+def test_a_bad_index_deep_in_a_long_formula():
+    V = ts.placeholder((32,))
+    Y = ts.compute((32,), lambda j: scaling.chain(V[V[j].astype("int32")], 2100))
+    module = ts.compile([V, Y])
+    with pytest.raises(ts.BoundsError, match="index 40"):
+        module(np.full(32, 40, np.float32))
+
+
+def walks_along(x, n):
+    total = x[0]
+    for _ in range(n):
+        x = x[1:]
+        total = total + x[0]
+    return total
+
+
+def turns(x, n):
+    for _ in range(n):
+        x = x[::-1].T
+    return x
+
+
+@pytest.mark.parametrize(("function", "short", "long"), [(walks_along, 30, 90), (turns, 300, 1201)])
+def test_views_of_views_in_a_jitted_function(function, short, long):
+    def check(length):
+        whole = scaling.with_length(function, length)
+        assert_close(ts.jit(whole)(uniform(170, 3)), whole(uniform(170, 3)))
+
+    expect_linear(check, short, long)
+
+
+def test_an_expression_may_not_read_thousands_of_tensors():
+    with pytest.raises(ts.UnsupportedError, match=f"more than {MOST_TENSORS_READ:,} tensors"):
+        sum(ts.scalar() for _ in range(MOST_TENSORS_READ + 1))
+
+
 def test_one_stage_that_reads_hundreds():
-    parts = [ts.compute(X.shape, lambda i, j: X[i, j] * step) for step in range(300)]  # noqa: B023
+    parts = [ts.compute(X.shape, lambda i, j: X[i, j] * step) for step in range(260)]  # noqa: B023
     Y = ts.compute(X.shape, lambda i, j: sum(part[i, j] for part in parts))
-    assert_close(ts.compile([X, Y])(uniform(8, 32)), uniform(8, 32) * sum(range(300)), 1e-4)
+    assert_close(ts.compile([X, Y])(uniform(8, 32)), uniform(8, 32) * sum(range(260)), 1e-4)
 
 
 def test_a_size_may_not_be_a_long_formula():

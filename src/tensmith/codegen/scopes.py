@@ -14,7 +14,7 @@ from typing import Generic, Protocol, Self, TypeVar
 
 from tensmith.dtypes import INDEX
 from tensmith.loops import walk
-from tensmith.loops.expr import Buffer, Expr, RareSelect, Symbol
+from tensmith.loops.expr import Buffer, Expr, Load, RareSelect, Symbol
 from tensmith.ordering import post_order
 
 _DEEP = 24
@@ -30,6 +30,8 @@ def shared_with_rare_side(node: RareSelect) -> list[Expr]:
     """What that side takes from outside its branch."""
     condition, rare, usual = node.args
     shared = {*walk.post_order(condition), *walk.post_order(usual)}
+    # In a piece of a long formula, what the sides share may come from memory.
+    shared |= {part for part in walk.post_order(rare) if isinstance(part, Load | Symbol)}
     reached = post_order([rare], lambda part: () if part in shared else part.args)
     return [part for part in reached if part in shared]
 

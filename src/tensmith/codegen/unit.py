@@ -11,6 +11,7 @@ from tensmith import abi
 from tensmith.loops.expr import Buffer, Expr, Symbol
 from tensmith.loops.passes import prepare_for_emission
 from tensmith.loops.passes.memory import largest, place_scratch
+from tensmith.loops.passes.outline import outline_long_formulas
 from tensmith.loops.stmt import Bind, Call, Function, Stmt, walk
 from tensmith.target import Target
 
@@ -64,7 +65,7 @@ class Unit:
 
     def prepare(self, body: Stmt) -> tuple[Stmt, Expr]:
         """The body to emit, and the scratch memory that a thread needs for it and its callees."""
-        body = prepare_for_emission(body, self.target)
+        body = outline_long_formulas(prepare_for_emission(body, self.target))
         scratch = place_scratch(body)
         self.scratch_offsets.update(scratch.offsets)
         callees = [self.callee(part.callee) for part in walk(body) if isinstance(part, Call)]

@@ -22,8 +22,8 @@ from tensmith.dtypes import (
     DTypeLike,
     as_dtype,
 )
-from tensmith.errors import ArgumentError
-from tensmith.limits import LONGEST_INDEX
+from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.limits import LONGEST_INDEX, MOST_TENSORS_READ
 from tensmith.loops import build
 from tensmith.loops import operators as ops
 from tensmith.loops.expr import Const, Expr, Var
@@ -51,6 +51,12 @@ class Value:
     __array_ufunc__ = None
 
     def __init__(self, expr: Expr, *, weak: bool = False) -> None:
+        # Each node lists the tensors that it reads, which takes memory as the square of this.
+        if len(expr.buffers) > MOST_TENSORS_READ:
+            raise UnsupportedError(
+                f"one expression reads more than {MOST_TENSORS_READ:,} tensors; "
+                "split it between several ts.compute"
+            )
         self.expr = expr
         self.weak = weak or expr.dtype is INDEX
 

@@ -16,6 +16,7 @@ from tensmith.codegen.scopes import shared_with_rare_side
 from tensmith.dtypes import BOOL, INDEX, INT64
 from tensmith.errors import BoundsError
 from tensmith.loops import operators as ops
+from tensmith.loops.bounds import is_size
 from tensmith.loops.build import cast
 from tensmith.loops.dots import FACTORS, joined_by_shifts
 from tensmith.loops.expr import (
@@ -37,6 +38,8 @@ from tensmith.loops.expr import (
 )
 from tensmith.loops.polynomial import as_index, from_terms
 from tensmith.target import Target
+
+_MOST_OPEN_TERMS = 6
 
 
 class Surroundings(Protocol):
@@ -117,9 +120,12 @@ class Values:
         kind = register_type(INDEX, node.lanes)
         if len(node.terms) > 1:
             first, last = self.access.split_innermost(node)
-            return scope.let(
+            total = scope.let(
                 f"add {kind} {self.of(first, node.lanes)}, {self.of(last, node.lanes)}"
             )
+            # Strength reduction would try every way of regrouping a long sum of sizes.
+            is_opaque = len(node.terms) > _MOST_OPEN_TERMS and is_size(node)
+            return scope.let(f"freeze {kind} {total}") if is_opaque else total
         atoms, coefficient = node.terms[0]
         *others, last = sorted(atoms, key=lambda atom: self.scopes.home(atom).depth)
         first = from_terms({tuple(sorted(others, key=lambda atom: atom.order)): coefficient})

@@ -23,6 +23,7 @@ from tensmith.frontends.numpy.views import (
     Reshaped,
     Strides,
     View,
+    appended,
     dense_strides,
     wide_axes,
 )
@@ -63,12 +64,14 @@ class Array(Operators):
     too and gives its place. `limit` is a bound on the magnitude of a weak int.
     """
 
-    __slots__ = ("__weakref__", "limit", "on_host", "storage", "views")
+    __slots__ = ("__weakref__", "_strides", "limit", "on_host", "storage", "views")
 
     def __init__(self, storage: Storage, views: tuple[View, ...] = ()) -> None:
         self.owner = storage.trace
         self.storage = storage
         self.views = views
+        # Those that it has if its storage is dense.
+        self._strides: Strides = None if views else dense_strides(storage.shape)
         self.is_scalar = self.weak = False
         self.limit = math.inf
         self.on_host: Callable[[], int] | None = None
@@ -80,7 +83,10 @@ class Array(Operators):
     def viewed(self, view: View) -> Array:
         # A view of a scalar is a view of a copy.
         base = fresh(self.owner, self.read()) if self.is_scalar else self
-        return Array(base.storage, (*base.views, view))
+        result = Array(base.storage, appended(base.views, view))
+        if base._strides is not None:
+            result._strides = view.strides(base.dims, base._strides)
+        return result
 
     def read(self) -> Value:
         if (known := self.known()) is not None:
@@ -123,11 +129,7 @@ class Array(Operators):
         return array
 
     def layout(self) -> Strides:
-        shape = self.storage.shape
-        strides = dense_strides(shape) if self.storage.is_dense else None
-        for view in self.views:
-            shape, strides = view.shape, None if strides is None else view.strides(shape, strides)
-        return strides
+        return self._strides if self.storage.is_dense else None
 
     def concrete(self, problem: str, convert: Callable[[Any], Any]) -> Any:
         """For Python, which wants the value while tracing."""

@@ -6,8 +6,9 @@ import enum
 import types
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from tensmith.ir import Value
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import Expr
 from tensmith.loops.polynomial import product
+from tensmith.ordering import post_order
 from tensmith.recipe import Step
 
 _CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
@@ -37,7 +39,8 @@ TEXT_MESSAGE = (
 _LEAST_SAVED = 4096
 
 
-class _Later(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Later:
     """A step that needs the kernel's outputs."""
 
     action: Callable[..., Any]
@@ -67,14 +70,12 @@ class Results:
         places = {id(value): first + number for number, value in enumerate(self.outputs)}
 
         def place_of(part: _Part) -> int:
-            if isinstance(part, _Later) and id(part) not in places:
-                step = Step("read", part.action, tuple(map(place_of, part.parts)))
-                places[id(part)] = first + len(self.outputs) + len(after)
-                after.append(step)
             return part if isinstance(part, int) else places[id(part)]
 
-        for write in self._writes:
-            place_of(write)
+        roots = [part for part in (*self._writes, self._result) if isinstance(part, _Later)]
+        for part in post_order(roots, lambda x: [y for y in x.parts if isinstance(y, _Later)]):
+            places[id(part)] = first + len(self.outputs) + len(after)
+            after.append(Step("read", part.action, tuple(map(place_of, part.parts))))
         result = place_of(self._result)
         return recipe.Recipe(before, self.t.input_places, after, result)
 

@@ -206,3 +206,19 @@ class Windows(ReadOnly):
 
     def of_array(self, array: NDArray[Any], *sizes: int) -> NDArray[Any]:
         return sliding_window_view(array, self.size, self.axis)
+
+
+def appended(views: tuple[View, ...], new: View) -> tuple[View, ...]:
+    """Like views merge, since each read goes through them all, as in a loop of `x = x[1:]`."""
+    match views[-1:], new:
+        case (last,), Reshaped(shape) if shape == last.shape:
+            return views
+        case (Transposed(_, first),), Transposed(shape, order):
+            return (*views[:-1], Transposed(shape, tuple(first[axis] for axis in order)))
+        case (Sliced(_, origin, strides),), Sliced(shape, starts, steps) if ZERO not in shape:
+            starts = tuple(map(add, origin, map(mul, starts, strides)))
+            axes = zip(shape, strides, steps, strict=True)
+            steps = tuple(1 if count is ONE else a * b for count, a, b in axes)
+            if max(map(abs, steps), default=1) < 2**31:
+                return (*views[:-1], Sliced(shape, starts, steps))
+    return (*views, new)

@@ -73,6 +73,7 @@ class Importer:
     ) -> None:
         self._model, self._files = model, DataFiles(path)
         self._initializers = initializers_of(model.graph)
+        self._declared_outputs = {each.name: each for each in reversed(model.graph.output)}
         self._declared = {each.name: inputs.without_optional(each) for each in model.graph.input}
         self._omissible = {x.name for x in model.graph.input if x.type.HasField("optional_type")}
         self._translators = {**TRANSLATORS, **_checked_translators(translators)}
@@ -102,7 +103,7 @@ class Importer:
 
     def output_spec(self, name: str) -> TensorSpec:
         """As the model declares it."""
-        output = next(each for each in self._model.graph.output if each.name == name)
+        output = self._declared_outputs[name]
         return _spec(output, inputs.declared_shape(output))
 
     def default(self, name: str) -> NDArray[Any] | None:
