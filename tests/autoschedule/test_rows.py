@@ -4,6 +4,7 @@ import pytest
 import tensmith as ts
 from support import assert_close, normal
 from support.guarded import call_guarded
+from tensmith.loops.passes.work import instruction_count
 
 
 def softmax(rows, columns):
@@ -83,3 +84,15 @@ def test_short_rows_are_folded_together(length, dtype, features):
         want = [x.max(1), x.argmin(1)]
         for at_end in (True, False):
             np.testing.assert_equal(list(call_guarded(module, [x], want, at_end)), want)
+
+
+def test_a_few_long_rows_of_attention_take_linear_work():
+    """The last product is cut into pieces for the threads, and each needs the whole row's total."""
+
+    def work(length):
+        (X, Y), V, k = softmax(36, length), ts.placeholder((length, 8)), ts.reduce_axis(length)
+        P = ts.compute(Y.shape, lambda i, j: ts.tanh(Y[i, j]))
+        Z = ts.compute((36, 8), lambda i, j: ts.sum(P[i, k] * V[k, j], k))
+        return instruction_count(ts.lower(ts.auto_schedule([Z]), [X, V, Z]).body).high
+
+    assert work(1 << 20) < 20 * work(1 << 16)

@@ -35,6 +35,8 @@ _FEWEST_VECTORS = 4
 _MOST_STRIPS = 256
 # Placing each guest takes a pass over the others. A longer chain makes several nests.
 _MOST_GUESTS = 64
+# More, and a row's peak that is found again for each piece of the row takes quadratic time.
+_MOST_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ def nest_stages(
             continue
         found = {h: _follow(stage, {c: nests[c.tensor][h] for c in consumers}) for h in around}
         for position, host in enumerate(around):
+            outers = around[position + 1 :]
+            if stage.reduction and any(_repeats(rows[x], found[x]) for x in outers):
+                continue
             if shared := _shared_rows(plans[host], rows[host], plans[tensor], found[host]):
                 rows[host] = shared
                 guests[host].append(tensor)
@@ -153,6 +158,12 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     is_long = work.high > _LONGEST_SERIAL_ROW * pieces
     has_enough = pieces >= (_FEWEST_ROWS if is_long or any(halos.values()) else 1)
     return shared if pays and has_enough and steps(shared) >= 8 * guest.block else []
+
+
+def _repeats(rows: list[Axis], windows: _Windows) -> bool:
+    """Whether steps through these rows would each need the same part of a stage."""
+    followed = {window.axis for window in windows.values()}
+    return any(axis.extent.high > _MOST_REPEATS for axis in rows if axis not in followed)
 
 
 def _is_contiguous(host: Plan, axis: Axis) -> bool:
