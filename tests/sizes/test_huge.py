@@ -1,4 +1,4 @@
-"""Tensors of more than 2^31 and 2^32 elements. `make test-huge` runs them all, in about 9 GB.
+"""Tensors of more than 2^31 and 2^32 elements. `make test-huge` runs them; a result takes 4 GB.
 
 An input is zeros, whose pages take no memory until they are written, but for a few marks.
 """

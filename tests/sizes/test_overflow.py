@@ -239,6 +239,25 @@ def test_integers_too_large_for_a_size_are_never_taken_for_smaller_ones():
         shape(ints(2**62))
 
 
+def test_an_empty_result_is_refused_if_numpy_could_not_describe_it():
+    m = Model()
+    shape = m.Concat(m.input("n", [2], "int64"), [0], axis=0)
+    module = ts.compile(m.finish(m.ConstantOfShape(shape)))
+    for _ in range(3):
+        assert module(ints(2**20, 2**20)).shape == (2**20, 2**20, 0)
+    with pytest.raises(ts.SizeError):
+        module(ints(2**40, 2**40))
+
+
+def test_state_that_would_start_too_large_is_refused():
+    m = Model()
+    outer = m.MatMul(m.input("a", ["n", 0]), m.input("b", [0, "m"]))
+    total = m.Add(m.input("kept", ["n", "m"]), outer)
+    module = ts.compile(m.finish(m.ReduceSum(total), total), state={"kept": total})
+    with pytest.raises(ts.SizeError, match="kept, of shape"):
+        module(np.empty((2**40, 0), np.float32), np.empty((0, 2**40), np.float32))
+
+
 def test_a_loop_may_have_the_largest_limit():
     def build(b, go):
         def body(step):

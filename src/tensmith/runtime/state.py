@@ -10,9 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.abi import ENTRY, Signature, State, TensorSpec, evaluate_size, names_in, with_sources
+from tensmith.abi import (
+    ENTRY,
+    Signature,
+    State,
+    TensorSpec,
+    evaluate_size,
+    is_storable,
+    names_in,
+    too_large,
+    with_sources,
+)
 from tensmith.concurrency import process_lock
-from tensmith.errors import ArgumentError, UnsupportedError
+from tensmith.errors import ArgumentError, SizeError, UnsupportedError
 from tensmith.runtime.arguments import Array, as_input, match_names
 from tensmith.runtime.function import Function, Kernel
 from tensmith.runtime.memory import constant_pool
@@ -160,6 +170,8 @@ class Stateful(Module):
             return held
         unknown = dict.fromkeys(_named_sizes(state.spec, state.spec.shape), 0)
         shape = tuple(evaluate_size(size, {**unknown, **sizes}) for size in state.spec.shape)
+        if not is_storable(shape):
+            raise SizeError(too_large(state.spec.name, shape))
         return _Held([np.zeros(shape, state.spec.dtype) for _ in state.names], shape)
 
     def _check_shape(

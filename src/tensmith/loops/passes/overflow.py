@@ -83,9 +83,7 @@ class _Limits(dict[Monomial, tuple[float, str]]):
 
     def keep_storable(self, buffer: Buffer, most_bytes: int = _MOST_BYTES) -> None:
         most = min(MOST_ELEMENTS, most_bytes // buffer.dtype.bytes)
-        # One that is always empty may be there only to pass its sizes, which never multiply.
-        for dims in zip(buffer.dims) if ZERO in buffer.dims else [buffer.dims]:
-            self.keep_within(product_of(dims), most, too_large(buffer.name, buffer.dims))
+        self.keep_within(product_of(buffer.dims), most, too_large(buffer.name, buffer.dims))
 
     def take(self, wanted: Callable[[Monomial], bool] = bool) -> list[Requirement]:
         """Removes some. Those on a size's operands come first, so that it can be worked out."""
@@ -124,7 +122,12 @@ def refuse_overflow(function: Function) -> Function:
     """Raises SizeError itself where the sizes are fixed."""
     host, limits = _Host(), _Limits()
     for param in function.params:
-        if param not in function.provided:
+        if ZERO in param.dims and param not in function.outputs:
+            # It may be there only to pass its sizes, which are never multiplied.
+            for size in param.dims:
+                problem = too_large(param.name, param.dims)
+                limits.keep_within(product_of([size]), MOST_ELEMENTS, problem)
+        elif param not in function.provided:
             limits.keep_storable(param)
     for buffer in function.temporaries:
         limits.keep_storable(buffer, _MOST_BYTES // len(function.temporaries))
