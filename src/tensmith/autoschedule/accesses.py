@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tensmith.concurrency import cached_property
 from tensmith.dtypes import INDEX
-from tensmith.loops.bounds import TYPICAL_SIZE, estimate, steps
+from tensmith.loops.bounds import estimate, modest_estimate, steps
 from tensmith.loops.expr import ONE, ZERO, Apply, Const, Dim, Expr, Load, Var
 from tensmith.loops.index import ravel
 from tensmith.loops.math import FUNCTIONS
@@ -123,10 +123,9 @@ class Accesses:
         return product(axis.extent for axis in axes) in self.batches
 
     def sure_steps(self, axes: Iterable[Axis]) -> int:
-        """How many steps the threads can count on. Of several symbolic sizes, one is a batch."""
-        sizes = [substitute(x.extent, dict.fromkeys(self.batches, ONE)) for x in axes]
-        extra = TYPICAL_SIZE ** max(len(product(sizes).variables) - 1, 0)
-        return max(estimate(product(sizes)) // extra, 1)
+        """How many steps the threads can count on."""
+        count = product(axis.extent for axis in axes)
+        return modest_estimate(substitute(count, dict.fromkeys(self.batches, ONE)))
 
     def lanes(self, axis: Axis) -> int:
         """How many of the widest values that vary along `axis` fill a register."""

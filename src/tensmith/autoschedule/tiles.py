@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tensmith.loops.bounds import estimate
-from tensmith.loops.expr import ONE, Expr
-from tensmith.loops.walk import substitute
+from tensmith.loops.bounds import estimate, modest_estimate
+from tensmith.loops.expr import Expr
 from tensmith.target import Target
 
 # What current cores have in common.
@@ -70,17 +69,11 @@ def choose_inner_tile(rows: Expr, columns: Expr, target: Target) -> Tile:
 
 
 def _pieces(length: Expr, size: int) -> float:
-    """A length that only the call knows is as often a round number as any other.
-
-    Of several sizes that multiply, as a batch and a sequence do, all but one are often 1.
-    """
+    """A length that only the call knows is as often a round number as any other."""
     whole = max(estimate(length), 1)
     if length.high <= whole:
         return -(-whole // size)
-    alone = (
-        substitute(length, dict.fromkeys(length.variables - {x}, ONE)) for x in length.variables
-    )
-    typical = max(1, *map(estimate, alone))
+    typical = modest_estimate(length)
     return whole / typical * (-(-typical // size) + (typical + (size - 1) / 2) / size) / 2
 
 

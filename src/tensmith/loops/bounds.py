@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tensmith.loops import index as ix
 from tensmith.loops import operators as ops
-from tensmith.loops.expr import Apply, Const, Dim, Expr, Symbol
+from tensmith.loops.expr import ONE, Apply, Const, Dim, Expr, Symbol
 from tensmith.loops.polynomial import add, as_index, atoms_of, constant_of, factor_out, mul, sub
 from tensmith.loops.prove import innermost_first, range_of
 from tensmith.loops.walk import substitute
@@ -51,6 +51,16 @@ class _Loop(Protocol):
 def steps(loops: Iterable[_Loop]) -> int:
     """A typical number of steps through these loops together."""
     return math.prod(max(estimate(loop.extent), 1) for loop in loops)
+
+
+def modest_estimate(count: Expr) -> int:
+    """Of several sizes that multiply, as a batch and a sequence do, all but one are often 1.
+
+    That does not hold of a size that is first divided, as an image's height is by a stride.
+    """
+    factors = {atom for atom in atoms_of(count) if isinstance(atom, Dim)}
+    alone = (substitute(count, dict.fromkeys(factors - {x}, ONE)) for x in count.variables)
+    return max(max(map(estimate, alone), default=estimate(count)), 1)
 
 
 def _bound(index: Expr, upper: bool, varies: Varies) -> Expr:
