@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import tensmith as ts
 from support import assert_close, normal
 from support.guarded import call_guarded
+from support.models import Model, reference_session
 
 TARGETS = [ts.Target(), ts.Target(features="-avx512f")]
 
@@ -129,3 +130,34 @@ def test_overlapping_windows_side_by_side(side, taps, stride, target):
     x, w = normal(40, size, size), normal(40, taps, taps)
     patches = sliding_window_view(x.astype(np.float64), (taps, taps), (1, 2))
     check([X, W, Y], [x, w], np.einsum("cyxrs,crs->cyx", patches[:, ::stride, ::stride], w), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(("side", "taps", "stride"), [(19, 7, 1), (7, 5, 2), ("side", 5, 1)])
+def test_large_depthwise_windows(side, taps, stride, channels_last, target):
+    m, weights = Model(), normal(21, 1, taps, taps)
+    x = m.input("x", [2, 9, side, 21] if channels_last else [2, 21, 9, side])
+    x = m.Transpose(x, perm=[0, 3, 1, 2]) if channels_last else x
+    y = m.Conv(x, weights, group=21, pads=[taps // 2] * 4, strides=[stride] * 2)
+    model = m.finish(m.Transpose(y, perm=[0, 2, 3, 1]) if channels_last else y)
+    module, reference = ts.compile(model, target=target), reference_session(model)
+    for width in [side] if isinstance(side, int) else [1, 8, 9, 35]:
+        x = normal(2, 9, width, 21) if channels_last else normal(2, 21, 9, width)
+        (want,) = reference.run(None, {"x": x})
+        for at_end in (True, False):
+            assert_close(*call_guarded(module, [x], [want], at_end), want)
+
+
+def test_rows_that_are_a_strided_images_pixels_get_a_tile_as_tall_as_any():
+    def product_over(rows):
+        A, B, k = ts.placeholder((rows, 96)), ts.constant(normal(96, 384)), ts.reduce_axis(96)
+        return ts.compute((rows, 384), lambda i, j: ts.sum(A[i, k] * B[k, j], k))
+
+    def sums_in_a_tile(rows):
+        C = product_over(rows)
+        loops = ts.auto_schedule([C])[C].loops
+        return np.prod([axis.extent.high for axis in loops[-3:-1]])
+
+    pixels = (ts.dim("h") // 4) * (ts.dim("w") // 4)
+    assert sums_in_a_tile(pixels) == sums_in_a_tile(ts.dim("n")) >= 8

@@ -20,13 +20,17 @@ from tensmith.autoschedule.plan import Plan, keep_terms_inside
 from tensmith.autoschedule.scatter import Scatter
 from tensmith.autoschedule.short_rows import plan_short_rows
 from tensmith.autoschedule.streaming import plan_streaming
+from tensmith.autoschedule.windows import plan_windows
 from tensmith.loops.expr import Expr
 from tensmith.schedule import Schedule
 from tensmith.target import Target, as_target
 from tensmith.te.scatter import Scattered
 from tensmith.te.tensor import Tensor, constant_tensors
 
-_PLANNERS = (plan_contraction, plan_phases, plan_streaming, plan_short_rows, plan_inner_products)
+_PLANNERS = (
+    plan_contraction, plan_phases, plan_streaming, plan_short_rows, plan_windows,
+    plan_inner_products,
+)  # fmt: skip
 
 
 def auto_schedule(outputs: Tensor | Iterable[Tensor], target: Target | str = "cpu") -> Schedule:

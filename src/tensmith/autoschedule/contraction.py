@@ -15,6 +15,7 @@ from tensmith.autoschedule.plan import (
     MOST_OPERATIONS,
     Plan,
     arrange,
+    evenly,
     fuse_all,
     is_short,
     scattered_cycles,
@@ -22,7 +23,7 @@ from tensmith.autoschedule.plan import (
 )
 from tensmith.autoschedule.sides import Sides
 from tensmith.loops.bounds import steps
-from tensmith.loops.expr import ONE, Const, Dim, Expr
+from tensmith.loops.expr import ONE, Const, Dim
 from tensmith.loops.index import ceildiv
 from tensmith.schedule import Axis
 
@@ -72,9 +73,9 @@ class Contraction(Plan):
             fits = accesses.target.cache_bytes(2) // (4 * sides.depth * sides.item)
             each = accesses.sure_steps(sides.outer + rows) // accesses.target.pieces
             most = max(min(min(fits, each) // 12 * 12, _MOST_HOSTED_ROWS), _FEWEST_HOSTED_ROWS)
-            self.block = _evenly(rows[-1].extent, most, 12)
+            self.block = evenly(rows[-1].extent, most, 12)
             blocks = max(min(each, _GROUP_ROWS) // self.block, 1)
-            self.group = _evenly(ceildiv(rows[-1].extent, self.block), blocks)
+            self.group = evenly(ceildiv(rows[-1].extent, self.block), blocks)
 
         panel_bytes = steps(sides.terms) * accesses.steps(sides.outer + sides.columns) * sides.item
         is_small = panel_bytes <= accesses.target.cache_bytes(1) // 4
@@ -99,7 +100,7 @@ class Contraction(Plan):
             each_tile, row = stage.split(fuse_all(stage, rows), sides.tile.rows, tail="clamp")
             if not panels.is_inside:
                 height = panels.block_height()
-                per_block = _evenly(each_tile.extent, max(height // sides.tile.rows, 1))
+                per_block = evenly(each_tile.extent, max(height // sides.tile.rows, 1))
                 *blocks, each_tile = stage.split(each_tile, per_block, tail="shorten")
             tiles, registers = [each_tile], [row, *registers]
         arrange(stage, [*hosted, *outer, *blocks, panel, *tiles, *sides.terms, *registers])
@@ -169,15 +170,7 @@ def _cycles(sides: Sides) -> float:
 def _packing_cycles(sides: Sides, read: Access) -> float:
     if read.is_constant or not read.is_scattered_along(sides.column):
         return 0 if read.is_constant else _COPY_CYCLES
-    if any(read.strides[axis] is ONE for axis in sides.terms):
+    along = [axis for axis in sides.terms if read.strides[axis] is ONE]
+    if along and (len(sides.terms) == 1 or steps(along) >= sides.lanes):
         return _TRANSPOSE_CYCLES
     return scattered_cycles(read, sides.column, sides.lanes)
-
-
-def _evenly(length: Expr, most: int, multiple: int = 1) -> int:
-    """A split factor of about `most`, or less, that leaves no short last piece."""
-    if not isinstance(length, Const):
-        return most
-    total = max(length.high, 1)
-    each = -(-total // -(-total // most))
-    return min(-(-each // multiple) * multiple, total)

@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 from tensmith.autoschedule.accesses import count_instructions
 from tensmith.autoschedule.plan import is_short
+from tensmith.autoschedule.windows import SMALL_WINDOW
 from tensmith.loops import operators as ops
 from tensmith.loops.bounds import estimate
 from tensmith.loops.expr import ONE, TRUE, Apply, Cast, Const, Expr, Load, Select, Var
@@ -134,8 +135,9 @@ def _is_padded_view(body: Expr) -> bool:
 def _is_in_open_windows(stage: Stage, sites: list[tuple[Stage, Load]]) -> bool:
     """With rows of unknown length, each tap would work out its own mask for each vector."""
     return not isinstance(stage.tensor.dims[-1], Const) and any(
-        user.reduction and len(read.indices[-1].variables) > 1 and _is_reread(user, read)
+        len(read.indices[-1].variables) > 1 and _is_reread(user, read)
         for user, read in sites
+        if user.reduction and product(x.extent for x in user.reduction.axes).high > SMALL_WINDOW
     )
 
 

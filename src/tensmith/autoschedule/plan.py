@@ -150,3 +150,12 @@ def sum_in_blocks(
         outer.append(axis)
         run, levels = 1, levels - 1
     return outer + inner
+
+
+def evenly(length: Expr, most: int, multiple: int = 1) -> int:
+    """A split factor of about `most`, or less, that leaves no short last piece."""
+    if not isinstance(length, Const):
+        return most
+    total = max(length.high, 1)
+    each = -(-total // -(-total // most))
+    return min(-(-each // multiple) * multiple, total)

@@ -65,6 +65,15 @@ def plan_streaming(accesses: Accesses) -> Iterator[Plan]:
                 yield Transposing(accesses, run, across)
 
 
+def overlaps(accesses: Accesses, row: Axis, term: Axis) -> bool:
+    """Whether a step along `row` comes to what a few steps along `term` do."""
+    return any(
+        0 < read.distance(row) < read.distance(term) * term.extent.high
+        and read.distance(row) % read.distance(term) == 0
+        for read in accesses.reads
+    )
+
+
 class AsWritten(Plan):
     """Leaves the loops as they are."""
 
@@ -126,7 +135,7 @@ class Streaming(Plan):
         if is_window and not short and rows[-1:] == whole[-1:] != []:
             rows[-1:], short = self._side_by_side(rows[-1], terms, any_count=splits_borders)
         axis = fuse_all(stage, [inside.get(axis, axis) for axis in self.vector])
-        width = self._width(axis)
+        width = self.width(axis)
         vectors, lanes = stage.split(axis, width)
         shared, columns = (blocks, rows) if blocks else (rows, [])
         scanned = self._independent_steps()
@@ -170,16 +179,11 @@ class Streaming(Plan):
         self, row: Axis, terms: list[Axis], *, any_count: bool
     ) -> tuple[list[Axis], list[Axis]]:
         """The loop over groups of overlapping windows, which share their loads, and within one."""
-        overlaps = any(
-            0 < read.distance(row) < read.distance(term) * term.extent.high
-            and read.distance(row) % read.distance(term) == 0
-            for read in self.accesses.reads
-            for term in terms
-        )
+        share_loads = any(overlaps(self.accesses, row, term) for term in terms)
         most = _SIDE_BY_SIDE * self.accesses.target.vector_registers // 32
         counts = [n for n in range(most, 1, -1) if mod(row.extent, n) is ZERO]
         counts += [most] * (any_count and row.extent.low > 4 * most)
-        if not (overlaps and counts and not self.accesses.role.rows):
+        if not (share_loads and counts and not self.accesses.role.rows):
             return [row], []
         outer, inner = self.stage.split(row, counts[0])
         return [outer], [inner]
@@ -201,7 +205,7 @@ class Streaming(Plan):
             return []
         return [self.stage.axes[definition.along]]
 
-    def _width(self, axis: Axis) -> int:
+    def width(self, axis: Axis) -> int:
         """Several registers wide, to hide the latency of an accumulator or of long arithmetic."""
         accesses = self.accesses
         is_deep = self.stage.reduction or (

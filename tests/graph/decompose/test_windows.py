@@ -5,6 +5,7 @@ from support import assert_close, normal
 from support.graphs import run_graph
 from tensmith.graph.decompose import adjoints, pooling, windows
 from tensmith.graph.types import as_shape
+from tensmith.te.reduction import SUM
 
 
 def scattered(x, weights, strides, dilations, groups):
@@ -62,3 +63,15 @@ def test_adaptive_average_and_its_adjoint(size, count):
     x, y, (size, count) = normal(2, size, 3), normal(2, count, 3), as_shape([size, count])
     assert_close(run_graph(lambda b, x: pooling.adaptive_average(b, x, 1, count), x), shares @ x)
     assert_close(run_graph(lambda b, y: pooling.adaptive_spread(b, y, 1, size), y), shares.T @ y)
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_pool_that_is_far_larger_than_its_image_visits_only_the_image(dilation):
+    x, huge = normal(2, 3, 7, 5), 1 << 40
+    padding = as_shape([1, 0]), as_shape([dilation * huge - dilation - 6, 1])
+    window = windows.Window((huge, 3), (1, 2), (dilation, 1), *padding)
+    got = run_graph(lambda b, x: windows.pool(b, SUM, x, window), x)
+    rows = [x[:, :, (start - 1) % dilation :: dilation].sum(2) for start in (0, 1)]
+    assert_close(
+        got, np.stack([np.stack([y[..., :3].sum(2), y[..., 2:].sum(2)], 2) for y in rows], 2)
+    )

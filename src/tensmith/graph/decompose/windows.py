@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensmith.graph import ops
 from tensmith.graph.builder import GraphBuilder
@@ -59,8 +59,21 @@ def windows(b: GraphBuilder, x: Value, window: Window, fill: Scalar) -> Value:
 def pool(b: GraphBuilder, reducer: Reducer, x: Value, window: Window) -> Value:
     rank = len(shape_of(x))
     inner = range(rank, rank + len(window.sizes))
+    window = _cropped(window, shape_of(x)[2:])
     patches = windows(b, x, window, *reducer.identity([dtype_of(x)]))
     return drop_axes(b, reduce(b, reducer, patches, inner), inner)
+
+
+def _cropped(window: Window, image: Shape) -> Window:
+    """Without the last taps that only ever meet padding, as in a pool larger than its image."""
+    sizes, after = list(window.sizes), list(window.after)
+    for axis, size in enumerate(image):
+        step, end = window.dilations[axis], add(window.before[axis], size).high
+        idle = min(sizes[axis] - max(-(-end // step), 1), after[axis].low // step)
+        if idle > 0:
+            sizes[axis] -= idle
+            after[axis] = sub(after[axis], idle * step)
+    return replace(window, sizes=tuple(sizes), after=tuple(after))
 
 
 def convolution(b: GraphBuilder, x: Value, weights: Value, window: Window, groups: int) -> Value:
