@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import tensmith as ts
 from support import assert_close, normal
 from support.guarded import call_guarded
-from support.models import Model, reference_session
+from support.models import Model, check_model, reference_session
 
 TARGETS = [ts.Target(), ts.Target(features="-avx512f")]
 
@@ -161,3 +161,12 @@ def test_rows_that_are_a_strided_images_pixels_get_a_tile_as_tall_as_any():
 
     pixels = (ts.dim("h") // 4) * (ts.dim("w") // 4)
     assert sums_in_a_tile(pixels) == sums_in_a_tile(ts.dim("n")) >= 8
+
+
+def test_a_convolution_keeps_the_order_in_which_a_group_norm_reads_it():
+    m = Model()
+    x = m.Transpose(m.input("x", ["batch", 14, 14, 64]), perm=[0, 3, 1, 2])
+    groups = m.Reshape(m.Conv(x, normal(128, 64, 1, 1)), np.array([0, 2, -1]))
+    model = m.finish(m.InstanceNormalization(groups, normal(2), normal(2, seed=1)))
+    module = check_model(model, *({"x": normal(n, 14, 14, 64)} for n in (1, 3)))
+    assert "gather" not in module.source()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tensmith.autoschedule.accesses import Accesses, Role
 from tensmith.autoschedule.contraction import plan_contraction
@@ -49,6 +50,10 @@ def with_layouts_of(other: Schedule) -> Schedule:
     return schedule
 
 
+def _options(accesses: Accesses) -> list[Plan]:
+    return [plan for planner in _PLANNERS for plan in planner(accesses)]
+
+
 def _cheapest(plans: Sequence[Plan]) -> Plan:
     return min(plans, key=lambda plan: plan.cycles)
 
@@ -87,10 +92,11 @@ def choose_primitives(
             role = roles.get(tensor, Role())
             ones = {axis: 1 for axis in stage.axes if axis.extent is single}
             role = replace(role, lengths=role.lengths | ones)
-            accesses = Accesses(stage, target, constants, role, free_layout=is_free)
-            options = [plan for planner in _PLANNERS for plan in planner(accesses)]
-            plans[tensor] = pick(options)
-            if is_free:
+            accesses = partial(Accesses, stage, target, constants, role)
+            plans[tensor] = pick(_options(accesses(free_layout=is_free)))
+            if is_free and plans[tensor].parts_merged_axes():
+                plans[tensor] = pick(_options(accesses(free_layout=False)))
+            elif is_free:
                 plans[tensor].choose_layout()
         return plans
 

@@ -23,6 +23,7 @@ from tensmith.te.tensor import Tensor
 # With fewer rows than this, if they are long, each stage is better shared out by itself.
 _FEWEST_ROWS = 17
 _LONGEST_SERIAL_ROW = 1 << 18
+_LARGEST_SERIAL_ITEM = 1 << 14
 _WIDEST_HALO = 8
 # Rows to a block for each row of halo, which two blocks both compute.
 _ROWS_PER_HALO = 8
@@ -150,6 +151,10 @@ def _shared_rows(host: Plan, rows: list[Axis], guest: Plan, windows: _Windows) -
     pays = shared == rows or is_heavy
     if guest.block and (not guest.starts_cheaply or any(halos[axis] for axis in shared)):
         return []
+    if shared and host.accesses.is_batch(shared):
+        # There is often one item, which would leave all the work to one thread.
+        item = steps(guest.stage.variables) // steps(shared)
+        return shared if pays and item <= _LARGEST_SERIAL_ITEM and not guest.block else []
     pieces = steps(shared)
     if shared and _is_contiguous(host, shared[-1]):
         pieces = -(-pieces // (_FEWEST_VECTORS * host.accesses.lanes(shared[-1])))

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from functools import reduce
 
 from tensmith.autoschedule.accesses import LONGEST_MERGED_ROW, Access, Accesses
-from tensmith.loops.expr import Const, Expr
+from tensmith.loops.expr import Apply, Const, Expr
+from tensmith.loops.operators import MOD
+from tensmith.loops.walk import loads_of
 from tensmith.schedule import Axis, Stage
 from tensmith.te.reduction import SUM
 
@@ -43,6 +45,21 @@ class Plan:
         self.vector = vector
         self.rows = rows
         self.cycles = cycles * (accesses.lanes(vector[0]) if accesses.is_batch(vector) else 1)
+
+    def parts_merged_axes(self) -> bool:
+        """Whether its layout would take one axis out of several that a reader walks as one."""
+        stage, schedule = self.stage, self.stage.schedule
+        last = {stage.axes.index(axis) for axis in self.vector if not axis.reduces}
+        users = schedule.consumers(stage.tensor)
+        return any(
+            isinstance(inner, Apply)
+            and inner.op is MOD
+            and number not in last
+            and not inner.variables.isdisjoint(read.indices[number - 1].variables)
+            for read in (x for user in users for x in loads_of(user.body, stage.tensor))
+            for number, inner in enumerate(read.indices)
+            if number - 1 in last
+        )
 
     def choose_layout(self) -> None:
         """Stores the vector axes innermost."""
