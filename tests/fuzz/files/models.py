@@ -75,9 +75,11 @@ def oracles(path, feeds):
 
 
 def rounds_what_no_integer_is(operators, path):
-    """The standard does not say which integer a NaN or an infinity becomes."""
-    tensors = [x for x in onnx.load(path).graph.initializer if x.data_type == x.FLOAT]
-    is_finite = all(np.isfinite(onnx.numpy_helper.to_array(x)).all() for x in tensors)
+    """Runtimes differ on which integer a NaN or an infinity becomes. A scale of 0 makes those."""
+    graph = onnx.load(path).graph
+    arrays = {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
+    scales = [arrays.get(x.input[1], 1) for x in graph.node if x.op_type == "QuantizeLinear"]
+    is_finite = all(np.isfinite(x).all() for x in arrays.values()) and all(map(np.all, scales))
     return not is_finite and any(re.search("QLinear|^Quantize|Roi", name) for name in operators)
 
 
@@ -106,6 +108,6 @@ def judge(source, path, feeds, enter):
             return f"the result of {name}"
         others.append(name)
     if others and rounds_what_no_integer_is(operators, path):
-        return "a result that the standard leaves open"
+        return "a result that rounds a NaN or an infinity"
     assert not others, f"{operators} differs from {others}"
     return "a result, where no oracle takes the model"
