@@ -117,7 +117,9 @@ class Contraction(Plan):
             stage.unroll(terms[-1])
 
         packed_at = None if panels.packs_once else part if panels.in_strips else panel
-        if role.group > 1 or role.is_grouped:
+        # Panels that change from one block of rows to the next may be what the guests make.
+        is_shared = not any(x.varies_with(row) for x in sides.panels for row in role.rows[-1:])
+        if is_shared and (role.group > 1 or role.is_grouped):
             packed_at = hosted[-2] if role.group > 1 else None
         panels.pack(packed_at)
         if not panels.is_inside:

@@ -109,7 +109,7 @@ class Streaming(Plan):
         """A constant can be stored in whatever order suits, at no cost to a call."""
         assert read.load
         moving = [x for x in read.strides if read.varies_with(x)]
-        is_fixed = all(
+        is_fixed = not read.load.reduces and all(
             isinstance(v, Var) and isinstance(v.extent, Const) for v in read.load.variables
         )
         is_copy = steps(moving) <= 2 * product(read.load.buffer.dims).high

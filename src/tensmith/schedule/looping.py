@@ -173,6 +173,9 @@ class Loops(LoopState):
             raise ScheduleError(f"stage {self.tensor.name}: {load} is already packed")
         if self.definition.itself in load.buffers:
             raise ScheduleError(f"stage {self.tensor.name}: {load} changes as the stage runs")
+        if load.reduces:
+            problem = f"where it reads {load.buffer.name} depends on the stage's reduction"
+            raise ScheduleError(f"stage {self.tensor.name}: {problem}")
         self.packs.append(Pack(load, at))
 
     def prefetch(self, read: Tensor | Load, axis: Axis, distance: int = 1) -> None:

@@ -38,10 +38,10 @@ SIMPLE = {"Add", "Cast", "DequantizeLinear", "Div", "Exp", "Mul", "Reciprocal", 
 # Whatever their type, the evaluator computes these in float32, or rounds their constants to that.
 COARSE = {
     "Attention", "Erf", "Gelu", "GroupNormalization", "HardSigmoid", "HardSwish",
-    "LayerNormalization", "LeakyRelu", "RMSNormalization",
+    "LayerNormalization", "LeakyRelu", "RMSNormalization", "Resize",
 }  # fmt: skip
 # Their later operands are settings, which keep their own types.
-WITH_SETTINGS = {"DequantizeLinear", "QuantizeLinear", "Resize"}
+WITH_SETTINGS = {"DequantizeLinear", "Pow", "QuantizeLinear", "Resize"}
 
 
 class Unsuitable(Exception):
@@ -136,6 +136,8 @@ class Reference:
         runs = []
         for n in range(COPIES):
             (y,) = evaluate(lambda x, n=n: _scaled(x.copy(n), 1 + noise(x.array)))
+            if np.isnan(y).any():
+                raise Unsuitable("too near the edge of its domain")
             runs.append([np.asarray(y * (1 + noise(y)) + floor * noise(y))])
         return runs
 

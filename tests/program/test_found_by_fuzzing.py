@@ -1,0 +1,32 @@
+"""The smallest graphs that show faults which random ones found."""
+
+import numpy as np
+import pytest
+
+import tensmith as ts
+from support import normal
+from support.models import Model, check_model
+
+
+def test_a_host_packs_what_its_guest_makes_inside_the_guests_loop():
+    """Planned again for a block of rows, the first product lays those rows along its lanes."""
+    m, shape = Model(), ["n", 2, 3, "rows", 24]
+    picked = m.GatherElements(m.input("x", shape), m.input("places", shape, "int64"), axis=1)
+    hidden = m.MatMul(picked, m.Transpose(m.input("w", [5, 24])))
+    model = m.finish(m.Relu(hidden), m.MatMul(hidden, normal(5, 3)))
+    xs = [normal(2, 2, 3, rows, 24) for rows in (1, 48, 150)]
+    check_model(model, *({"x": x, "places": np.int64(x > 0), "w": normal(5, 24)} for x in xs))
+
+
+def test_a_constant_is_read_at_the_place_that_a_search_finds():
+    m, table = Model(), normal(12, 6)
+    peaks = m.GatherElements(table, m.ArgMax(table, axis=1), axis=1)
+    check_model(m.finish(m.Concat(peaks, peaks, axis=1)), {})
+
+
+def test_such_a_read_cannot_be_packed():
+    X, k = ts.placeholder((12, 6), name="X"), ts.reduce_axis(6)
+    Y = ts.placeholder((12, 6), name="Y")
+    Z = ts.compute((12,), lambda i: Y[i, ts.argmax(X[i, k], k)])
+    with pytest.raises(ts.ScheduleError, match="depends on the stage's reduction"):
+        ts.Schedule([Z])[Z].pack(Y)
