@@ -25,6 +25,8 @@ _ELEMENTWISE = {
     "Ceil", "Div", "Floor", "Identity", "Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or",
     "Pow", "Reciprocal", "Relu", "Round", "Sign", "Sqrt", "Sub", "Where", "Xor",
 }  # fmt: skip
+# Added in order, a longer sum's errors can all lean one way. It gets the automatic schedule.
+_LONGEST_IN_ORDER = 10_000
 
 
 def _plain_loops(choice):
@@ -47,9 +49,11 @@ class Unfused:
     def _run(self, node, operands):
         declared = [x if x is None else _declared(node, n, x) for n, x in enumerate(operands)]
         parts = (x.tobytes() if isinstance(x, np.ndarray) else x for x in declared)
-        key = (signature_of(node), *parts)
+        is_long = node.op_type.startswith("Reduce") and operands[0].size > _LONGEST_IN_ORDER
+        key = (signature_of(node), *parts, *["in blocks"] * is_long)
         if key not in self.modules:
-            self.modules[key] = ts.compile(model_of(node, declared), target=self.target, threads=1)
+            target = "cpu" if is_long else self.target
+            self.modules[key] = ts.compile(model_of(node, declared), target=target, threads=1)
         inputs = [x for x, kind in zip(operands, declared, strict=True) if isinstance(kind, tuple)]
         results = self.modules[key](*inputs)
         return results if isinstance(results, tuple) else [results]
