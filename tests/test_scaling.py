@@ -260,6 +260,20 @@ def test_a_bad_index_deep_in_a_long_formula():
         module(np.full(32, 40, np.float32))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_hundreds_of_masked_accesses_share_their_expansion(dtype):
+    M = ts.placeholder((70, ts.dim("n")), dtype)
+    Y = ts.compute(M.shape, lambda i, j: M[i, j] + M[i, j // 2] + M[i, j // 3])
+    s = ts.Schedule(Y)
+    s[Y].unroll(s[Y].axes[0])
+    s[Y].reorder(s[Y].vectorize(s[Y].axes[1], 4), s[Y].axes[0])
+    features = "-avx" if ts.Target().is_x86 else ""
+    module = ts.compile([M, Y], schedule=s, target=ts.Target(features=features))
+    assert "call void @tensmith_masked_store" in module.source()
+    m, j = (uniform(70, 7) * 40).astype(dtype), np.arange(7)
+    np.testing.assert_array_equal(module(m), m + m[:, j // 2] + m[:, j // 3])
+
+
 def walks_along(x, n):
     total = x[0]
     for _ in range(n):

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tensmith import abi
 from tensmith.codegen.llvm.blocks import with_short_blocks
+from tensmith.codegen.llvm.masking import share_masked_accesses
 from tensmith.codegen.llvm.scopes import RARELY, Scope, Scopes
 from tensmith.codegen.llvm.values import Values
 from tensmith.codegen.unit import Callee
@@ -74,6 +75,11 @@ class FunctionBuilder:
         lines += [*self.allocas.lines, *body, "  br label %exit", "exit:"]
         lines += [*(f"  {line}" for line in at_exit), "  ret void", "}"]
         text, linkage = "\n".join(lines), "" if exported else convention
+        text, helpers = share_masked_accesses(text, self.target)
+        for symbol, definition in helpers.items():
+            if (symbol, "") not in self.module.emitted:
+                self.module.emitted[symbol, ""] = symbol
+                self.module.add(definition)
         if not exported and (self.name, text) in self.module.emitted:
             self.symbol = self.module.emitted[self.name, text]
             return
