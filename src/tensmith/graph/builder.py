@@ -1,80 +1,50 @@
-"""Builds graphs: it broadcasts, folds as it goes, and records which sizes must match."""
+"""Builds graphs: it broadcasts and folds as it goes."""
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections import ChainMap
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tensmith import ir
 from tensmith.dtypes import FLOAT32, INT64, DType, DTypeLike, as_dtype
-from tensmith.errors import ArgumentError, BoundsError, Error, SizeError, UnsupportedError
+from tensmith.errors import ArgumentError, BoundsError, UnsupportedError
 from tensmith.graph import ops
-from tensmith.graph.dialect import Graph, Require, Return, TensorOp
+from tensmith.graph.dialect import Graph, Return, TensorOp
 from tensmith.graph.folding import as_size, known_elements
 from tensmith.graph.ops import sources
 from tensmith.graph.scoping import sizes_in
+from tensmith.graph.sizing import SizeTracker
 from tensmith.graph.syntax import operator_named
 from tensmith.graph.tracing import Source, trace
 from tensmith.graph.types import (
     Shape,
     SizeLike,
     TensorType,
-    as_shape,
     as_size_expr,
     dtype_of,
     shape_of,
 )
 from tensmith.ir import Value
-from tensmith.limits import MOST_ELEMENTS
-from tensmith.loops.build import all_of, apply, cast, const, equal, less, slack_of
-from tensmith.loops.expr import FALSE, ONE, TRUE, ZERO, Const, Dim, Expr, Symbol
+from tensmith.loops.build import all_of, apply, cast, const, equal, less
+from tensmith.loops.expr import ONE, ZERO, Const, Expr, Symbol
 from tensmith.loops.index import every_index, maximum
 from tensmith.loops.operators import FLOORDIV, OR, TRUNCDIV, Operator, Scalar
 from tensmith.loops.polynomial import add, as_index, is_long, mul, product, sub
-from tensmith.loops.prove import at_most
-from tensmith.loops.stmt import Requirement
 from tensmith.te.reduction import LAST, Reducer
 
 Operand = Value | Scalar
-# The names from `new_size` mean nothing to a user. One that may be negative is a difference of two.
-_OWN_SIZE = re.compile(r"\(\?\d+ - \?\d+\)|\?\d+")
 
 
-class GraphBuilder(ir.Builder):
+class GraphBuilder(SizeTracker):
     def __init__(self, inputs: Mapping[str, TensorType], taken: Iterable[Symbol] = ()) -> None:
         """`taken` are sizes that the graph has already, if it is there to be changed."""
         for name, type in inputs.items():
             if not isinstance(type, TensorType):
                 raise ArgumentError(f"input {name!r} needs a tensor_type(...), got {type!r}")
-        super().__init__(ir.Block(list(inputs.values())))
+        super().__init__(ir.Block(list(inputs.values())), taken)
         self.inputs = dict(zip(inputs, self.block.arguments, strict=True))
-        self._taken = {*taken, *sizes_in(self.block.arguments)}
-        self._fresh = (x for n in itertools.count() if (x := Dim(f"?{n}")) not in self._taken)
-        # The sizes that the open blocks read, name or require not to be negative; and the negative
-        # part of each that was read.
-        self._late: ChainMap[Hashable, Expr] = ChainMap()
-        self._below: dict[Expr, Expr] = {}
-        self._from_data: set[Symbol] = set()
-
-    @contextmanager
-    def inside(self, block: ir.Block) -> Iterator[None]:
-        outer, self._late = self._late, self._late.new_child()
-        try:
-            with super().inside(block):
-                yield
-        finally:
-            self._late = outer
-
-    def move_before(self, operation: ir.Operation) -> None:
-        """The sizes that were read elsewhere may not be known there."""
-        super().move_before(operation)
-        self._late = ChainMap()
 
     def add_input(self, name: str, type: TensorType) -> Value:
         """One more input, after the others."""
@@ -120,11 +90,6 @@ class GraphBuilder(ir.Builder):
     def iota(self, length: SizeLike) -> Value:
         return self.emit(ops.Iota, length=self.as_size(as_size_expr(length)))
 
-    def new_size(self) -> Dim:
-        """A name for an operation to define."""
-        self._from_data.add(size := next(self._fresh))
-        return size
-
     def read_size(self, value: Value) -> Expr:
         (size,) = self.read_sizes(self.reshape(value, ()))
         return size
@@ -155,35 +120,6 @@ class GraphBuilder(ir.Builder):
             self._late[found], self._below[below] = sub(above, below), above
         return self._late[found]
 
-    def is_read(self, index: Expr) -> bool:
-        """Whether it comes from `read_sizes` at run time, and has not been named as a size."""
-        return not self._below.keys().isdisjoint(index.variables)
-
-    def as_size(self, size: Expr) -> Expr:
-        """Requires it not to be negative. One that was read at run time gets a plain name."""
-        negative = [part for part in size.variables if part in self._below]
-        shown = "a size" if negative else f"the size {size}"
-        self.require(less(-1, size), f"{shown} must not be negative")
-        if not negative:
-            return size
-        self.require_unclamped(size)
-        if size is sub(self._below[negative[0]], negative[0]):
-            return self._below[negative[0]]
-        return self.name_size(size)
-
-    def require_unclamped(self, index: Expr) -> None:
-        """An integer from data is clamped as it is read, which only the end of a range can bear."""
-        if self.is_read(index):
-            fits = all_of((less(index, MOST_ELEMENTS + 1), less(-MOST_ELEMENTS - 1, index)))
-            self.require(fits, "a size from the data is too large for any memory", SizeError)
-
-    def name_size(self, size: Expr) -> Expr:
-        """A plain name for it, from here on."""
-        if size not in self._late:
-            self._late[size] = name = self.new_size()
-            self.create(ops.NameSize, defines=(name,), value=size)
-        return self._late[size]
-
     def with_short_sizes(self, x: Value) -> Value:
         """`x`, with a plain name for each size whose formula has grown long."""
         if not any(map(is_long, shape_of(x))):
@@ -192,45 +128,6 @@ class GraphBuilder(ir.Builder):
             self.name_size(self.as_size(size)) if is_long(size) else size for size in shape_of(x)
         )
         return self.slice(x, (ZERO,) * len(shape), (1,) * len(shape), shape)
-
-    def _named(self, sizes: Sequence[SizeLike]) -> Shape:
-        return tuple(self.as_size(size) if self.is_read(size) else size for size in as_shape(sizes))
-
-    def require(self, condition: Expr, problem: str, error: type[Error] = ArgumentError) -> None:
-        """Refuses the graph if the condition cannot hold, and otherwise any call that breaks it."""
-        if self._from_data and condition is not TRUE:
-            problem = _OWN_SIZE.sub("<from data>", problem)
-        if condition is FALSE:
-            raise self.error(problem)
-        if condition is not TRUE:
-            message = f"{self.where()}: {problem}"
-            self.create(Require, requirement=Requirement(condition, error, message))
-            if (slack := slack_of(condition)) is not None:
-                self._late[Require, slack] = slack
-
-    def is_nonnegative(self, index: Expr) -> bool:
-        """Whether that follows from what has been required so far, in the open blocks."""
-        facts = (x for key, x in self._late.items() if key == (Require, x))
-        return at_most(0, index) or any(
-            at_most(fact, index) for fact in facts if fact.variables == index.variables
-        )
-
-    def same_size(self, a: Expr, b: Expr) -> Expr:
-        """Requires two sizes to be equal, and returns the simpler."""
-        if (agree := equal(a, b)) is not TRUE:
-            self.require(agree, f"the sizes {a} and {b} must be equal")
-        return min(a, b, key=lambda size: size.order)
-
-    def broadcast_shape(self, *shapes: Shape) -> Shape:
-        """A size stretches only if it is known to be 1 when compiling."""
-        result: list[Expr] = [ONE] * max(map(len, shapes))
-        for shape in shapes:
-            for axis, size in enumerate(shape, len(result) - len(shape)):
-                if size is not ONE:
-                    result[axis] = (
-                        size if result[axis] is ONE else self.same_size(result[axis], size)
-                    )
-        return tuple(result)
 
     def broadcast(self, x: Value, sizes: Sequence[SizeLike]) -> Value:
         """Where a size is only required to equal the new one, the result takes the new one."""

@@ -116,7 +116,7 @@ def as_index_of(value: ValueLike) -> Expr:
 
 
 def where(condition: ValueLike, chosen: ValueLike, otherwise: ValueLike) -> Value:
-    """Reads only the side that it picks, so it can guard a border."""
+    """The side that it does not pick cannot fail, so it can guard a border."""
     a, b = as_value(chosen), as_value(otherwise)
     dtype = common_type(a, b)
     test = cast(as_value(condition).expr, BOOL)

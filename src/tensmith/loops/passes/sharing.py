@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tensmith.loops.build import all_of, conjuncts, less, load
-from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Select
+from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Expr, Load
 from tensmith.loops.index import floordiv, mod
 from tensmith.loops.passes.constants import Staged
+from tensmith.loops.passes.unpacking import copied_by
 from tensmith.loops.polynomial import add, constant_of, mul, stride_of
 from tensmith.loops.stmt import (
     Block,
@@ -120,13 +121,9 @@ def _digits(packing: Function) -> list[_Digit] | None:
 
 def _source_of(store: Store, tests: Sequence[If]) -> Load | None:
     """What it copies, if it leaves out only what lies beyond the table or the copy."""
-    match store.value:
-        case Select((condition, Load() as read, Const())):
-            pass
-        case Load() as read:
-            condition = TRUE
-        case _:
-            return None
+    read, condition = copied_by(store)
+    if read is None:
+        return None
     around = [test.condition for test in tests if store in walk(test)]
     guards = set(conjuncts(all_of([condition, read.predicate, store.predicate, *around])))
     inside = {TRUE, *map(less, read.indices + store.indices, read.buffer.dims + store.buffer.dims)}

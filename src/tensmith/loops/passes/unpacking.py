@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tensmith.loops.build import all_of, load
-from tensmith.loops.expr import TRUE, Const, Load, Select
+from tensmith.loops.expr import TRUE, Const, Expr, Load, Select
 from tensmith.loops.passes.constants import Staged
 from tensmith.loops.prove import is_below
 from tensmith.loops.stmt import (
@@ -76,15 +76,19 @@ def _reversed(function: Function) -> Function | None:
     return replace(function, outputs=frozenset(buffers_written(body)), body=body)
 
 
-def _copied_back(store: Store) -> Stmt | None:
+def copied_by(store: Store) -> tuple[Load | None, Expr]:
+    """The read that it stores, if any; and where it does so, rather than store a constant."""
     match store.value:
         case Select((condition, Load() as source, Const())):
-            pass
+            return source, condition
         case Load() as source:
-            condition = TRUE
-        case _:
-            return None
-    if not all(x.is_pure for x in (*source.args, condition)):
+            return source, TRUE
+    return None, TRUE
+
+
+def _copied_back(store: Store) -> Stmt | None:
+    source, condition = copied_by(store)
+    if source is None or not all(x.is_pure for x in (*source.args, condition)):
         return None
     copy = Store(source.buffer, source.indices, load(store.buffer, store.indices))
     return when(all_of((store.predicate, condition, source.predicate)), copy)
