@@ -149,7 +149,7 @@ def test_large_depthwise_windows(side, taps, stride, channels_last, target):
             assert_close(*call_guarded(module, [x], [want], at_end), want)
 
 
-def test_rows_that_are_a_strided_images_pixels_get_a_tile_as_tall_as_any():
+def test_rows_that_are_left_by_strides_get_a_tile_as_tall_as_any():
     def product_over(rows):
         A, B, k = ts.placeholder((rows, 96)), ts.constant(normal(96, 384)), ts.reduce_axis(96)
         return ts.compute((rows, 384), lambda i, j: ts.sum(A[i, k] * B[k, j], k))
@@ -159,8 +159,8 @@ def test_rows_that_are_a_strided_images_pixels_get_a_tile_as_tall_as_any():
         loops = ts.auto_schedule([C])[C].loops
         return np.prod([axis.extent.high for axis in loops[-3:-1]])
 
-    pixels = (ts.dim("h") // 4) * (ts.dim("w") // 4)
-    assert sums_in_a_tile(pixels) == sums_in_a_tile(ts.dim("n")) >= 8
+    pixels, frames = (ts.dim("h") // 4) * (ts.dim("w") // 4), ts.dim("samples") // 320
+    assert sums_in_a_tile(pixels) == sums_in_a_tile(frames) == sums_in_a_tile(ts.dim("n")) >= 8
 
 
 def test_a_convolution_keeps_the_order_in_which_a_group_norm_reads_it():
@@ -170,3 +170,14 @@ def test_a_convolution_keeps_the_order_in_which_a_group_norm_reads_it():
     model = m.finish(m.InstanceNormalization(groups, normal(2), normal(2, seed=1)))
     module = check_model(model, *({"x": normal(n, 14, 14, 64)} for n in (1, 3)))
     assert "gather" not in module.source()
+
+
+def test_a_bias_for_each_pair_of_positions_does_not_make_the_length_a_batch():
+    batch, n, k = ts.dim("batch"), ts.dim("n"), ts.reduce_axis(64)
+    Q, K = (ts.placeholder((batch, 12, n, 64)) for _ in "QK")
+    bias = ts.placeholder((n, n, 12))
+    scores = ts.compute(
+        (batch, 12, n, n),
+        lambda b, h, i, j: ts.sum(Q[b, h, i, k] * K[b, h, j, k], k) + bias[i, j, h],
+    )
+    assert not ts.auto_schedule([scores])[scores].loops[-1].reduces

@@ -117,7 +117,8 @@ class Accesses:
         """The symbolic counts of large items, of which there is often one."""
         inputs = self.stage.schedule.input_shapes
         large = (x for x in inputs if len(x) > 2 and estimate(product(x[1:])) > _LARGE_ITEM)
-        return {dims[0] for dims in large if isinstance(dims[0], Dim)}
+        # A size that two axes share, as in attention's scores, is a length.
+        return {x[0] for x in large if isinstance(x[0], Dim) and x[0] not in x[1:]}
 
     def is_batch(self, axes: Sequence[Axis]) -> bool:
         return product(axis.extent for axis in axes) in self.batches

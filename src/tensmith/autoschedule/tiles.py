@@ -17,6 +17,8 @@ _PANEL_BYTES_PER_CYCLE = 24
 # Rows that are unevenly spaced need an address register each.
 _MOST_ROW_POINTERS = 8
 _MOST_VECTORS = 8
+# However often a size was halved, it may be long enough for a full tile.
+_SHORTEST_TYPICAL = 32
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def _pieces(length: Expr, size: int) -> float:
     whole = max(estimate(length), 1)
     if length.high <= whole:
         return -(-whole // size)
-    typical = modest_estimate(length)
+    typical = max(modest_estimate(length), min(length.high, _SHORTEST_TYPICAL))
     return whole / typical * (-(-typical // size) + (typical + (size - 1) / 2) / size) / 2
 
 

@@ -17,6 +17,8 @@ Varies = Callable[[Symbol], bool]
 
 # What cost estimates assume of a size that is known only at the call.
 TYPICAL_SIZE = 128
+# A size that is divided by more, as the samples of a sound are, is typical only afterwards.
+_LONGEST_STRIDE = 64
 
 
 def _is_loop_variable(symbol: Symbol) -> bool:
@@ -39,8 +41,19 @@ def lower_bound(index: Expr, varies: Varies = _is_loop_variable) -> Expr:
 def estimate(index: Expr) -> int:
     """A typical value, for choosing between schedules and never for correctness."""
     largest = upper_bound(index)
-    typical = as_index(TYPICAL_SIZE)
-    return constant_of(substitute(largest, dict.fromkeys(largest.variables, typical))) or 0
+    typical = dict.fromkeys(largest.variables, as_index(TYPICAL_SIZE))
+    for atom in atoms_of(largest):
+        if (stride := _stride_in(atom)) > _LONGEST_STRIDE:
+            typical.update(dict.fromkeys(atom.variables, as_index(TYPICAL_SIZE * stride)))
+    return constant_of(substitute(largest, typical)) or 0
+
+
+def _stride_in(atom: Expr) -> int:
+    """What a lone size is divided by, unless that rounds up, as a count of blocks does."""
+    match atom:
+        case Apply(ops.FLOORDIV, (size, Const() as divisor)) if len(size.variables) == 1:
+            return 1 if size.low == divisor.high - 1 else divisor.high
+    return 1
 
 
 class _Loop(Protocol):
