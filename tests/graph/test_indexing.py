@@ -98,7 +98,9 @@ def test_true_positions(target):
         assert_equal(module(mask.astype(bool)), np.flatnonzero(mask))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", ml_dtypes.bfloat16, "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "int32", "uint64", ml_dtypes.bfloat16, "float64"]
+)
 @pytest.mark.parametrize("descending", [False, True])
 def test_sorting_is_stable_for_every_length_and_count(target, dtype, descending):
     def build(b, x, count):
@@ -107,7 +109,8 @@ def test_sorting_is_stable_for_every_length_and_count(target, dtype, descending)
     module = compile_graph(build, target, x=(["n", 2], dtype), count=([], "int64"))
     random = np.random.default_rng(0)
     cases = [(0, 0), (1, 1), (9, 0), (9, 9), (40, 3), (37, 37)]
-    for length, count in cases + [(64, 64), (1000, 32), (1000, 33), (999, 999)] * (target == "cpu"):
+    longer = [(64, 64), (256, 256), (1000, 32), (1000, 33), (999, 999)]
+    for length, count in [*cases, (257, 257), *longer * (target == "cpu")]:
         x = awkward_values(random, np.dtype(dtype), (length, 2))
         with np.errstate(all="ignore"):
             comparable = x.astype(np.float32) if dtype is ml_dtypes.bfloat16 else x
