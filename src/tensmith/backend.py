@@ -11,7 +11,7 @@ from onnx.backend import base
 
 from tensmith.driver.compile import compile
 from tensmith.errors import ArgumentError, UnsupportedError
-from tensmith.runtime.module import Module
+from tensmith.runtime.module import Module, as_tuple
 
 
 class Prepared(base.BackendRep):
@@ -25,7 +25,7 @@ class Prepared(base.BackendRep):
             results = self.module(**inputs)
         else:
             results = self.module(*(inputs if isinstance(inputs, list | tuple) else [inputs]))
-        return self._results(*(results if isinstance(results, tuple) else [results]))
+        return self._results(*as_tuple(results))
 
 
 class Backend(base.Backend):

@@ -16,6 +16,7 @@ from tensmith.driver.session_options import CPU_PROVIDER, RunOptions, SessionOpt
 from tensmith.driver.session_values import IOBinding, OrtValue, type_name
 from tensmith.driver.sources import Source
 from tensmith.errors import ArgumentError
+from tensmith.runtime.module import as_tuple
 
 if TYPE_CHECKING:
     import onnx
@@ -85,8 +86,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
         """The outputs that are named, or all of them."""
-        results = self.module(**{name: self._input(name, x) for name, x in input_feed.items()})
-        results = results if isinstance(results, tuple) else (results,)
+        inputs = {name: self._input(name, x) for name, x in input_feed.items()}
+        results = as_tuple(self.module(**inputs))
         if not output_names:
             return list(results)
         if unknown := [name for name in output_names if name not in self._places]:

@@ -26,7 +26,7 @@ from tensmith.errors import ArgumentError, SizeError, UnsupportedError
 from tensmith.runtime.arguments import Array, as_input, match_names
 from tensmith.runtime.function import Function, Kernel
 from tensmith.runtime.memory import constant_pool
-from tensmith.runtime.module import Module, Origin
+from tensmith.runtime.module import Module, Origin, as_tuple
 
 _LEAST_ROOM = 64
 
@@ -89,8 +89,7 @@ class Stateful(Module):
                     np.empty((*held.shape, grown.buffers[0].shape[state.axis], 0), state.spec.dtype)
                 )
                 buffers += grown.buffers
-            made = self[ENTRY](*arrays, *buffers)
-            results = made if isinstance(made, tuple) else (made,)
+            results = as_tuple(self[ENTRY](*arrays, *buffers))
             names = (state.spec.name for state in self._states if state.axis is None)
             for name, array in zip(names, results[len(self._outputs) :], strict=True):
                 following[name] = _Held([array], array.shape)
