@@ -23,28 +23,40 @@ ROWS, COLUMNS = 8, 16
 MOST_GROWTH = 2
 
 
-def graph(x, nodes):
+def graph(nodes):
     """Residual layers of five nodes, each with its own weights."""
-    random = np.random.default_rng(0)
-    for _ in range(nodes // 5):
-        weights = random.standard_normal((COLUMNS, COLUMNS), np.float32) / COLUMNS
-        x = x + abs(x @ weights + random.standard_normal(COLUMNS, np.float32)) * 1e-4
-    return x
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    layers = [(normal((COLUMNS, COLUMNS)) / COLUMNS, normal(COLUMNS)) for _ in range(nodes // 5)]
+
+    def run(x):
+        for weights, bias in layers:
+            x = x + abs(x @ weights + bias) * 1e-3
+        return x
+
+    return run
 
 
-def chain(x, steps):
+def chain(steps):
     """No two steps have the same number, so no kernel serves twice."""
-    for step in range(steps):
-        number = 1 + step / 2**20
-        x = x + -number if step % 3 == 0 else abs(x) if step % 3 == 1 else x * number
-    return x
+
+    def run(x):
+        for step in range(steps):
+            number = 1 + step / 2**20
+            x = x + -number if step % 3 == 0 else abs(x) if step % 3 == 1 else x * number
+        return x
+
+    return run
 
 
-def reuse(x, steps):
+def reuse(steps):
     """Written out as a tree, it would have 2^steps leaves."""
-    for _ in range(steps):
-        x = abs(x) * 0.25 + x * -0.75
-    return x
+
+    def run(x):
+        for _ in range(steps):
+            x = abs(x) * 0.75 + x * -1.25
+        return x
+
+    return run
 
 
 PROGRAMS = {graph: (1000, 10_000), chain: (200, 2000), reuse: (6, 30, 60)}
@@ -196,11 +208,7 @@ def example():
 
 
 def is_right(result, program):
-    return np.allclose(result, program(example().astype(np.float64)), rtol=1e-3, atol=1e-3)
-
-
-def with_length(program, length):
-    return lambda x: program(x, length)
+    return np.allclose(result, program(example().astype(np.float64)), rtol=2e-4, atol=2e-4)
 
 
 def _status(field):
@@ -215,13 +223,13 @@ def _processor_time():
 
 def measure(interface, program, length, rows, target):
     """Seconds, the growth of resident memory at its peak, and whether the result is right."""
-    interface(with_length(program, 5), rows)(target=target)(example())
-    compile = interface(with_length(program, length), rows)
+    interface(program(5), rows)(target=target)(example())
+    compile = interface(program(length), rows)
     Path("/proc/self/clear_refs").write_text("5")
     held, start = _status("VmRSS"), _processor_time()
     result = compile(target=target)(example())
     seconds, peak = _processor_time() - start, _status("VmHWM")
-    return seconds, peak - held, is_right(result, with_length(program, length))
+    return seconds, peak - held, is_right(result, program(length))
 
 
 def main():

@@ -39,7 +39,7 @@ def expect_linear(check, short, long):
 
 
 def check_program(interface, program, length, rows=8, target="cpu"):
-    whole = scaling.with_length(program, length)
+    whole = program(length)
     module = interface(whole, rows)(target=target)
     assert scaling.is_right(module(scaling.example()), whole)
     return module
@@ -75,7 +75,7 @@ def test_deep_programs_print_and_travel(interface, program, length, target):
     module = check_program(interface, program, length, "rows", target)
     assert len(module.source()) < 5000 * length
     twin = pickle.loads(pickle.dumps(module))
-    assert scaling.is_right(twin(scaling.example()), scaling.with_length(program, length))
+    assert scaling.is_right(twin(scaling.example()), program(length))
 
 
 def test_llvm_is_given_no_long_block():
@@ -207,7 +207,7 @@ def pointer_chase(read, j, n, xp):
 @pytest.mark.parametrize(
     ("formula", "long"),
     [
-        (piecewise, 400),
+        (piecewise, 200),
         (steps_after_a_gather, 400),
         (none_of, 600),
         (long_index, 120),
@@ -254,7 +254,7 @@ def test_a_long_formula_is_cut_into_functions(target, monkeypatch):
 
 def test_a_bad_index_deep_in_a_long_formula():
     V = ts.placeholder((32,))
-    Y = ts.compute((32,), lambda j: scaling.chain(V[V[j].astype("int32")], 2100))
+    Y = ts.compute((32,), lambda j: scaling.chain(2100)(V[V[j].astype("int32")]))
     module = ts.compile([V, Y])
     with pytest.raises(ts.BoundsError, match="index 40"):
         module(np.full(32, 40, np.float32))
@@ -291,8 +291,8 @@ def turns(x, n):
 @pytest.mark.parametrize(("function", "short", "long"), [(walks_along, 30, 90), (turns, 300, 1201)])
 def test_views_of_views_in_a_jitted_function(function, short, long):
     def check(length):
-        whole = scaling.with_length(function, length)
-        assert_close(ts.jit(whole)(uniform(170, 3)), whole(uniform(170, 3)))
+        x = uniform(170, 3)
+        assert_close(ts.jit(lambda x: function(x, length))(x), function(x, length))
 
     expect_linear(check, short, long)
 

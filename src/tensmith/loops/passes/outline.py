@@ -28,7 +28,7 @@ from tensmith.ordering import post_order
 
 # A formula that is not this deep is not worth counting.
 _SHALLOW = 32
-_LONGEST = 2048
+_LONGEST = 1024
 _PIECE = 256
 
 
