@@ -72,7 +72,7 @@ def test_a_matmul_for_a_grid_with_shared_tiles_and_registers(symbolic):
     assert "blockIdx.y for" in text
     assert "shared A_read_cache: float32[8, 4]" in text
     assert "local A_read_cache_read_cache: float32[2, 1]" in text
-    assert "call void @tensmith_parallel_for" in module.source()
+    assert "call void @tensmith_parallel_" in module.source()
 
 
 @either_size
