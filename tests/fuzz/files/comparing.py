@@ -37,8 +37,8 @@ def compile_and_call(source, feeds, enter):
         return f"{type(error).__name__} when called"
 
 
-def agree(results, wanted):
-    """To the precision of the type. Rounding may move a quantised value by one step."""
+def agree(results, wanted, *, is_rounded=False):
+    """To the precision of the type. A byte, or any integer that `is_rounded`, may be one off."""
     results, wanted = (x if isinstance(x, tuple | list) else [x] for x in (results, wanted))
     if len(results) != len(wanted):
         return False
@@ -46,7 +46,7 @@ def agree(results, wanted):
         if got.shape != want.shape or got.dtype != want.dtype:
             return False
         if got.dtype.kind in "biu":
-            slack = got.dtype.kind != "b" and got.dtype.itemsize == 1
+            slack = got.dtype.kind != "b" and (is_rounded or got.dtype.itemsize == 1)
             if (got != want).any() and not (slack and abs(got.astype(int) - want).max() == 1):
                 return False
             continue

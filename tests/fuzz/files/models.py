@@ -51,21 +51,23 @@ def evaluate(model, feeds):
     return ReferenceEvaluator(model, new_ops=[Optional]).run(None, feeds)
 
 
-def in_float32(run, model, feeds):
+def in_float32(run, dtypes, model, feeds):
     """ONNX Runtime lacks many kernels for other floats, and the evaluator rounds halves often."""
     own = next(x.dtype for x in feeds.values() if x.dtype.name.endswith(("float16", "float64")))
     for each in (*model.graph.input, *model.graph.output):
         if each.type.tensor_type.elem_type == onnx.helper.np_dtype_to_tensor_dtype(own):
             each.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     results = run(model, {k: x.astype("f") if x.dtype == own else x for k, x in feeds.items()})
-    first = next(iter(feeds.values()))
-    return [x.astype(own) if x.dtype == "f" and first.dtype == own else x for x in results]
+    pairs = zip(results, dtypes, strict=True)
+    return [x.astype(own) if x.dtype == "f" and dtype == own else x for x, dtype in pairs]
 
 
-def oracles(path, feeds):
+def oracles(path, feeds, dtypes):
     """What each one that takes the model gives."""
     plain = {"ONNX Runtime": runtime, "the evaluator": evaluate}
-    narrow = {f"{name}, in float32": partial(in_float32, run) for name, run in plain.items()}
+    narrow = {
+        f"{name}, in float32": partial(in_float32, run, dtypes) for name, run in plain.items()
+    }
     for name, run in {**plain, **narrow}.items():
         try:
             wanted = run(onnx.load(path), feeds)
@@ -74,8 +76,11 @@ def oracles(path, feeds):
         yield name, wanted
 
 
-def rounds_what_no_integer_is(operators, path):
+def rounds_what_no_integer_is(operators, path, feeds, dtypes):
     """Runtimes differ on which integer a NaN or an infinity becomes. A scale of 0 makes those."""
+    if operators == ["Cast"] and dtypes[0].kind == "u":
+        # Nor does the standard say what a negative float becomes.
+        return any(x.dtype.kind not in "biu" and (x <= -1).any() for x in feeds.values())
     graph = onnx.load(path).graph
     arrays = {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
     scales = [arrays.get(x.input[1], 1) for x in graph.node if x.op_type == "QuantizeLinear"]
@@ -102,12 +107,13 @@ def judge(source, path, feeds, enter):
     if any(name.startswith(("Random", "Bernoulli", "Multinomial")) for name in operators):
         return "a result that is random"
     enter("asking the oracles", "a result, and an oracle died")
-    others = []
-    for name, wanted in oracles(path, feeds):
-        if agree(results, wanted):
+    others, dtypes = [], [x.dtype for x in (results if isinstance(results, tuple) else [results])]
+    for name, wanted in oracles(path, feeds, dtypes):
+        # ONNX Runtime truncates interpolated integers. The evaluator rounds them, as Tensmith does.
+        if agree(results, wanted, is_rounded=operators in (["Resize"], ["Upsample"])):
             return f"the result of {name}"
         others.append(name)
-    if others and rounds_what_no_integer_is(operators, path):
-        return "a result that rounds a NaN or an infinity"
+    if others and rounds_what_no_integer_is(operators, path, feeds, dtypes):
+        return "a result that rounds a float which no integer is near"
     assert not others, f"{operators} differs from {others}"
     return "a result, where no oracle takes the model"
