@@ -54,7 +54,7 @@ fuzz: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/frontends/numpy/test_random_*.py
 	FUZZ_PROGRAMS=0:2000 $(BIN)/pytest -q -n auto tests/program/test_random_control.py
 
-# Random ONNX graphs, and then planted faults that they must find: about 35 minutes of one core.
+# Random ONNX graphs, and then planted faults that they must find: about 40 minutes of one core.
 fuzz-graphs: $(VENV)/has-test
 	FUZZ_PROGRAMS=0:5000 $(BIN)/pytest -q -n auto tests/program/test_random_graphs.py
 	$(BIN)/pytest -q -s -m exhaustive tests/program/test_planted_faults.py
