@@ -24,7 +24,7 @@ TAG_INTEGER = 1
 TAG_FLOAT = 2
 TAG_BUFFER = 3
 
-# Only in a call from Python, which then has an exception to raise.
+# Only in a call from Python, which then has an exception to raise, unless it has forked.
 STATUS_INTERRUPTED = -1
 STATUS_BAD_ARGUMENT = 1
 STATUS_OUT_OF_MEMORY = 2
@@ -40,6 +40,7 @@ PARALLEL_FOR = "tensmith_parallel_for"
 PARALLEL_UNTIL_FAILURE = "tensmith_parallel_until_failure"
 POLL = "tensmith_poll"
 RESET = "tensmith_reset"
+AFTER_FORK = "tensmith_after_fork"
 ACQUIRE_ARENA = "tensmith_acquire_arena"
 RELEASE_ARENA = "tensmith_release_arena"
 REPLACE_ARENA = "tensmith_replace_arena"

@@ -28,10 +28,13 @@ def is_forked() -> bool:
     return os.getpid() != _FIRST_PROCESS
 
 
-def process_lock(kind: Callable[[], Lock] = threading.Lock) -> Callable[[], Lock]:
-    """Gives a lock for each process, since one that was held at a fork is never released."""
+def process_lock() -> Callable[[], Lock]:
+    """Gives a lock for each process, since one that was held at a fork is never released.
+
+    Its holder can take it again, as a signal's handler may.
+    """
     locks: dict[int, Lock] = {}
-    return lambda: locks.get(pid := os.getpid()) or locks.setdefault(pid, kind())
+    return lambda: locks.get(pid := os.getpid()) or locks.setdefault(pid, threading.RLock())
 
 
 class cached_property(functools.cached_property[T]):
@@ -43,7 +46,10 @@ class cached_property(functools.cached_property[T]):
 
 
 def in_background(work: Callable[[], T]) -> Callable[[], T]:
-    """Starts `work` on another thread, and returns what waits for its result."""
+    """Starts `work` on another thread, and returns what waits for its result.
+
+    If the process may have no more threads, what is returned does the work.
+    """
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -52,9 +58,20 @@ def in_background(work: Callable[[], T]) -> Callable[[], T]:
         except Exception as error:
             outcome.set_exception(error)
 
+    def wait() -> T:
+        thread.join()
+        return outcome.result()
+
     # An executor would refuse work once the main thread has ended, while others may still compile.
-    threading.Thread(target=run, name="tensmith", daemon=True).start()
-    return outcome.result
+    thread = threading.Thread(target=run, name="tensmith", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        # A signal's handler may have raised it.
+        if "new thread" not in str(error):
+            raise
+        return work
+    return wait
 
 
 # llvmlite holds it during every call into LLVM.
@@ -62,11 +79,27 @@ _llvm_lock = ffi.lib._lock._lock
 _import_locks = vars(importlib._bootstrap)["_module_locks"]
 
 
+def away_from_signals(work: Callable[[], T]) -> T:
+    """Calls `work`, but not on the main thread, where Ctrl-C then stops only the wait for it.
+
+    An exception between two of llvmlite's steps can leave its lock held, or free a module twice.
+    """
+    if threading.current_thread() is not threading.main_thread() or _llvm_lock._is_owned():
+        return work()
+    # It needs the stack that it would have had here, however small a server makes its threads'.
+    chosen = threading.stack_size(0)
+    try:
+        wait = in_background(work)
+    finally:
+        threading.stack_size(chosen)
+    return wait()
+
+
 def _is_imported_elsewhere() -> bool:
     return any(
         getattr(lock(), "owner", None) not in (None, threading.get_ident())
         for name, lock in _import_locks.copy().items()
-        if name.partition(".")[0] in ("tensmith", "onnx")
+        if name.partition(".")[0] in ("tensmith", "onnx", "ml_dtypes")
     )
 
 

@@ -100,6 +100,11 @@ def without(architecture: str, features: Features, name: str) -> Features:
 
 
 @cache
+def host_name() -> str:
+    return str(llvm.get_host_cpu_name())
+
+
+@cache
 def host_features() -> Mapping[str, bool]:
     """Whether this processor has each feature that LLVM knows how to detect."""
     detected = llvm.get_host_cpu_features()

@@ -69,7 +69,7 @@ class Target:
             raise UnsupportedError(f"GPU architecture {self.gpu!r} is not one of {list(gpus.GPUS)}")
         if self.gpu and self.backend not in ("cuda", "interpreter"):
             raise UnsupportedError(f"back end {self.backend!r} does not compile for a GPU")
-        known = [*self._levels, *[llvm.get_host_cpu_name()] * self._is_this_platform]
+        known = [*self._levels, *[processors.host_name()] * self._is_this_platform]
         if self.llvm_cpu not in known:
             raise UnsupportedError(f"processor {self.cpu!r} is not one of {known}")
         if missing := processors.BASELINE[self.architecture] - self.instructions:
@@ -95,8 +95,8 @@ class Target:
 
     @cached_property
     def llvm_cpu(self) -> str:
-        default = llvm.get_host_cpu_name() if self._is_this_platform else next(iter(self._levels))
-        return self.cpu or str(default)
+        default = processors.host_name() if self._is_this_platform else next(iter(self._levels))
+        return self.cpu or default
 
     @property
     def llvm_features(self) -> str:

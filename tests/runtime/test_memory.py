@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import mmap
 import os
 import pickle
 import resource
@@ -107,13 +108,26 @@ def test_memory_that_is_only_kept_makes_way_for_a_call():
 
 
 @alone
-def test_a_call_goes_on_alone_if_no_thread_can_be_started():
+def test_memory_that_is_only_kept_makes_way_for_a_result_whose_size_comes_from_data():
+    m = Model()
+    tile = ts.compile(m.finish(m.Tile(m.input("x", [1]), m.input("copies", [1], "int64"))))
+    module = sum_of_a_square()
+    module(np.ones(8000, "f"))
+    with room_for(80 * MB):
+        assert tile(np.ones(1, "f"), np.array([25 * MB])).shape == (25 * MB,)
+
+
+@alone
+def test_calls_and_compiles_go_on_alone_if_no_thread_can_be_started():
     module, a = ts.compile(matmul(200, 200, 200), threads=8), normal(200, 200)
     want, before = a @ a, thread_ids()
-    with room_for(1 * MB):
-        got = module(a, a)
-    assert thread_ids() == before
-    assert_close(got, want)
+    libc, settings = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    libc.pthread_attr_init(settings)
+    libc.pthread_attr_setstacksize(settings, ctypes.c_size_t(1 << 60))
+    libc.pthread_setattr_default_np(settings)
+    assert_close(module(a, a), want)
+    assert_close(ts.compile(matmul(200, 200, 200))(a, a), want)
+    assert not thread_ids() - before
 
 
 class _Heap(ctypes.Structure):
@@ -175,3 +189,25 @@ def test_dropped_modules_leave_nothing_behind(target):
     # llvmlite loses 1.5 KB for each run of its passes.
     leaks = left_behind(use, 8 if target == "c" else 24)
     assert (leaks < [5, 0.01, 0.2, 16_000]).all(), leaks
+
+
+@alone
+def test_a_module_loads_however_far_apart_the_gaps_in_the_address_space_are():
+    """Its code reaches its tables with offsets of 32 bits, so they must be mapped together."""
+    X = ts.placeholder((99,), name="X")
+    saved = pickle.dumps(ts.compile([X, ts.compute((99,), lambda i: ts.exp(X[i]))]))
+    libc, page, apart, x = ctypes.CDLL(None), mmap.PAGESIZE, 3 << 30, normal(99)
+    libc.mmap.restype, word = ctypes.c_size_t, ctypes.c_size_t
+
+    def reserve(size):
+        return libc.mmap(None, word(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, word(0))
+
+    start, modules = reserve(9 * apart), []
+    # Every gap above it is filled, and then it gets gaps of its own.
+    while reserve(page) > start:
+        pass
+    for number in range(1, 9):
+        libc.munmap(word(start + number * apart), word((1 + number // 4) * page))
+    for _ in range(3):
+        modules.append(pickle.loads(saved))
+        assert_close(modules[-1](x), np.exp(x))

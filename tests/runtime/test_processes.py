@@ -1,5 +1,6 @@
 """Forks, spawned children, limits on the cores, idleness, and the interpreter's exit."""
 
+import ctypes
 import faulthandler
 import itertools
 import multiprocessing
@@ -78,6 +79,15 @@ def test_a_child_works_whatever_its_parents_threads_were_doing_at_the_fork():
 
 
 @alone
+def test_a_child_starts_workers_even_if_a_server_in_c_forked_it():
+    module = product(threads=3)
+    want = module(A, B)
+    if not (child := ctypes.PyDLL(None).fork()):
+        os._exit(len(thread_ids()) if np.array_equal(module(A, B), want) else 0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+
+
+@alone
 def test_a_child_of_a_fork_runs_c_without_its_parents_openmp_threads():
     module = product(target="c", threads=2)
     want = module(A, B)
@@ -96,7 +106,7 @@ def test_the_thread_count_follows_the_affinity():
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     module, before = product(), thread_ids()
     module(A, B)
-    assert (module.threads, thread_ids()) == (1, before)
+    assert (module.threads, thread_ids() - before) == (1, set())
 
 
 V1 = "4:memory:/box\n2:cpu,cpuacct:/box/job\n0::/\n"

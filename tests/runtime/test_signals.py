@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 import time
+import timeit
+import warnings
 
 import numpy as np
 import onnx.parser
@@ -15,7 +17,8 @@ import pytest
 import tensmith as ts
 from support import normal
 from support.kernels import counting, matmul
-from support.processes import alone, outcome, start, wait_until
+from support.processes import PATIENCE, alone, outcome, start, wait_until
+from tensmith.abi import ENTRY
 
 FOR_EVER = np.array(2**62)
 X = np.zeros(3)
@@ -94,10 +97,74 @@ def test_ctrl_c_stops_a_models_loops_whichever_is_endless():
 
 
 @alone
-def test_ctrl_c_stops_a_kernel_that_would_take_hours():
+def test_a_handler_can_read_and_reset_the_state_of_the_module_that_it_interrupts():
+    module, x = ts.compile(onnx.parser.parse_model(LOOPS), state={"x": "y"}), normal(5)
+    module.reset({"x": x})
+    one, seen = np.array(1), []
+
+    def look(*_):
+        seen.append(module.state["x"])
+        module(one, one)
+
+    signal.signal(signal.SIGUSR1, look)
+    when_busy(signal.SIGUSR1)
+    with pytest.raises(ts.UnsupportedError, match="during its own call"):
+        module(FOR_EVER, one)
+    module(one, one)
+    np.testing.assert_array_equal([*seen, module.state["x"]], [x, -x])
+
+    # The call that was under way must not undo it.
+    kernel = module[ENTRY].kernel
+    run = kernel.run
+    kernel.run = lambda *args: (signal.raise_signal(signal.SIGUSR1), run(*args))
+    signal.signal(signal.SIGUSR1, lambda *_: module.reset({"x": 2 * x}))
+    module(one, one)
+    np.testing.assert_array_equal(module.state["x"], 2 * x)
+
+
+def sums_of_sines(**options):
     n = ts.dim("n")
     A, k = ts.placeholder((n,), name="A"), ts.reduce_axis(n)
-    module = ts.compile([A, ts.compute((n,), lambda i: ts.sum(ts.sin(A[i] * A[k]), k))])
+    return ts.compile([A, ts.compute((n,), lambda i: ts.sum(ts.sin(A[i] * A[k]), k))], **options)
+
+
+@alone
+def test_a_call_finishes_on_both_sides_of_a_fork_by_a_handler():
+    warnings.filterwarnings("ignore", ".*multi-threaded")
+    module, a, children = sums_of_sines(threads=3), normal(10_000), []
+
+    def fork(*_):
+        children.append(os.fork())
+        signal.alarm(PATIENCE // 3)
+
+    signal.signal(signal.SIGUSR1, fork)
+    # Handlers run only once a call has lasted a tenth of a second.
+    while timeit.timeit(lambda: module(a), number=1) < 0.3:  # noqa: B023
+        a = normal(len(a) * 4 // 3)
+    want = module(a)
+    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+    is_right = np.array_equal(module(a), want)
+    wait_until(lambda: children)
+    if children == [0]:
+        os._exit(not is_right)
+    assert is_right
+    assert os.waitpid(children[0], 0)[1] == 0
+
+
+@alone
+def test_the_main_thread_stays_out_of_llvmlite_which_ctrl_c_could_leave_broken():
+    modules, files = [ts.compile(matmul(3, 4, 5))], set()
+    gc.collect()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    modules.append(sums_of_sines())
+    sys.setprofile(None)
+    assert any(name.endswith("linker.py") for name in files)
+    assert not [name for name in files if name.endswith("llvmlite/binding/ffi.py")]
+
+
+@alone
+def test_ctrl_c_stops_a_kernel_that_would_take_hours():
+    module = sums_of_sines()
     for module.threads in (1, 3):
         when_busy(signal.SIGINT)
         with pytest.raises(KeyboardInterrupt):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import threading
 import types
 import warnings
 from collections.abc import Callable
@@ -77,7 +76,7 @@ class Jitted:
         self.options = options
         self._versions: list[_Version] = []
         self._history = History()
-        self._compiling = process_lock(threading.RLock)
+        self._compiling = process_lock()
         self._routes = Routes()
         self.__call__ = self._call
 

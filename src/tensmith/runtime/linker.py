@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tensmith import abi
+from tensmith.concurrency import away_from_signals
 from tensmith.runtime.numpy_api import NumpyApi, python_api
 
 _METH_FASTCALL = 0x80
@@ -28,21 +28,26 @@ class Library:
     def __init__(
         self, object_code: bytes, exports: Iterable[str], *imports: Mapping[str, int]
     ) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         # They may own the code that they point to.
         self._imports = imports
-        for addresses in imports:
-            for name, address in addresses.items():
-                builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        # A JIT of its own, because a shared one keeps memory for every library that was dropped.
-        self._tracker = builder.link(llvm.create_lljit_compiler(), "tensmith")
+        self._tracker = away_from_signals(lambda: _link(object_code, exports, imports))
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
+
+
+def _link(object_code: bytes, exports: Iterable[str], imports: Iterable[Mapping[str, int]]) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    for addresses in imports:
+        for name, address in addresses.items():
+            builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    # A JIT of its own, because a shared one keeps memory for every library that was dropped.
+    # The older linker maps code and data apart, and aborts if they land over 2 GB from each other.
+    return builder.link(llvm.create_lljit_compiler(use_jit_link=True), "tensmith")
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -58,7 +63,7 @@ class Support:
     """The support library. A process needs one, and never unloads it."""
 
     def __init__(self, object_code: bytes) -> None:
-        own = (abi.RESET, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
+        own = (abi.RESET, abi.AFTER_FORK, abi.REPLACE_ARENA, abi.FREE, abi.CALL_FROM_PYTHON)
         for_routes = (abi.FOLLOW_ROUTES, abi.RECYCLER, *map(abi.route_step, abi.ROUTE_STEPS))
         exports = (*abi.MODULE_IMPORTS, *own, abi.CALL_ON_TEAM, *for_routes)
         self._library = library = Library(object_code, exports)
@@ -78,10 +83,9 @@ class Support:
         self.call_on_team = ctypes.CFUNCTYPE(ctypes.c_int32, *on_team)(library[abi.CALL_ON_TEAM])
         reset = ctypes.PYFUNCTYPE(None, ctypes.c_ulong)(library[abi.RESET])
         reset(threading.main_thread().ident)
-        # The thread that forks is the child's main one.
-        os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
         # The workers are still in this code when the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        _run_in_children(library[abi.AFTER_FORK])
 
     def python_function(self, words: bytes) -> Callable[..., Any]:
         """A built-in function that calls what `words` describes; see `abi.CALL_FROM_PYTHON`."""
@@ -90,6 +94,14 @@ class Support:
     def router(self, holder: list[Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
         """A built-in function that follows the routes in `holder`; see `abi.FOLLOW_ROUTES`."""
         return _built_in(self._follow, (holder, otherwise, {}, np.ndarray))
+
+
+def _run_in_children(address: int) -> None:
+    """Python's own hooks run after it has freed other threads' results, and not if C forks."""
+    libc = ctypes.CDLL(None)
+    # In glibc, pthread_atfork is a static wrapper round this.
+    register = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
+    register(None, None, ctypes.c_void_p(address), None)
 
 
 def _built_in(method: _MethodDefinition, own: object) -> Callable[..., Any]:

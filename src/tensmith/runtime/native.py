@@ -77,6 +77,10 @@ class NativeKernel:
                     arrays[number] = adopt(address, tuple(shape), spec.dtype, self._free)
         if record:
             status, value, limit = record
+            if status == abi.STATUS_INTERRUPTED:
+                # A signal's handler forked, and this is the child.
+                self.run(arrays, sizes)
+                return
             raise self._error(status, value, limit, sizes)
 
     def _error(self, status: int, value: int, limit: int, sizes: Mapping[str, int]) -> Exception:

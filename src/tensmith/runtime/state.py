@@ -21,7 +21,7 @@ from tensmith.abi import (
     too_large,
     with_sources,
 )
-from tensmith.concurrency import process_lock
+from tensmith.concurrency import Lock, process_lock
 from tensmith.errors import ArgumentError, SizeError, UnsupportedError
 from tensmith.runtime.arguments import Array, as_input, match_names
 from tensmith.runtime.function import Function, Kernel
@@ -68,6 +68,8 @@ class Stateful(Module):
         self._held: dict[str, _Held] = {}
         self._room = _LEAST_ROOM
         self._turn = process_lock()
+        # The lock under which a call is running. In the child of a fork, it is another's.
+        self._calling: Lock | None = None
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """A call that fails leaves the state as it was."""
@@ -77,24 +79,39 @@ class Stateful(Module):
         arrays = list(map(as_input, values, self._inputs))
         pairs = zip(self._inputs, arrays, strict=True)
         sizes = {size: n for spec, x in pairs for size, n in _named_sizes(spec, x.shape).items()}
-        with self._turn():
-            following, buffers = {}, list[Array]()
-            for state in self._states:
-                held = self._current(state, sizes)
-                if state.axis is None:
-                    arrays += held.buffers
-                    continue
-                grown = following[state.spec.name] = self._grown(state, held, sizes)
-                arrays.append(
-                    np.empty((*held.shape, grown.buffers[0].shape[state.axis], 0), state.spec.dtype)
-                )
-                buffers += grown.buffers
-            results = as_tuple(self[ENTRY](*arrays, *buffers))
-            names = (state.spec.name for state in self._states if state.axis is None)
-            for name, array in zip(names, results[len(self._outputs) :], strict=True):
-                following[name] = _Held([array], array.shape)
-            self._held = following
-        return results[0] if len(self._outputs) == 1 else results[: len(self._outputs)]
+        with (turn := self._turn()):
+            if self._calling is turn:
+                raise UnsupportedError("a module with state cannot be called during its own call")
+            try:
+                self._calling, before = turn, self._held
+                results, following = self._step(arrays, sizes, before)
+                # Unless a signal's handler has reset it meanwhile.
+                if self._held is before:
+                    self._held = following
+            finally:
+                self._calling = None
+        return results[0] if len(self._outputs) == 1 else results
+
+    def _step(
+        self, arrays: list[Array], sizes: Mapping[str, int], before: Mapping[str, _Held]
+    ) -> tuple[tuple[Array, ...], dict[str, _Held]]:
+        """The outputs, and the next state. No value of the one `before` is changed."""
+        following, buffers = {}, list[Array]()
+        for state in self._states:
+            held = self._current(state, before.get(state.spec.name), sizes)
+            if state.axis is None:
+                arrays += held.buffers
+                continue
+            grown = following[state.spec.name] = self._grown(state, held, sizes)
+            arrays.append(
+                np.empty((*held.shape, grown.buffers[0].shape[state.axis], 0), state.spec.dtype)
+            )
+            buffers += grown.buffers
+        results = as_tuple(self[ENTRY](*arrays, *buffers))
+        names = (state.spec.name for state in self._states if state.axis is None)
+        for name, array in zip(names, results[len(self._outputs) :], strict=True):
+            following[name] = _Held([array], array.shape)
+        return results[: len(self._outputs)], following
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -160,8 +177,7 @@ class Stateful(Module):
     def __setstate__(self, pickled: tuple[Mapping[str, Array], int]) -> None:
         self.reset(pickled[0], room=pickled[1])
 
-    def _current(self, state: State, sizes: Mapping[str, int]) -> _Held:
-        held = self._held.get(state.spec.name)
+    def _current(self, state: State, held: _Held | None, sizes: Mapping[str, int]) -> _Held:
         if held is None and state.start is not None:
             held = _Held([state.start.copy()], state.start.shape)
         if held:

@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
-from tensmith.concurrency import in_background
+from tensmith.concurrency import away_from_signals
 from tensmith.target import Target
 
 _GPU_TRIPLE = "nvptx64-nvidia-cuda"
 # The first version of PTX that has sm_89 and sm_90. Drivers read it from release 520 on.
 _PTX_VERSION = "+ptx78"
-# LLVM takes seconds over more text than this. Ctrl-C cannot stop it, but can stop the wait for it.
-_LONG_SOURCE = 2_000_000
 
 
 def compile_to_object(source: str, target: Target) -> bytes:
-    def work() -> bytes:
-        with _optimized(source, target) as (machine, module):
-            return bytes(machine.emit_object(module))
-
-    return work() if len(source) < _LONG_SOURCE else in_background(work)()
+    return bytes(
+        away_from_signals(lambda: _compile(source, target, llvm.TargetMachine.emit_object))
+    )
 
 
 def compile_to_assembly(source: str, target: Target) -> str:
-    with _optimized(source, target) as (machine, module):
-        return str(machine.emit_assembly(module))
+    return str(
+        away_from_signals(lambda: _compile(source, target, llvm.TargetMachine.emit_assembly))
+    )
 
 
-@contextmanager
-def _optimized(source: str, target: Target) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
+def _compile(source: str, target: Target, emit: Callable[..., Any]) -> Any:
     machine = _target_machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple = _GPU_TRIPLE if target.gpu else target.llvm_triple
@@ -42,7 +38,7 @@ def _optimized(source: str, target: Target) -> Iterator[tuple[llvm.TargetMachine
         _lean_pipeline(inlining=bool(target.gpu)).run(
             module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions())
         )
-        yield machine, module
+        return emit(machine, module)
 
 
 def _target_machine(target: Target) -> llvm.TargetMachine:

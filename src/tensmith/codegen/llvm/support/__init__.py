@@ -29,6 +29,13 @@ define void @{abi.RESET}(i64 %main_thread) {{
   call void @store.reset()
   ret void
 }}
+
+; The thread that forks is the child's main one.
+define void @{abi.AFTER_FORK}() {{
+  %thread = call i64 @PyThread_get_thread_ident()
+  call void @{abi.RESET}(i64 %thread)
+  ret void
+}}
 """
 
 

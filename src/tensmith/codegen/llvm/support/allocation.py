@@ -21,7 +21,7 @@ done:
 define ptr @{abi.ALLOCATE}(ptr %frame, i64 %bytes) {{
   %capped = call i64 @llvm.umin(i64 %bytes, i64 {1 << 62})
   %some = call i64 @llvm.umax(i64 %capped, i64 1)
-  %new = call ptr @os.allocate(i64 %some)
+  %new = call ptr @store.allocate(i64 %some)
   %memory = call ptr @memory.checked(ptr %frame, ptr %new, i64 %bytes)
   ret ptr %memory
 }}

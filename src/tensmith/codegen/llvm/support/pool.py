@@ -162,6 +162,13 @@ define internal void @pool.guest(ptr %job) {{
 """
 
 _CALLERS = f"""
+; A signal's handler may fork in the middle of a loop. The child's pool knows nothing of that loop.
+define internal i1 @pool.has_forked(i64 %era) {{
+  %now = load i64, ptr @pool.era
+  %forked = icmp ne i64 %now, %era
+  ret i1 %forked
+}}
+
 ; Wakes or starts the workers below %threads. If one cannot be started, the others take its share.
 define internal void @pool.rouse(i64 %threads) {{
 entry:
@@ -193,7 +200,7 @@ done:
 }}
 
 ; Runs the job with whichever workers come, or alone if every desk is taken.
-define internal void @pool.share(ptr %job, i64 %threads) {{
+define internal void @pool.share(ptr %job, i64 %threads, i64 %era) {{
 entry:
   {loop("number", _DESKS, "alone")}
   %desk = getelementptr {_LINES}, ptr @pool.desks, i64 %number
@@ -227,10 +234,15 @@ announce:
   atomicrmw add ptr @pool.epoch, i64 1 seq_cst
   call void @pool.rouse(i64 %threads)
   call void @pool.work(ptr %job, i64 0)
+  %forked = call i1 @pool.has_forked(i64 %era)
+  br i1 %forked, label %forgotten, label %close
+forgotten:
+  ret void
+close:
   atomicrmw sub ptr %desk, i64 {_OPEN} acq_rel
   br label %check
 check:
-  %spins = phi i64 [0, %announce], [%spins.next, %spin]
+  %spins = phi i64 [0, %close], [%spins.next, %spin]
   %members = load atomic i64, ptr %desk acquire, align 8
   %finished = icmp eq i64 %members, 0
   br i1 %finished, label %done, label %spin
@@ -292,6 +304,7 @@ inline:
   call void %task(ptr %closure, i64 0, i64 %count, i64 0)
   ret void
 plan:
+  %era = load i64, ptr @pool.era
   %others = atomicrmw add ptr @pool.callers, i64 1 monotonic
   %spare = sub i64 %limit, %others
   %some = call i64 @llvm.smax(i64 %spare, i64 1)
@@ -319,10 +332,12 @@ borrow:
   call void %run_on_each(ptr @pool.guest, ptr %job, i32 %everyone, i32 0)
   br label %done
 share:
-  call void @pool.share(ptr %job, i64 %threads)
+  call void @pool.share(ptr %job, i64 %threads, i64 %era)
   br label %done
 done:
-  atomicrmw sub ptr @pool.callers, i64 1 monotonic
+  %forked = call i1 @pool.has_forked(i64 %era)
+  %counted = select i1 %forked, i64 0, i64 1
+  atomicrmw sub ptr @pool.callers, i64 %counted monotonic
   ret void
 }}
 
@@ -351,6 +366,8 @@ run:
 
 SOURCE = f"""
 @pool.callers = internal global i64 0, align 128
+; Counts the resets.
+@pool.era = internal global i64 0
 @pool.lenders = internal global i64 0
 @pool.team = internal global ptr null
 @pool.desks_taken = internal global [{_DESKS} x i64] zeroinitializer
@@ -367,6 +384,7 @@ SOURCE = f"""
 
 ; Called before first use, and in the child of a fork, where no other thread survives.
 define internal void @pool.reset() {{
+  atomicrmw add ptr @pool.era, i64 1 monotonic
   store i64 0, ptr @pool.callers
   store i64 0, ptr @pool.lenders
   store i64 1, ptr @pool.first_asleep

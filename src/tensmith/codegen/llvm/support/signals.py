@@ -2,7 +2,8 @@
 
 Python handles a signal only on its main thread, and only when asked. So while that thread is in a
 call, long loops poll, and ten times a second the poll takes the lock and asks. If a handler raises,
-as Ctrl-C's does, the call fails with that exception pending.
+as Ctrl-C's does, the call fails with that exception pending. If one forks, the child's call fails
+with none, since it has lost its workers' steps, and Python makes the call again.
 """
 
 from tensmith import abi
@@ -78,12 +79,15 @@ compare:
 check:
   ; A handler may call a function by its address, which could not raise.
   store i64 0, ptr @signals.listens
+  %era = load i64, ptr @pool.era
   %state = call i32 @PyGILState_Ensure()
   %outcome = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %state)
   store i64 1, ptr @signals.listens
   %raised = icmp ne i32 %outcome, 0
-  br i1 %raised, label %fail, label %note
+  %forked = call i1 @pool.has_forked(i64 %era)
+  %stops = or i1 %raised, %forked
+  br i1 %stops, label %fail, label %note
 fail:
   store atomic i64 {abi.STATUS_INTERRUPTED}, ptr %frame monotonic, align 8
   br label %done

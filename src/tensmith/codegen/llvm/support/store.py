@@ -24,7 +24,7 @@ _FRESH = f"""
 define internal ptr @store.fresh(i64 %bytes) {{
   %capped = call i64 @llvm.umin(i64 %bytes, i64 {1 << 62})
   %total = add i64 %capped, {HEADER}
-  %block = call ptr @os.allocate(i64 %total)
+  %block = call ptr @store.allocate(i64 %total)
   %failed = icmp eq ptr %block, null
   br i1 %failed, label %done, label %label
 label:
@@ -37,6 +37,11 @@ done:
 
 # For code that must leave nothing behind after a call.
 UNKEPT = f"""{_FRESH}
+define internal ptr @store.allocate(i64 %bytes) {{
+  %memory = call ptr @os.allocate(i64 %bytes)
+  ret ptr %memory
+}}
+
 define internal ptr @store.take(i64 %bytes, i64 %spare) {{
   %block = call ptr @store.fresh(i64 %bytes)
   ret ptr %block
@@ -104,6 +109,19 @@ done:
   ret void
 }}
 
+; As @os.allocate, but all that is kept goes before it fails.
+define internal ptr @store.allocate(i64 %bytes) {{
+  %memory = call ptr @os.allocate(i64 %bytes)
+  %failed = icmp eq ptr %memory, null
+  br i1 %failed, label %retry, label %done
+done:
+  ret ptr %memory
+retry:
+  call void @store.trim(i64 0, i64 -1)
+  %last = call ptr @os.allocate(i64 %bytes)
+  ret ptr %last
+}}
+
 define internal ptr @store.sweeper(ptr %nothing) {{
   br label %sleep
 sleep:
@@ -146,14 +164,7 @@ found:
 fresh:
   call void @os.unlock(ptr @store.lock)
   %new = call ptr @store.fresh(i64 %bytes)
-  %failed = icmp eq ptr %new, null
-  br i1 %failed, label %retry, label %done
-done:
   ret ptr %new
-retry:
-  call void @store.trim(i64 0, i64 -1)
-  %last = call ptr @store.fresh(i64 %bytes)
-  ret ptr %last
 }}
 
 ; The block may be null.
