@@ -31,7 +31,7 @@ def unfused():
 
 @pytest.mark.parametrize("seed", range(START, STOP))
 def test_a_random_graph_matches_the_reference_and_an_unfused_run(seed, unfused, record_property):
-    record_property("share of tolerance", check(seed, unfused))
+    record_property("share of tolerance", float(check(seed, unfused)))
 
 
 def _stacks_rows(graph):
