@@ -1,10 +1,13 @@
 """The smallest graphs that show faults which random ones found."""
 
 import numpy as np
+import onnx
 import pytest
+from ml_dtypes import bfloat16
 
 import tensmith as ts
 from support import normal
+from support.guarded import guarded
 from support.models import Model, check_model
 
 
@@ -30,3 +33,20 @@ def test_such_a_read_cannot_be_packed():
     Z = ts.compute((12,), lambda i: Y[i, ts.argmax(X[i, k], k)])
     with pytest.raises(ts.ScheduleError, match="depends on the stage's reduction"):
         ts.Schedule([Z])[Z].pack(Y)
+
+
+def test_a_copy_of_half_a_masked_load_does_not_abort_llvm():
+    m = Model()
+    x = m.input("x", [15])
+    sums = m.CumSum(m.Pad(x, [-1, 1]), np.int64(0))
+    target = ts.Target(features="-avx512f" * ts.Target().is_x86)
+    check_model(m.finish(m.Concat(sums, sums, axis=0)), {"x": normal(15)}, target=target)
+
+
+def test_c_reads_no_more_than_the_one_half_that_is_left():
+    m = Model(22)
+    x, table = m.input("x", [1, 9], bfloat16), m.input("table", [1, 9], bfloat16)
+    rows = m.Mod(m.Cast(x, to=onnx.TensorProto.INT64), np.int64(1))
+    module = ts.compile(m.finish(m.Gather(table, rows)), target="c")
+    x = np.arange(9).reshape(1, 9).astype(bfloat16)
+    np.testing.assert_array_equal(module(guarded(x), guarded(x)), np.broadcast_to(x, (1, 9, 9)))

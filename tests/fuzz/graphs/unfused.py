@@ -4,6 +4,8 @@ No two nodes share a kernel, a layout or memory, and no weight is a constant. A 
 sizes, so it serves every node of its kind in any graph.
 """
 
+import re
+
 import numpy as np
 
 import tensmith as ts
@@ -49,7 +51,8 @@ class Unfused:
     def _run(self, node, operands):
         declared = [x if x is None else _declared(node, n, x) for n, x in enumerate(operands)]
         parts = (x.tobytes() if isinstance(x, np.ndarray) else x for x in declared)
-        is_long = node.op_type.startswith("Reduce") and operands[0].size > _LONGEST_IN_ORDER
+        sums = re.match(r"Reduce|Global|.*Normalization", node.op_type)
+        is_long = bool(sums) and operands[0].size > _LONGEST_IN_ORDER
         key = (signature_of(node), *parts, *["in blocks"] * is_long)
         if key not in self.modules:
             target = "cpu" if is_long else self.target

@@ -131,7 +131,9 @@ def _load_masked(kind: Kind) -> str:
     fast = _masking(
         kind, "({k})_mm512_maskz_loadu_{s}({m}, {p})", "({k}){x}_maskload_{s}({p}, {m})"
     )
-    return _define("load_masked", kind, "pim", kind.by_lane("m[l] ? p[i + l] : 0"), **fast)
+    # GCC 12 would vectorise plain reads, and under a known mask then load the whole vector.
+    each = f"m[l] ? ((const volatile {memory_type(kind.dtype)} *)p)[i + l] : 0"
+    return _define("load_masked", kind, "pim", kind.by_lane(each), **fast)
 
 
 def _store_masked(kind: Kind) -> str:

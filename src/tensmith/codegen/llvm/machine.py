@@ -42,14 +42,21 @@ def _compile(source: str, target: Target, emit: Callable[..., Any]) -> Any:
 
 
 def _target_machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    _initialize()
     if target.gpu:
         gpu = llvm.Target.from_triple(_GPU_TRIPLE)
         return gpu.create_target_machine(target.device.ptx, _PTX_VERSION, opt=2)
     return llvm.Target.from_triple(target.llvm_triple).create_target_machine(
         target.llvm_cpu, target.llvm_features, opt=2, reloc="pic", codemodel="small"
     )
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # This pass splits up small copies, and aborts on one that began as half of a masked access.
+    llvm.set_option("tensmith", "--x86-disable-avoid-SFB")
 
 
 @cache
