@@ -1,7 +1,7 @@
 """The smallest graphs that show faults which random ones found."""
 
 import numpy as np
-import onnx
+import onnx.parser
 import pytest
 from ml_dtypes import bfloat16
 
@@ -50,3 +50,19 @@ def test_c_reads_no_more_than_the_one_half_that_is_left():
     module = ts.compile(m.finish(m.Gather(table, rows)), target="c")
     x = np.arange(9).reshape(1, 9).astype(bfloat16)
     np.testing.assert_array_equal(module(guarded(x), guarded(x)), np.broadcast_to(x, (1, 9, 9)))
+
+
+def test_rows_of_a_loop_whose_limit_is_data_join_what_is_made_of_them():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+    main (int64 limit, float[3] x, float[3, 2] w) => (float[?, 5] y) <bool go = {1}> {
+        last, rows = Loop(limit, go, x) <body = step (int64 i, bool c, float[3] a)
+                => (bool more, float[3] next, float[3] row) {
+            more = Identity(c)
+            next = Add(a, a)
+            row = Neg(a)
+        }>
+        bent = Erf(rows)
+        narrow = MatMul(bent, w)
+        y = Concat<axis = 1>(rows, narrow)
+    }""")
+    check_model(model, *({"limit": np.array(n), "x": normal(3), "w": normal(3, 2)} for n in (1, 4)))

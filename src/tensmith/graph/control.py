@@ -82,6 +82,9 @@ def loop(
         shape = [x if local.isdisjoint(x.variables) else _define(b, defined) for x in type.shape]
         return TensorType(tuple(shape), type.dtype)
 
+    if stacked and not conditional and b.is_read(steps):
+        # Views would give it a name anyway, and then differ from the stack itself.
+        steps = b.name_size(steps)
     count = _define(b, defined) if conditional and stacked else steps
     results = [outside(type_of(x)) for x in arguments]
     results += [outside(TensorType((count, *t.shape), t.dtype)) for t in map(type_of, stacked)]
