@@ -303,3 +303,16 @@ def test_jit_refuses_them(function):
         np.testing.assert_allclose(compiled(x, *sizes(n)), function(x, n), 1e-6)
     with pytest.raises(ts.SizeError):
         compiled(x, *sizes(2**32))
+
+
+def test_fused_loops_of_uneven_length_are_not_taken_for_vast_ones():
+    n = ts.dim("n")
+    X = ts.placeholder((n, n))
+    Y = ts.compute((n, n), lambda i, j: X[j, i] + (i + 2 * j))
+    s = ts.Schedule([Y])
+    io, jo, ii, ji = s[Y].tile(*s[Y].axes, 16, 16)
+    (ioo, ioi), (joo, joi) = (s[Y].split(axis, 4, tail="shorten") for axis in (io, jo))
+    s[Y].reorder(joo, ioo, joi, ioi, ii, ji)
+    s[Y].fuse(joi, ioi)
+    x, (i, j) = np.arange(4900, dtype="f").reshape(70, 70), np.indices((70, 70))
+    np.testing.assert_array_equal(ts.compile([X, Y], schedule=s)(x), x.T + i + 2 * j)

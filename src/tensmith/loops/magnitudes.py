@@ -52,7 +52,9 @@ def _of_value(index: Expr) -> Magnitude:
         return {(index,): 1.0} if any(loose) else loose
     ends = [upper_bound(index.extent if isinstance(index, Var) else index)]
     ends += [lower_bound(index)] if index.low < 0 else []
-    return loose if any(loose) and any(map(_has_vast_number, ends)) else _sum(map(_of_value, ends))
+    if not (loose and any(map(_has_vast_number, ends))):
+        return _sum(map(_of_value, ends))
+    return loose if any(loose) else {(): min(loose[()], reach_of(index))}
 
 
 def _of_factors(atoms: Monomial) -> Magnitude:
