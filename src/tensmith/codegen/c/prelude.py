@@ -37,6 +37,7 @@ PRELUDE = f"""#include <math.h>
 #pragma GCC optimize("no-schedule-insns")
 /* It cannot see that a mask keeps a load from the elements that were never set. */
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
 #elif defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
 /* A kernel is free to test what always holds. */
