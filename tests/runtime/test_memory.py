@@ -170,6 +170,17 @@ def test_calls_leave_nothing_behind():
     assert (left_behind(call, 2000) < [0.01, 0.001, 0.001, 4]).all()
 
 
+@alone
+def test_a_dropped_module_gives_up_its_own_arena():
+    saved = pickle.dumps(sum_of_a_square())
+
+    def use(_):
+        assert pickle.loads(saved)(np.ones(400, "f")) == 1
+        gc.collect()
+
+    assert left_behind(use, 8)[3] < 100_000
+
+
 @pytest.mark.parametrize("target", ["cpu", "c"])
 @alone
 def test_dropped_modules_leave_nothing_behind(target):

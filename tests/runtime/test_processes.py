@@ -5,6 +5,7 @@ import faulthandler
 import itertools
 import multiprocessing
 import os
+import subprocess
 import threading
 import time
 import warnings
@@ -13,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite.binding import ffi
 
 import tensmith as ts
 from support import assert_close, normal
 from support.kernels import counting, matmul
 from support.models import Model
-from support.processes import PATIENCE, alone, thread_ids, wait_until
+from support.processes import PATIENCE, alone, start, thread_ids, wait_until
 from tensmith.runtime import threads
 
 A, B = normal(300, 200), normal(200, 150)
@@ -144,6 +146,11 @@ def activity(ids):
     return [line.split()[1] for line in lines if "State:" in line or "ctxt_switches" in line]
 
 
+def seconds_used(ids):
+    """This is how Linux numbers each thread's clock."""
+    return np.array([time.clock_gettime(~int(id) << 3 | 6) for id in ids])
+
+
 @alone
 def test_workers_sleep_soundly_when_idle_or_unwanted():
     module, before = product(threads=4), thread_ids()
@@ -156,8 +163,9 @@ def test_workers_sleep_soundly_when_idle_or_unwanted():
     assert activity(workers) == asleep
     module.threads = 2
     keep_doing(lambda _: module(A, B))
-    wait_until(lambda: activity(workers[:1]) != asleep[:3])
-    wait_until(lambda: activity(workers[1:])[::3] == ["S"] * 2)
+    used = seconds_used(workers)
+    wait_until(lambda: (seconds_used(workers) - used)[0] > 0.2)
+    assert (seconds_used(workers) - used)[1:].max() < 0.05
 
 
 @pytest.mark.parametrize("work", ["calling", "looping", "compiling"])
@@ -175,3 +183,22 @@ def test_the_interpreter_exits_cleanly_while_daemon_threads_are(work):
     }[work]
     keep_doing(action, action)
     time.sleep(0.3)
+
+
+def exit_during_a_call_of_llvm():
+    inside = threading.Event()
+
+    def call(_):
+        with ffi.lib._lock:
+            inside.set()
+            time.sleep(1)
+            print("returned", flush=True)
+        threading.Event().wait()
+
+    keep_doing(call)
+    inside.wait()
+
+
+def test_the_exit_waits_for_a_thread_that_is_inside_llvm():
+    process = start(exit_during_a_call_of_llvm, stdout=subprocess.PIPE)
+    assert (process.communicate(timeout=PATIENCE)[0], process.returncode) == ("returned\n", 0)
