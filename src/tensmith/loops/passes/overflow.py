@@ -126,7 +126,7 @@ def refuse_overflow(function: Function) -> Function:
             # It may be there only to pass its sizes, which are never multiplied.
             for size in param.dims:
                 problem = too_large(param.name, param.dims)
-                limits.keep_within(product_of([size]), MOST_ELEMENTS, problem)
+                limits.keep_within(product_of([size]), UNBOUNDED, problem)
         elif param not in function.provided:
             limits.keep_storable(param)
     for buffer in function.temporaries:
