@@ -308,9 +308,8 @@ def test_a_wrong_rule_is_caught(monkeypatch):
         test_each_rule_of_division()
 
 
-# These hold no rule on integers: they are for floats, for cost estimates, or only make a node.
+# These hold no rule on integers: they are for floats or for limits, or only make a node.
 NO_INTEGER_RULE = {
-    "estimate",
     "is_long",
     "is_size",
     "every_index",

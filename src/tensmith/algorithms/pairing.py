@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from tensmith.algorithms.products import Factor, Product, stored
 from tensmith.dtypes import FLOAT32, INT32
-from tensmith.loops.bounds import steps
 from tensmith.loops.build import cast, const, less
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import Expr, Var
 from tensmith.loops.index import ceildiv, mod
 from tensmith.loops.math.terms import Term, clamp, muladd

@@ -15,7 +15,7 @@ from tensmith.algorithms.winograd import by_winograd
 from tensmith.algorithms.words import suit_bytes
 from tensmith.dtypes import BFLOAT16, FLOAT32, INT32
 from tensmith.errors import UnsupportedError
-from tensmith.loops.bounds import steps
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import Expr
 from tensmith.loops.walk import replacer
 from tensmith.target import Target

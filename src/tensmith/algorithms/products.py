@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tensmith.loops.bounds import steps
 from tensmith.loops.build import load
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import ONE, TRUE, Cast, Const, Expr, Load, Select, Var
 from tensmith.loops.polynomial import add, constant_of, mul, stride_of, sub
 from tensmith.loops.walk import find, post_order, rewriter, substitute

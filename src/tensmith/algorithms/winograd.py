@@ -13,8 +13,8 @@ import numpy as np
 
 from tensmith.algorithms.products import Product, Window, stored
 from tensmith.dtypes import FLOAT32, FLOAT64, DType
-from tensmith.loops.bounds import estimate, steps
 from tensmith.loops.build import cast, equal, load, select
+from tensmith.loops.estimates import estimate, steps
 from tensmith.loops.expr import Const, Expr, Var
 from tensmith.loops.index import ceildiv, floordiv, minimum, mod
 from tensmith.loops.math.terms import Term, muladd

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tensmith.algorithms.products import Factor, Product, stored
 from tensmith.dtypes import INT8, INT16, INT32, UINT8, DType
-from tensmith.loops.bounds import steps
 from tensmith.loops.build import cast, const, less
 from tensmith.loops.dots import part_of
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import TRUE, Cast, Expr, Load, Var, Word
 from tensmith.loops.index import ceildiv, floordiv, mod
 from tensmith.loops.math.terms import Term

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tensmith.concurrency import cached_property
 from tensmith.dtypes import INDEX
-from tensmith.loops.bounds import estimate, modest_estimate, steps
+from tensmith.loops.estimates import estimate, modest_estimate, steps
 from tensmith.loops.expr import ONE, ZERO, Apply, Const, Dim, Expr, Load, Var
 from tensmith.loops.index import ravel
 from tensmith.loops.math import FUNCTIONS

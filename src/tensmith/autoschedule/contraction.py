@@ -22,7 +22,7 @@ from tensmith.autoschedule.plan import (
     sum_in_blocks,
 )
 from tensmith.autoschedule.sides import Sides
-from tensmith.loops.bounds import steps
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import ONE, Const, Dim
 from tensmith.loops.index import ceildiv
 from tensmith.schedule import Axis

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE, ZERO, Expr, Load, Var
 from tensmith.loops.index import mod, ravel
 from tensmith.loops.polynomial import stride_of

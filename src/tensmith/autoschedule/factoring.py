@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Set
 
 from tensmith.autoschedule.accesses import Accesses
-from tensmith.loops.bounds import steps
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import ONE, Const
 from tensmith.loops.polynomial import product
 from tensmith.schedule import Schedule

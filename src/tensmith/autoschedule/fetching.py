@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensmith.autoschedule.accesses import Access, Accesses, assumed_length
-from tensmith.loops.bounds import estimate, lower_bound
+from tensmith.loops.bounds import lower_bound
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE, Buffer, Load
 from tensmith.loops.index import ravel
 from tensmith.loops.polynomial import product

@@ -10,7 +10,7 @@ from tensmith.autoschedule.accesses import count_instructions
 from tensmith.autoschedule.plan import is_short
 from tensmith.autoschedule.windows import SMALL_WINDOW
 from tensmith.loops import operators as ops
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE, TRUE, Apply, Cast, Const, Expr, Load, Select, Var
 from tensmith.loops.polynomial import product
 from tensmith.loops.walk import find, loads_of, post_order

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from tensmith.autoschedule.accesses import Access, Accesses
 from tensmith.autoschedule.plan import FOLD_CYCLES, MOST_OPERATIONS, Plan, fuse_all
 from tensmith.autoschedule.tiles import choose_inner_tile
-from tensmith.loops.bounds import steps
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import ONE
 from tensmith.loops.polynomial import product
 from tensmith.schedule import Axis

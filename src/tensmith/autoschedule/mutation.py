@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, get_args
 
 from tensmith.errors import ScheduleError
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import Expr, Load
 from tensmith.loops.polynomial import product
 from tensmith.loops.walk import find, substitute

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from tensmith.autoschedule.accesses import Role, assumed_length
 from tensmith.autoschedule.inlining import is_wide
 from tensmith.autoschedule.plan import Plan
-from tensmith.loops.bounds import TYPICAL_SIZE, estimate, lower_bound, steps, upper_bound
+from tensmith.loops.bounds import lower_bound, upper_bound
+from tensmith.loops.estimates import TYPICAL_SIZE, estimate, steps
 from tensmith.loops.expr import Const, Expr, Var
 from tensmith.loops.polynomial import as_index, constant_of, factor_out, product
 from tensmith.loops.walk import loads_of, substitute

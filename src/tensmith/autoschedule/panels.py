@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensmith.autoschedule.accesses import Access, assumed_length
 from tensmith.autoschedule.sides import Sides
-from tensmith.loops.bounds import steps
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import ONE, Const
 from tensmith.schedule import Axis
 from tensmith.target import CACHE_LINE

@@ -11,7 +11,7 @@ from tensmith.autoschedule.dots import dot_for
 from tensmith.autoschedule.needs import has_dots, needs_of
 from tensmith.autoschedule.tiles import Tile, choose_tile
 from tensmith.concurrency import cached_property
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE, Const, Expr
 from tensmith.loops.polynomial import as_index, mul, product
 from tensmith.schedule import Axis

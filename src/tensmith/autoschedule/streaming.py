@@ -15,7 +15,7 @@ from tensmith.autoschedule.plan import (
     scattered_cycles,
     sum_in_blocks,
 )
-from tensmith.loops.bounds import steps
+from tensmith.loops.estimates import steps
 from tensmith.loops.expr import ONE, ZERO, Const, Var
 from tensmith.loops.index import mod
 from tensmith.loops.passes.vectorize import MOST_TRANSPOSED

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tensmith.loops.bounds import estimate, modest_estimate
+from tensmith.loops.estimates import estimate, modest_estimate
 from tensmith.loops.expr import Expr
 from tensmith.target import Target
 

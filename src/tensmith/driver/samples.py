@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tensmith.abi import UNKNOWN_RANK, Formula, Size, TensorSpec, evaluate_size
 from tensmith.dtypes import as_dtype
 from tensmith.errors import ArgumentError
-from tensmith.loops.bounds import TYPICAL_SIZE
+from tensmith.loops.estimates import TYPICAL_SIZE
 
 
 def sample_sizes(

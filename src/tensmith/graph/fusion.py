@@ -13,7 +13,7 @@ from tensmith import ir
 from tensmith.graph.dialect import Fusion, Graph, TensorOp
 from tensmith.graph.interfaces import InMemory, InPlace, Permutes, Regroups, Repeats
 from tensmith.graph.types import shape_of
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.polynomial import product
 from tensmith.ordering import post_order
 

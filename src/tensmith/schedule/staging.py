@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tensmith.loops.bounds import estimate, lower_bound, upper_bound
+from tensmith.loops.bounds import lower_bound, upper_bound
 from tensmith.loops.build import all_of, const, less
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Symbol, Var
 from tensmith.loops.index import ceildiv, maximum, ravel, unravel
 from tensmith.loops.passes.predicates import stays_in_bounds

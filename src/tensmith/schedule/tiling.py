@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from tensmith.dtypes import INDEX
 from tensmith.gpus import WIDEST_ACCESS
-from tensmith.loops.bounds import TYPICAL_SIZE
 from tensmith.loops.build import all_of, const
+from tensmith.loops.estimates import TYPICAL_SIZE
 from tensmith.loops.expr import ONE, TRUE, ZERO, Buffer, Const, Dim, Expr, Load, Var
 from tensmith.loops.halves import unwidened
 from tensmith.loops.index import mod, ravel, unravel

@@ -20,8 +20,8 @@ from tensmith.frontends.numpy.views import is_dense, wide_axes
 from tensmith.graph import ops
 from tensmith.graph.types import Shape, as_shape, shape_of
 from tensmith.ir import Value
-from tensmith.loops.bounds import estimate
 from tensmith.loops.build import apply, equal, less, select
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import FALSE, ONE, ZERO, Expr
 from tensmith.loops.operators import OR
 from tensmith.loops.polynomial import as_index, product, sub

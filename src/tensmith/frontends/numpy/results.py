@@ -24,7 +24,7 @@ from tensmith.frontends.numpy.views import Picked, Sliced, View
 from tensmith.graph import ops
 from tensmith.graph.types import Shape, shape_of
 from tensmith.ir import Value
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import Expr
 from tensmith.loops.polynomial import product
 from tensmith.ordering import post_order

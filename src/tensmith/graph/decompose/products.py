@@ -13,7 +13,7 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.reductions import drop_axes, reduce
 from tensmith.graph.types import shape_of
 from tensmith.ir import Value
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE, ZERO, Expr
 from tensmith.te.reduction import SUM
 

@@ -9,8 +9,8 @@ from tensmith.graph.builder import GraphBuilder
 from tensmith.graph.decompose.arithmetic import divide, widen
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.loops.bounds import estimate
 from tensmith.loops.build import less
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ONE
 from tensmith.loops.operators import MUL, SUB
 from tensmith.loops.polynomial import product

@@ -11,7 +11,7 @@ from tensmith.graph.decompose.interpolation import Filter, clamped, neighbours
 from tensmith.graph.decompose.terms import Term, as_real, size_term
 from tensmith.graph.types import dtype_of, shape_of
 from tensmith.ir import Value
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import Expr
 from tensmith.loops.math.functions import CEIL, RINT
 from tensmith.loops.polynomial import mul

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
-from tensmith.loops.bounds import estimate
+from tensmith.loops.estimates import estimate
 from tensmith.loops.expr import ZERO, Buffer, Expr
 from tensmith.loops.index import maximum, round_up
 from tensmith.loops.polynomial import add, mul, product

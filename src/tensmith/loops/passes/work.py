@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tensmith.loops.bounds import TYPICAL_SIZE, upper_bound
+from tensmith.loops.bounds import upper_bound
+from tensmith.loops.estimates import TYPICAL_SIZE
 from tensmith.loops.expr import ZERO, Apply, Expr
 from tensmith.loops.index import maximum
 from tensmith.loops.operators import DIV
