@@ -15,6 +15,8 @@ def start(function, *args, **options):
     """Calls a function of a test file in a new interpreter."""
     path, name = function.__code__.co_filename, function.__name__
     program = f"import inspect, runpy; inspect.unwrap(runpy.run_path({path!r})[{name!r}])(*{args})"
+    # A shell's background jobs inherit an order to ignore Ctrl-C.
+    program = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {program}"
     paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
     environment = {**os.environ, "PYTHONPATH": paths}
     return subprocess.Popen([sys.executable, "-c", program], env=environment, text=True, **options)
