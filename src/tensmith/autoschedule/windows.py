@@ -19,8 +19,9 @@ SMALL_WINDOW = 9
 _MOST_TAPS_ALONG = 32
 _MOST_TAPS = 1024
 _MOST_SIDE_BY_SIDE = 8
-# Of the time that the windows would take one by one.
-_SHARE_OF_STREAMING = 0.56
+# Of the time that the windows would take one by one. Taps along the lanes shift each vector off its
+# cache line.
+_ALIGNED_SHARE, _SHIFTED_SHARE = 0.56, 0.85
 
 
 def plan_windows(accesses: Accesses) -> Iterator[Streaming]:
@@ -52,7 +53,8 @@ class Windows(Streaming):
             if tap.extent.high <= _MOST_TAPS_ALONG and overlaps(accesses, row, tap)
         )
         self.sliding = next(pairs, None)
-        self.cycles *= _SHARE_OF_STREAMING
+        is_shifted = any(overlaps(accesses, vector[-1], tap) for tap in accesses.reducing)
+        self.cycles *= _SHIFTED_SHARE if is_shifted else _ALIGNED_SHARE
 
     def apply(self) -> Axis | None:
         assert self.sliding
