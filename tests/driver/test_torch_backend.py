@@ -555,7 +555,7 @@ def test_a_thousand_models_and_ever_new_sizes_leave_nothing_behind(modules):
 
 def test_it_is_found_by_name_and_works_on_pytorchs_threads_and_after_a_fork():
     program = """
-import os, signal, torch
+import os, signal, time, torch
 def threads():
     return set(os.listdir("/proc/self/task"))
 def ticks(thread):
@@ -574,7 +574,8 @@ for _ in range(10**5):
         break
 else:
     raise AssertionError("the team did no work")
-assert threads() == alone | team
+# The thread that ran LLVM takes a moment to end; a pool of our own would stay.
+assert any(threads() <= alone | team or time.sleep(0.1) for _ in range(300))
 want = fast(x).numpy()
 if not (child := os.fork()):
     signal.alarm(120)
